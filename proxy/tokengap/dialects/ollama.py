@@ -1,0 +1,47 @@
+"""Ollama's own API. Each line carries the server's clock."""
+
+import re
+from datetime import datetime
+
+from tokengap.dialects.base import REASONING, TEXT, TOOL_CALL, Dialect, Event
+
+_FIELDS = (("content", TEXT), ("response", TEXT), ("thinking", REASONING), ("tool_calls", TOOL_CALL))
+
+
+def _clock(created_at: object) -> float | None:
+    # Imitations of this API often send whole seconds, which would make every gap look held.
+    if not isinstance(created_at, str) or "." not in created_at:
+        return None
+    try:
+        return datetime.fromisoformat(created_at).timestamp()
+    except (ValueError, OverflowError):
+        return None
+
+
+class OllamaGenerate(Dialect):
+    paths = re.compile(r"/api/generate$")
+    usage_keys = ("done", "created_at", "prompt_eval_count", "eval_count")
+
+    @staticmethod
+    def recognises(event: Event) -> bool:
+        return "done" in event and ("created_at" in event or "model" in event)
+
+    def read(self, event: Event) -> None:
+        self.note_model(event.get("model"))
+        holder = event.get("message") or event
+        for field, kind in _FIELDS:
+            if holder.get(field):
+                self.outputs.append((0, kind, _clock(event.get("created_at"))))
+                break
+        if event.get("done"):
+            self.ended = True
+            self.note_usage(event.get("prompt_eval_count"), event.get("eval_count"))
+
+
+class OllamaChat(OllamaGenerate):
+    api = "chat"
+    paths = re.compile(r"/api/chat$")
+
+    @staticmethod
+    def recognises(event: Event) -> bool:
+        return "message" in event and OllamaGenerate.recognises(event)
