@@ -1,0 +1,156 @@
+"""Work out when each chunk was produced, from the server's clock or else from the shape of arrivals.
+
+A buffer shows as silence and then about as many chunks as the model would have made in it. A model stall
+is silence and then the usual trickle. docs/measurement.md gives the rule in words.
+"""
+
+from collections import deque
+from dataclasses import dataclass
+from statistics import median
+
+from tokengap.timing.moments import Chunk, Placed
+from tokengap.timing.server_clock import ServerClock
+
+TOGETHER_SECONDS = 0.002
+SPREAD_SECONDS = 0.15
+LARGEST_STEP = 8  # chunks; no decoding step gives more
+NEIGHBOURS = 8
+CADENCE_NEIGHBOURS = 3
+SETTLE_SECONDS = 2.0
+AT_ONCE_CHUNKS = 16
+MAX_BURST_CHUNKS = 4096  # bounds memory and the time spent on one burst
+
+Shape = tuple[float, int, float]  # the silence before a burst, its number of chunks, its pace
+
+
+@dataclass(frozen=True)
+class Opening:
+    """The first burst, which alone can show that an answer came all at once."""
+
+    wait_seconds: float
+    chunks: int
+    dense: bool
+    unread_seconds: float
+
+
+class Placer:
+    """Takes one choice's chunks in `pending`, and gives each back once its `produced` time is settled."""
+
+    def __init__(self, requested_at: float, stall_threshold: float) -> None:
+        self.pending: list[Chunk] = []
+        self.opening: Opening | None = None
+        self.clocked_chunks = 0
+        self.last_held_seconds = 0.0  # how long the latest burst's first chunk was held
+        self._threshold = stall_threshold
+        self._clock = ServerClock(requested_at)
+        self._arrived_at = self._produced_at = requested_at
+        self._waiting: deque[tuple[list[Chunk], Shape]] = deque()
+        self._past: deque[Shape] = deque(maxlen=NEIGHBOURS)
+        self._any_settled = False
+
+    def settle(self, now: float) -> list[Placed]:
+        """`now` promises that no chunk still to come arrived before it. Infinity settles everything."""
+        placed: list[Placed] = []
+        pending, waiting, start, total = self.pending, self._waiting, 0, len(self.pending)
+        while start < total:
+            chunk = pending[start]
+            arrived_at = chunk[0][0]
+            silence = arrived_at - self._arrived_at
+            reach = arrived_at + max(TOGETHER_SECONDS, min(silence / 4, SPREAD_SECONDS))
+            if (pending[start + 1][0][0] if start + 1 < total else now) > reach:
+                if self._any_settled and not waiting and chunk[1][2] is None and not self.clocked_chunks:
+                    # Nearly every chunk: alone, so it was produced when it arrived.
+                    placed.append((chunk, arrived_at, arrived_at - self._produced_at))
+                    self._past.append((silence, 1, silence))
+                    self._arrived_at = self._produced_at = arrived_at
+                    self.last_held_seconds = 0.0
+                    start += 1
+                    continue
+                end = start + 1
+            elif max(now, pending[-1][0][0]) > reach or total - start > MAX_BURST_CHUNKS:
+                end = _burst_end(pending, start, reach)
+            else:
+                break
+            self._close(pending[start:end], silence)
+            self._settle_waiting(now if end == total else pending[end][0][0], placed)
+            start = end
+        del pending[:start]
+        if waiting:
+            self._settle_waiting(pending[0][0][0] if pending else now, placed)
+        return placed
+
+    def _close(self, burst: list[Chunk], silence: float) -> None:
+        first_at, self._arrived_at = burst[0][0][0], burst[-1][0][0]
+        self._waiting.append(
+            (burst, (silence, len(burst), (silence + self._arrived_at - first_at) / len(burst)))
+        )
+        if self.opening is None:
+            times = [chunk[0][0] for chunk in burst]
+            spans = zip(times, times[AT_ONCE_CHUNKS:], strict=False)
+            dense = any(last - first <= TOGETHER_SECONDS for first, last in spans)
+            delay = burst[0][0][2]
+            unread = first_at - delay.unread_since if delay and delay.unread_since is not None else 0.0
+            self.opening = Opening(silence, len(burst), dense, unread)
+
+    def _settle_waiting(self, now: float, placed: list[Placed]) -> None:
+        waiting = self._waiting
+        while waiting:
+            burst, shape = waiting[0]
+            needs_neighbours = len(burst) > 1 and not (self.clocked_chunks and burst[-1][1][2] is not None)
+            if needs_neighbours and len(waiting) <= NEIGHBOURS and now - burst[-1][0][0] < SETTLE_SECONDS:
+                return
+            waiting.popleft()
+            result = self._clock.place(burst, self._produced_at)
+            if result is None:
+                result = self._infer(burst, shape)
+            else:
+                self.clocked_chunks += len(burst)
+            placed += result
+            self._produced_at = result[-1][1]
+            self.last_held_seconds = burst[0][0][0] - result[0][1]
+            self._past.append(shape)
+            self._any_settled = True
+
+    def _infer(self, burst: list[Chunk], shape: Shape) -> list[Placed]:
+        times = [chunk[0][0] for chunk in burst]
+        if len(burst) > 1 and (spacing := self._held_spacing(burst, shape)):
+            for index in range(len(times) - 2, -1, -1):
+                times[index] = max(self._produced_at, min(times[index], times[index + 1] - spacing))
+        gaps = [after - before for before, after in zip([self._produced_at, *times], times, strict=False)]
+        return list(zip(burst, times, gaps, strict=True))
+
+    def _held_spacing(self, burst: list[Chunk], shape: Shape) -> float:
+        """How far apart the burst's chunks were produced, or zero if it was not held."""
+        silence, size, pace = shape
+        before, after = list(self._past), [later for _, later in self._waiting]
+        delay = burst[0][0][2]
+        if delay and delay.paused:
+            return pace  # upstream may have been blocked by us, so its silence says nothing of the model
+        if size <= LARGEST_STEP and not (delay and delay.unread_since is not None):
+            if not self._any_settled or silence <= self._threshold:
+                return 0.0
+            if _looks_speculative(silence, [*before, shape, *after]):
+                return 0.0
+        near = [*before[-CADENCE_NEIGHBOURS:], shape, *after[:CADENCE_NEIGHBOURS]]
+        return min(pace, median(each[2] for each in near))
+
+
+def _burst_end(chunks: list[Chunk], start: int, reach: float) -> int:
+    """TLS records and slow start spread a burst out, so later multi-chunk reads can extend it."""
+    first_at, end = chunks[start][0][0], start + 1
+    for index in range(start + 1, min(len(chunks), start + MAX_BURST_CHUNKS)):
+        arrived_at = chunks[index][0][0]
+        if arrived_at > reach:
+            break
+        shares_read = arrived_at == chunks[index - 1][0][0]
+        allowed = TOGETHER_SECONDS * (index - start + 1 if shares_read else 1)
+        if arrived_at - first_at <= allowed:
+            end = index + 1
+    return end
+
+
+def _looks_speculative(silence: float, shapes: list[Shape]) -> bool:
+    """Decoding steps take about the same time and yield varying numbers of chunks. A buffer's do not vary."""
+    sizes = [size for other, size, _ in shapes if abs(other - silence) <= 0.2 * silence]
+    largest = max(sizes)
+    return 8 * sum(size < largest / 2 for size in sizes) >= len(sizes)

@@ -1,0 +1,175 @@
+"""Measure one response from its stamped bytes. The proxy and `probe` both use this, and it never raises.
+
+    meter = Meter(path, content_type, content_encoding, received_at=..., requested_at=...)
+    meter.feed(data, arrived_at, sent_at)      # for each read, in order
+    meter.finish(ended_at, complete=True)
+    meter.fields()
+
+The proxy appends to `backlog` instead, and calls `step` and `settle` when it has time to spare.
+"""
+
+import logging
+from collections import deque
+from collections.abc import Iterator
+from typing import Any
+
+from tokengap.dialects import compression
+from tokengap.dialects.base import Unmeasurable
+from tokengap.dialects.reader import Reader
+from tokengap.timing.bursts import SETTLE_SECONDS
+from tokengap.timing.moments import Delay, Stamp
+from tokengap.timing.stream import StreamTiming
+from tokengap.timing.track import Samples, Thresholds
+
+STEP_BYTES = 8 << 10
+MAX_INFLATED_BYTES = 64 << 20  # from one read, a thousand times its size
+
+logger = logging.getLogger("tokengap")
+
+
+class Meter:
+    def __init__(
+        self,
+        path: str,
+        content_type: str,
+        content_encoding: str = "",
+        *,
+        received_at: float,
+        requested_at: float | None = None,
+        thresholds: Thresholds = Thresholds(),  # noqa: B008 (frozen)
+    ) -> None:
+        self.backlog: deque[tuple[bytes, Stamp]] = deque()
+        self.backlog_bytes = 0
+        self.reader: Reader[Stamp] = Reader(path, content_type)
+        self.timing = StreamTiming(
+            received_at, received_at if requested_at is None else requested_at, thresholds
+        )
+        self.unmeasured: str | None = None
+        self._stamp: Stamp = (received_at, received_at, None)  # of the read being taken apart
+        self._pieces: Iterator[bytes] | None = None
+        self._inflated_bytes = 0
+        self._decoder = None
+        try:
+            self._decoder = compression.decoder_for(content_encoding)
+        except Unmeasurable as error:
+            self.give_up(error.reason)
+
+    def feed(self, data: bytes, arrived_at: float, sent_at: float, delay: Delay | None = None) -> None:
+        self.backlog.append((data, (arrived_at, sent_at, delay)))
+        self.backlog_bytes += len(data)
+        while self.step():
+            pass
+
+    def step(self) -> bool:
+        """Read a bounded amount of the backlog, and say whether there is more."""
+        if self.unmeasured:
+            self.give_up(self.unmeasured)
+            return False
+        try:
+            self._read_some()
+        except Exception as error:
+            self._fail(error)
+        self._take_chunks()
+        return bool(self.backlog or self._pieces)
+
+    def _read_some(self) -> None:
+        backlog, feed, room = self.backlog, self.reader.feed, STEP_BYTES
+        while room > 0:
+            if self._pieces is None:
+                if not backlog:
+                    return
+                data, self._stamp = backlog.popleft()
+                self.backlog_bytes -= len(data)
+                if self._decoder or len(data) > compression.PIECE_BYTES:
+                    self._pieces = (self._decoder or compression.Identity()).pieces(data)
+                    self._inflated_bytes = 0
+                    continue
+            elif (piece := next(self._pieces, None)) is None:
+                self._pieces = None
+                continue
+            else:
+                data = piece
+                self._inflated_bytes += len(piece)
+                if self._inflated_bytes > MAX_INFLATED_BYTES:
+                    raise Unmeasurable("too_large")
+            feed(data, self._stamp)
+            room -= len(data) + 1
+
+    def _take_chunks(self) -> None:
+        if chunks := self.reader.chunks:
+            self.timing.add(chunks)
+            chunks.clear()
+
+    def settle(self, now: float) -> Samples:
+        """`now` promises that no read still to be added arrived before it."""
+        if self._pieces:
+            now = self._stamp[0]
+        elif self.backlog:
+            now = self.backlog[0][1][0]
+        if (first := self.reader.undecided_since) and now - first[0] > SETTLE_SECONDS:
+            self.reader.settle_for_unknown()
+            self._take_chunks()
+        try:
+            return self.timing.settle(now)
+        except Exception as error:
+            self._fail(error)
+            self.timing.tracks.clear()
+            return Samples()
+
+    def finish(self, ended_at: float, *, complete: bool) -> Samples:
+        """`complete` says that the body ended as HTTP has it, and was not cut."""
+        while self.step():
+            pass
+        try:
+            if complete and not self.unmeasured:
+                self.reader.finish(self._stamp)
+            self.reader.settle_for_unknown()
+        except Exception as error:
+            self._fail(error)
+        self._take_chunks()
+        # Silence before an error event is a stall like any other. Past the answer's end there is no gap.
+        dialect = self.reader.dialect
+        cut = dialect.failed or not complete
+        finished = self.timing.tracks if dialect.ended and not dialect.failed else dialect.finished
+        try:
+            return self.timing.finish(ended_at if cut and not self.unmeasured else None, finished)
+        except Exception as error:
+            self._fail(error)
+            return Samples()
+
+    def give_up(self, reason: str) -> None:
+        self.unmeasured = self.unmeasured or reason
+        self.backlog.clear()
+        self.backlog_bytes = 0
+        self._pieces = self._decoder = None
+        self.reader.release()
+
+    def _fail(self, error: Exception) -> None:
+        if not isinstance(error, Unmeasurable):
+            # Not the error's text, which could quote the stream.
+            logger.error("measuring failed with %s; the stream is still forwarded", type(error).__name__)
+        self.give_up(error.reason if isinstance(error, Unmeasurable) else "internal")
+
+    @property
+    def answered(self) -> bool:
+        """Whether the stream has said that its answer is over."""
+        dialect, choices = self.reader.dialect, self.timing.tracks
+        return dialect.ended or bool(dialect.finished and dialect.finished >= choices.keys())
+
+    @property
+    def delivered(self) -> bool:
+        """Whether the client was sent every chunk that arrived."""
+        return not any(track.cut_in_gap for track in self.timing.tracks.values())
+
+    def fields(self) -> dict[str, Any]:
+        dialect = self.reader.dialect
+        fields: dict[str, Any] = {"stream": self.reader.stream}
+        if self.unmeasured:
+            return fields | ({"unmeasured": self.unmeasured} if self.reader.stream else {"chunks": 0})
+        for name, tokens in (
+            ("input_tokens", dialect.input_tokens),
+            ("output_tokens", dialect.output_tokens),
+        ):
+            if tokens is not None:
+                fields[name] = tokens
+        return fields | self.timing.fields(dialect.output_tokens)
