@@ -1,0 +1,1 @@
+"""Settings: their declaration, the forms they accept, and where they come from."""

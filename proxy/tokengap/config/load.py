@@ -1,0 +1,114 @@
+"""Merge flags, variables and the file, and find every mistake in them at once."""
+
+import codecs
+import difflib
+import re
+import tomllib
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from tokengap.config.settings import SETTINGS, Settings
+from tokengap.relay import tls
+
+
+class SettingsError(Exception):
+    """`partial` holds the settings that were sound, so that the caller can go on checking."""
+
+    def __init__(self, mistakes: list[str], partial: dict[str, Any]) -> None:
+        super().__init__("\n".join(mistakes))
+        self.mistakes = mistakes
+        self.partial = partial
+
+
+def load(flags: Mapping[str, object], environ: Mapping[str, str], file: str | None = None) -> Settings:
+    """A flag beats a variable, which beats the file."""
+    mistakes: list[str] = []
+    file = file or environ.get("TOKENGAP_CONFIG")
+    given = _read_file(file, mistakes) if file else {}
+    file_is_sound = not mistakes
+    for name, setting in SETTINGS.items():
+        if environ.get(setting.variable, "").strip():
+            given[name] = (setting.variable, environ[setting.variable])
+        if flags.get(name) not in (None, ()):
+            given[name] = (setting.flag, flags[name])
+
+    parsed: dict[str, Any] = {}
+    for name, (source, value) in given.items():
+        try:
+            parsed[name] = SETTINGS[name].parse(value)
+        except ValueError as error:
+            shown = "" if name == "admin_token" else ' "{}"'.format(re.sub(r"[^/]*@", "…@", str(value)))
+            mistakes.append(f"{source}{shown} {error}")
+            parsed.pop(name, None)
+    if "upstream" not in given and (file_is_sound or given):
+        mistakes.append("no upstream is set; try --upstream http://localhost:8000")
+
+    settings = Settings(**parsed)
+    mistakes.extend(_conflicts(settings, set(given)))
+    if mistakes:
+        unsound = given.keys() - parsed.keys()
+        raise SettingsError(mistakes, {n: getattr(settings, n) for n in SETTINGS if n not in unsound})
+    return settings
+
+
+def _read_file(path: str, mistakes: list[str]) -> dict[str, tuple[str, object]]:
+    try:
+        with open(path, "rb") as file:
+            raw = file.read()
+        utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        table = tomllib.loads(re.sub(r"\r\n?", "\n", raw.decode("utf-16" if utf16 else "utf-8-sig")))
+    except OSError as error:
+        mistakes.append(f"{path} cannot be read ({error.strerror}); check the path given to --config")
+        return {}
+    except UnicodeDecodeError as error:
+        mistakes.append(f"{path} is not UTF-8 at byte {error.start}; save it as UTF-8")
+        return {}
+    except tomllib.TOMLDecodeError as error:
+        mistakes.append(f'{path} is not valid TOML: {error}; write lines such as stall_threshold = "150ms"')
+        return {}
+
+    given: dict[str, tuple[str, object]] = {}
+    for key, value in table.items():
+        name = key.replace("-", "_")
+        if isinstance(value, dict):
+            mistakes.append(f"{path}: [{key}] is a section; remove that line, as every key is at the top")
+        elif name in given:
+            mistakes.append(f"{path}: {key} is set twice; keep one spelling")
+        elif name in SETTINGS:
+            given[name] = (f"{path}: {key}", value)
+        else:
+            near = difflib.get_close_matches(name.lower(), SETTINGS, n=1)
+            fix = f"did you mean {near[0]}?" if near else "tokengap serve --help lists the settings"
+            mistakes.append(f'{path}: unknown key "{key}"; {fix}')
+    return given
+
+
+def _conflicts(settings: Settings, given: set[str]) -> Iterator[str]:
+    listen, upstream = settings.listen, settings.upstream
+    if listen == settings.admin_listen and (listen.port or listen.socket_path):
+        yield f"--listen and --admin-listen are both {listen}; give them different ports"
+    if upstream and _is_own_address(settings):
+        yield f"--upstream {upstream} is this proxy's own address; point it at the LLM server"
+    if settings.admin_token == "":
+        yield "--admin-token is empty; give a token, or leave the setting out"
+    if "tls_key" in given and "tls_cert" not in given:
+        yield "--tls-key is set without a certificate; add --tls-cert"
+    if upstream and not upstream.tls and (settings.upstream_ca or settings.upstream_insecure):
+        yield "--upstream-ca and --upstream-insecure are for TLS; begin --upstream with https://"
+    if settings.tls_cert and (settings.tls_key or "tls_key" not in given):
+        try:
+            tls.server_context(settings.tls_cert, settings.tls_key)
+        except OSError as error:
+            yield f"--tls-cert cannot be used ({error}); give a PEM chain and its unencrypted --tls-key"
+    if settings.upstream_ca:
+        try:
+            tls.client_context(settings.upstream_ca, verify=True)
+        except OSError as error:
+            yield f"--upstream-ca cannot be used ({error}); give a file of PEM certificates"
+
+
+def _is_own_address(settings: Settings) -> bool:
+    listen, target = settings.listen, settings.upstream.address
+    if listen.port == target.port and target.host in ("localhost", "127.0.0.1"):
+        return listen.host in ("", "0.0.0.0", "localhost", "127.0.0.1")
+    return listen == target

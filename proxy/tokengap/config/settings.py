@@ -1,0 +1,129 @@
+"""Every setting of `tokengap serve`, declared once.
+
+The flag, the variable, the file key, `--help` and the table in docs/settings.md all come from here.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from tokengap.config import values
+from tokengap.config.values import Address, Upstream
+
+# vLLM's edges, so that the two histograms can be compared, and finer ones below and between.
+GAP_EDGES = "1ms,2.5ms,5ms,10ms,15ms,20ms,25ms,30ms,40ms,50ms,60ms,75ms,0.1,0.125,0.15,0.2,0.3,0.4,0.5,0.75,"
+GAP_EDGES += "1,2.5,5,7.5,10,20,40,80"
+HOLD_EDGES = "50us,100us,250us,500us,1ms,2.5ms,5ms,10ms,25ms,50ms,0.1,0.25,0.5,1,2.5,10"
+REQUEST_EDGES = "10ms,25ms,50ms,0.1,0.2,0.3,0.5,0.75,1,1.5,2,3,5,7.5,10,20,40,80,160,300,600,1800"
+TOKEN_EDGES = "1,4,16,64,128,256,512,1024,2048,4096,8192,16384,65536,262144,1048576"
+
+
+@dataclass(frozen=True)
+class Setting:
+    name: str
+    parse: Callable[[object], Any]
+    default: str | None
+    metavar: str
+    help: str
+
+    @property
+    def flag(self) -> str:
+        return "--" + self.name.replace("_", "-")
+
+    @property
+    def variable(self) -> str:
+        return "TOKENGAP_" + self.name.upper()
+
+
+def _setting(parse: Callable[[object], Any], default: str | None, metavar: str, help: str) -> Any:
+    declared = {"parse": parse, "default": default, "metavar": metavar, "help": help}
+    return field(default=None if default is None else parse(default), metadata=declared)
+
+
+def _duration(default: str, help: str) -> Any:
+    return _setting(values.positive_duration, default, "DURATION", help)
+
+
+def _switch(help: str) -> Any:
+    return _setting(values.switch, "false", "", help)
+
+
+def _file(help: str) -> Any:
+    return _setting(values.readable_file, None, "FILE", help)
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Durations are in seconds."""
+
+    upstream: Upstream = _setting(
+        values.upstream, None, "URL", "The LLM server: an http or https URL, or unix:/path. Required."
+    )
+    listen: Address = _setting(
+        values.address, "127.0.0.1:8470", "ADDRESS", "Where clients connect. :8470 is every interface."
+    )
+    admin_listen: Address = _setting(
+        values.address, "127.0.0.1:9470", "ADDRESS", "Where metrics, health, the API and the page are served."
+    )
+    admin_token: str | None = _setting(
+        values.text, None, "TOKEN", "Require this token for the API and the page."
+    )
+    workers: int = _setting(values.whole_number(1, 256), "1", "N", "Relay processes. Each can fill one core.")
+    log: str | None = _setting(
+        values.log_path, None, "PATH|-", "Append one JSON line per request here. - is standard output."
+    )
+    log_timelines: bool = _switch("Put each chunk's times in the log.")
+    model: tuple[str, ...] = _setting(
+        values.names, "", "NAME", 'A model that gets its own label; the rest become "other". Repeatable.'
+    )
+    stall_threshold: float = _duration("150ms", "A longer time between chunks is a stall.")
+
+    preserve_host: bool = _switch("Send the caller's Host upstream.")
+    forwarded_headers: bool = _switch("Add X-Forwarded-For, -Proto and -Host to requests.")
+    unbuffer: bool = _switch("Ask upstream for no compression, and add X-Accel-Buffering: no to streams.")
+    upstream_ca: str | None = _file("Trust these PEM certificates for upstream, in place of the system's.")
+    upstream_insecure: bool = _switch("Do not verify upstream's certificate.")
+    tls_cert: str | None = _file("Serve TLS to clients with this PEM certificate chain.")
+    tls_key: str | None = _file("The certificate's private key, if it is in a file of its own.")
+
+    connect_timeout: float = _duration("5s", "Time to resolve and connect to upstream, TLS included.")
+    first_byte_timeout: float = _duration("10m", "Time for upstream to send the first byte of its body.")
+    silence_timeout: float = _duration("5m", "Longest silence from upstream once its body has begun.")
+    client_timeout: float = _duration("2m", "Longest a client may read nothing, or pause its upload.")
+    head_timeout: float = _duration("1m", "Time for a client to send a whole request head.")
+    idle_timeout: float = _duration("15m", "Keep an idle client connection for this long.")
+    upstream_idle_timeout: float = _setting(
+        values.duration, "2s", "DURATION", "Reuse an idle upstream connection for this long. 0 is never."
+    )
+    max_requests: int = _setting(
+        values.whole_number(0, 10**9), "0", "N", "Answer 503 beyond this many at once. 0 is no limit."
+    )
+    drain_delay: float = _setting(
+        values.duration, "0s", "DURATION", "After SIGTERM, keep accepting for this long while not ready."
+    )
+    drain_timeout: float = _setting(
+        values.duration, "5m", "DURATION", "Then let running requests finish for this long."
+    )
+
+    ttft_p50_budget: float = _duration("500ms", "Budget for the median time to first token.")
+    ttft_p99_budget: float = _duration("2s", "Budget for p99 time to first token; fluidity's first deadline.")
+    tbt_p50_budget: float = _duration("40ms", "Budget for the median time between tokens.")
+    tbt_p99_budget: float = _duration("150ms", "Budget for p99 time between tokens; fluidity's gap deadline.")
+    gap_buckets: tuple[float, ...] = _setting(
+        values.second_edges, GAP_EDGES, "EDGES", "Edges of the gap histograms. The TBT budgets are added."
+    )
+    hold_buckets: tuple[float, ...] = _setting(
+        values.second_edges, HOLD_EDGES, "EDGES", "Edges of the hold and loop lag histograms."
+    )
+    request_buckets: tuple[float, ...] = _setting(
+        values.second_edges,
+        REQUEST_EDGES,
+        "EDGES",
+        "Edges for TTFT and duration. The TTFT budgets are added.",
+    )
+    token_buckets: tuple[float, ...] = _setting(
+        values.count_edges, TOKEN_EDGES, "EDGES", "Edges of the token count histograms."
+    )
+
+
+SETTINGS = {each.name: Setting(each.name, **each.metadata) for each in fields(Settings)}

@@ -1,0 +1,196 @@
+"""Turn what people type into values. Every ValueError here says how to fix the input."""
+
+import math
+import os
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from urllib.parse import quote, urlsplit
+
+_DURATION = re.compile(r"(\d+\.?\d*|\.\d+)\s*(us|µs|ms|sec|s|min|m|h)\s*")
+_UNIT_SECONDS = {"us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600}
+_HOST = re.compile(r"[\w.:%-]+")
+
+
+def text(value: object) -> str:
+    if not isinstance(value, str):
+        raise ValueError("is not text; put it in quotes")
+    return value.strip()
+
+
+def duration(value: object) -> float:
+    """Seconds, from 150ms, 0.15s, 2m or 1m30s."""
+    typed = str(value).strip().lower()
+    if re.fullmatch(r"0+(\.0*)?", typed):
+        return 0.0
+    if re.fullmatch(r"\d+\.?\d*|\.\d+", typed):
+        raise ValueError(f"has no unit; try {typed}ms or {typed}s")
+    if not typed or _DURATION.sub("", typed):
+        raise ValueError("is not a duration; try 150ms, 0.15s or 2m")
+    seconds = sum(float(number) * _UNIT_SECONDS[unit] for number, unit in _DURATION.findall(typed))
+    if seconds > 366 * 86400:
+        raise ValueError("is over a year; try 24h")
+    return round(seconds, 9)
+
+
+def positive_duration(value: object) -> float:
+    if (seconds := duration(value)) <= 0:
+        raise ValueError("must be above zero; try 5s")
+    return seconds
+
+
+def show_duration(seconds: float) -> str:
+    if seconds >= 60 and seconds % 60 == 0:
+        return f"{seconds / 60:g}m"
+    return f"{seconds * 1000:g}ms" if 0 < seconds < 1 else f"{seconds:g}s"
+
+
+def whole_number(least: int, most: int) -> Callable[[object], int]:
+    def parse(value: object) -> int:
+        typed = str(value).strip()
+        if not re.fullmatch(r"[0-9]{1,12}", typed) or not least <= int(typed) <= most:
+            raise ValueError(f"must be a whole number from {least} to {most}")
+        return int(typed)
+
+    return parse
+
+
+def switch(value: object) -> bool:
+    typed = str(value).strip().lower()
+    if typed in ("1", "true", "yes", "on"):
+        return True
+    if typed in ("0", "false", "no", "off"):
+        return False
+    raise ValueError("must be true or false")
+
+
+def names(value: object) -> tuple[str, ...]:
+    """A list, or one text with commas."""
+    items = value if isinstance(value, list | tuple) else [value]
+    found = (name.strip() for item in items for name in text(item).split(","))
+    return tuple(dict.fromkeys(name for name in found if name))
+
+
+def _edges(value: object, unit: Callable[[str], float], example: str) -> tuple[float, ...]:
+    items = value if isinstance(value, list | tuple) else str(value).replace(",", " ").split()
+    edges = set()
+    for item in items:
+        try:
+            edges.add(unit(str(item)))
+        except ValueError:
+            raise ValueError(f'holds "{item}", which is not a bucket edge; try {example}') from None
+    if not 0 < len(edges) <= 100 or not all(0 < edge < math.inf for edge in edges):
+        raise ValueError(f"needs 1 to 100 finite edges above zero; try {example}")
+    return tuple(sorted(edges))
+
+
+def second_edges(value: object) -> tuple[float, ...]:
+    """Bucket edges. A bare number is seconds here, as it is in Prometheus."""
+    return _edges(value, lambda e: duration(e) if e[-1:].isalpha() else float(e), "10ms,50ms,0.1,1")
+
+
+def count_edges(value: object) -> tuple[float, ...]:
+    return _edges(value, float, "16,256,4096")
+
+
+def readable_file(value: object) -> str:
+    path = os.path.expanduser(text(value))
+    try:
+        with open(path, "rb"):
+            return path
+    except OSError as error:
+        raise ValueError(f"cannot be read ({error.strerror}); check the path and its permissions") from None
+
+
+def log_path(value: object) -> str:
+    path = os.path.expanduser(text(value))
+    if path == "-":
+        return path
+    folder = os.path.dirname(path) or "."
+    if not path or os.path.isdir(path):
+        raise ValueError("is not a file name; try tokengap.jsonl, or - for standard output")
+    if not os.path.isdir(folder):
+        raise ValueError(f"is in a folder that does not exist; create {folder}")
+    if not os.access(path if os.path.exists(path) else folder, os.W_OK):
+        raise ValueError("cannot be written; check its permissions")
+    return path
+
+
+@dataclass(frozen=True)
+class Address:
+    """A TCP address, or a Unix socket's path. An empty host is every interface."""
+
+    host: str = ""
+    port: int = 0
+    socket_path: str | None = None
+
+    def __str__(self) -> str:
+        if self.socket_path:
+            return f"unix:{self.socket_path}"
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+    def url(self, scheme: str = "http") -> str:
+        if self.socket_path:
+            return str(self)
+        return f"{scheme}://{Address(self.host or '0.0.0.0', self.port)}"
+
+
+def _unix_address(typed: str) -> Address:
+    path = typed.removeprefix("unix:").removeprefix("//")
+    if not 0 < len(os.fsencode(path)) < 104:
+        raise ValueError("needs a socket path of under 104 bytes; try unix:/run/llm.sock")
+    return Address(socket_path=path)
+
+
+def address(value: object) -> Address:
+    typed = str(value).strip()
+    if typed.startswith("unix:"):
+        return _unix_address(typed)
+    host, colon, port = re.sub(r"^https?://", "", typed).rstrip("/").rpartition(":")
+    bracketed = host.startswith("[") and host.endswith("]")
+    host = host[1:-1] if bracketed else host
+    sound = (bracketed or ":" not in host) and (not host or _HOST.fullmatch(host))
+    if not sound or not re.fullmatch(r"[0-9]{1,5}", port) or int(port) > 65535:
+        raise ValueError("is not an address; try 127.0.0.1:8470, :8470, [::1]:8470 or unix:/path")
+    return Address(host if colon else "127.0.0.1", int(port))
+
+
+@dataclass(frozen=True)
+class Upstream:
+    address: Address
+    tls: bool = False
+    host_header: str = "localhost"
+    path: str = ""
+
+    def __str__(self) -> str:
+        if self.address.socket_path:
+            return str(self.address)
+        return f"{'https' if self.tls else 'http'}://{self.host_header}{self.path}"
+
+
+def upstream(value: object) -> Upstream:
+    typed = text(value)
+    if typed.startswith("unix:"):
+        return Upstream(_unix_address(typed))
+    if typed.startswith(":"):
+        typed = "127.0.0.1" + typed
+    not_a_url = ValueError("is not a server's URL; try http://localhost:8000")
+    try:
+        url = urlsplit(typed if "://" in typed else "http://" + typed)
+        port = url.port
+        host = (url.hostname or "").encode("idna").decode()
+    except ValueError:
+        raise not_a_url from None
+    if url.scheme not in ("http", "https"):
+        raise ValueError("must begin with http://, https:// or unix:")
+    if not _HOST.fullmatch(host) or host.isdigit() or host in ("http", "https") or port == 0:
+        raise not_a_url
+    if url.username is not None:
+        raise ValueError("holds credentials; remove them, and let callers send Authorization")
+    if url.query or url.fragment:
+        raise ValueError("has a query or a fragment; end it at the path")
+    tls = url.scheme == "https"
+    usual_port = 443 if tls else 80
+    where = Address(host, port or usual_port)
+    host_header = str(where).removesuffix(f":{usual_port}")
+    return Upstream(where, tls, host_header, quote(url.path.rstrip("/"), safe="/%:@!$&'()*+,;="))

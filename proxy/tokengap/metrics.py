@@ -1,0 +1,153 @@
+"""The metrics that workers count: their names, label values and edges, and the plain arrays that hold them.
+
+Workers fill a `Tally` and hand it over whole; the supervisor adds it to its own. Nothing here takes a lock.
+"""
+
+from bisect import bisect_left
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+from tokengap.config.settings import Settings
+from tokengap.dialects.base import APIS, UNMEASURED_REASONS
+from tokengap.timing.stalls import BUFFERING_CAUSES, CAUSES, VERDICTS
+
+OUTCOMES = (
+    "ok",
+    "upstream_error",
+    "upstream_cut",
+    "upstream_timeout",
+    "upstream_unreachable",
+    "client_abort",
+    "client_timeout",
+    "rejected",
+    "shutdown",
+)
+MAX_PAIRS = 32
+FLUIDITY_EDGES = (0.1, 0.25, 0.5, 0.75, 0.8, 0.9, 0.95, 0.99, 0.999, 1.0)
+
+Pair = tuple[str, str]  # model, api
+Series = tuple[str, str]  # a metric's name, and the value of its own label ("" if it has none)
+Exemplar = tuple[dict[str, str], float, float]  # labels, value, Unix time
+
+
+@dataclass(frozen=True)
+class Metric:
+    name: str
+    help: str
+    edges: Literal["gap", "hold", "request", "token", "fluidity"] | None = None  # None: a counter
+    label: str | None = None
+    values: tuple[str, ...] = ()  # the label values that start at zero
+
+
+METRICS = (
+    Metric("tbt_seconds", "Time between chunks as sent to the client.", "gap"),
+    Metric("upstream_gap_seconds", "Time between chunks as they reached this host.", "gap"),
+    Metric("model_gap_seconds", "Time between chunks as the model server produced them.", "gap"),
+    Metric("buffering_gap_seconds", "The part of each time between chunks that is not the model's.", "gap"),
+    Metric("hold_seconds", "Time from a chunk reaching this host to its being sent.", "hold"),
+    Metric("stall_seconds", "Gaps over the stall threshold, by main cause.", "gap", "cause", CAUSES),
+    Metric("ttft_seconds", "Time from the request's head to the first chunk being sent.", "request"),
+    Metric("upstream_ttft_seconds", "Time from asking upstream to the first chunk's arrival.", "request"),
+    Metric("max_gap_seconds", "Longest gap of each stream, one that it was cut in included.", "gap"),
+    Metric("tpot_seconds", "Time per output token of each stream whose server reported tokens.", "gap"),
+    Metric("fluidity_ratio", "Share of its deadlines that each stream met.", "fluidity"),
+    Metric("request_duration_seconds", "Time from head to end.", "request", "stream", ("true", "false")),
+    Metric("request_input_tokens", "Input tokens of each request, as the server reported.", "token"),
+    Metric("request_output_tokens", "Output tokens of each request, as the server reported.", "token"),
+    Metric("buffering_seconds_total", "Buffering time within stalls.", None, "cause", BUFFERING_CAUSES),
+    Metric("requests_total", "Finished requests.", None, "outcome", OUTCOMES),
+    Metric("responses_total", "Finished requests that were sent a status.", None, "code"),
+    Metric("streams_total", "Finished, measured streams.", None, "verdict", VERDICTS),
+    Metric(
+        "unmeasured_streams_total", "Streams relayed but not understood.", None, "reason", UNMEASURED_REASONS
+    ),
+)
+
+
+def edges_by_metric(settings: Settings) -> dict[str, tuple[float, ...]]:
+    gap = {*settings.gap_buckets, settings.tbt_p50_budget, settings.tbt_p99_budget, settings.stall_threshold}
+    request = {*settings.request_buckets, settings.ttft_p50_budget, settings.ttft_p99_budget}
+    sets = {
+        "gap": tuple(sorted(gap)),
+        "request": tuple(sorted(request)),
+        "hold": settings.hold_buckets,
+        "token": settings.token_buckets,
+        "fluidity": FLUIDITY_EDGES,
+    }
+    return {m.name: sets[m.edges] for m in METRICS if m.edges} | {"loop_lag_seconds": sets["hold"]}
+
+
+class Histogram:
+    """`counts[i]` is the number of samples in (edges[i-1], edges[i]]; the last is those beyond."""
+
+    __slots__ = ("counts", "edges", "exemplars", "sum")
+
+    def __init__(self, edges: tuple[float, ...]) -> None:
+        self.edges = edges
+        self.counts = [0] * (len(edges) + 1)
+        self.sum = 0.0
+        self.exemplars: dict[int, Exemplar] = {}
+
+    def add(self, value: float, labels: dict[str, str] | None = None, time: float = 0.0) -> None:
+        bucket = bisect_left(self.edges, value)
+        self.counts[bucket] += 1
+        self.sum += value
+        if labels:
+            self.exemplars[bucket] = (labels, value, time)
+
+    def add_all(self, values: list[float]) -> None:
+        counts, edges = self.counts, self.edges
+        for value in values:
+            counts[bisect_left(edges, value)] += 1
+        self.sum += sum(values)
+
+    def merge(self, other: "Histogram") -> None:
+        self.counts = [ours + theirs for ours, theirs in zip(self.counts, other.counts, strict=True)]
+        self.sum += other.sum
+        self.exemplars.update(other.exemplars)
+
+
+class Tally:
+    """The histograms and counters of one pair of labels. Series exist only once they are touched."""
+
+    __slots__ = ("counters", "edges", "histograms")
+
+    def __init__(self, edges: dict[str, tuple[float, ...]]) -> None:
+        self.edges = edges
+        self.histograms: dict[Series, Histogram] = {}
+        self.counters: dict[Series, float] = {}
+
+    def histogram(self, name: str, value: str = "") -> Histogram:
+        found = self.histograms.get((name, value))
+        if found is None:
+            found = self.histograms[name, value] = Histogram(self.edges[name])
+        return found
+
+    def count(self, name: str, value: str, amount: float = 1) -> None:
+        self.counters[name, value] = self.counters.get((name, value), 0) + amount
+
+    def merge(self, other: "Tally") -> None:
+        for series, histogram in other.histograms.items():
+            self.histogram(*series).merge(histogram)
+        for series, amount in other.counters.items():
+            self.count(*series, amount)
+
+
+class Labels:
+    """Which pairs of labels have series. Callers choose model names, so their number needs a cap.
+
+    The supervisor's copy is the authority. Each worker has one too, which bounds what it reports.
+    """
+
+    def __init__(self, allowed_models: Iterable[str]) -> None:
+        self.pairs: set[Pair] = {(model, api) for model in allowed_models for api in APIS}
+        self._room = 0 if self.pairs else MAX_PAIRS
+
+    def choose(self, pair: Pair, succeeded: bool) -> Pair:
+        if pair in self.pairs:
+            return pair
+        if succeeded and pair[0] != "other" and len(self.pairs) < self._room:
+            self.pairs.add(pair)
+            return pair
+        return ("other", pair[1])

@@ -1,0 +1,275 @@
+"""What is known about one request, from its head to its record.
+
+The relay calls the methods up to `end`, and they only take notes. The work is done in `visit`.
+"""
+
+import math
+import re
+from datetime import UTC, datetime
+from random import getrandbits
+from time import monotonic, time
+from typing import TYPE_CHECKING, Any
+
+from tokengap.dialects import registry
+from tokengap.dialects.base import model_name
+from tokengap.dialects.peek import TopLevelKeys
+from tokengap.messages import Finished
+from tokengap.metrics import Pair
+from tokengap.observe import tallying
+from tokengap.relay.heads import Request, Response
+from tokengap.timing.meter import Meter
+from tokengap.timing.moments import Stamp
+from tokengap.timing.stalls import ms
+from tokengap.timing.track import Samples
+
+if TYPE_CHECKING:
+    from tokengap.observe.observer import Observer
+
+RECORD_VERSION = 1
+MAX_PATH_CHARS = 1024
+MAX_PEEK_BYTES = 64 << 20
+HURRY_BYTES = 64 << 10
+MAX_BACKLOG_BYTES = 8 << 20
+_REQUEST_ID = re.compile(r"[ -~]{1,128}")
+_TRACEPARENT = re.compile(r"(?!ff)[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}")
+
+
+class Observation:
+    def __init__(self, observer: "Observer", request: Request, received_at: float, concurrency: int) -> None:
+        self.id = f"{getrandbits(64):016x}"
+        self.concurrency = concurrency
+        self.received_at = self.requested_at = received_at
+        self.status: int | None = None
+        self.unsent_since: float | None = None  # the arrival of the oldest read that the client has not taken
+        self.ended_by_close = False
+        self.ended_at: float | None = None
+        self.recorded = False
+        self.hurried = False
+        self.held_bytes = 0
+        self._observer = observer
+        self._method, self._path = request.method.decode(), request.path
+        self._request_id = request.text(b"x-request-id")
+        self._traceparent = _TRACEPARENT.match(request.text(b"traceparent"))
+        self._tracestate = request.text(b"tracestate")[:512]
+        self._started = time() - (monotonic() - received_at)
+        self._unpeeked: bytes | None = None
+        self._peek: TopLevelKeys | None = None
+        self._peek_room = 0 if b"content-encoding" in request.values else MAX_PEEK_BYTES
+        self._requested_model: str | None = None
+        self._meter: Meter | None = None
+        self._hurry_bytes: float = 0  # every read is looked at soon until the first chunk is found
+        self._waiting = True
+        self._names: Pair | None = None
+        self._outcome = "ok"
+        self._error: str | None = None
+
+    @property
+    def stream(self) -> bool:
+        return self._meter is not None and self._meter.reader.stream
+
+    def see_request_body(self, payload: bytes) -> None:
+        if self._peek_room > 0 and payload:
+            # The first piece is usually the whole body, and can wait until it has been forwarded.
+            if self._peek is None and self._unpeeked is None:
+                self._unpeeked = payload
+            else:
+                self._peek_at(payload)
+
+    def _peek_at(self, payload: bytes) -> TopLevelKeys:
+        if self._peek is None:
+            self._peek = TopLevelKeys(["model"])
+            payload, self._unpeeked = (self._unpeeked or b"") + payload, None
+            if payload.lstrip(b"\xef\xbb\xbf \t\r\n")[:1] not in b"{":
+                self._peek_room, payload = 0, b""
+        self._peek_room -= len(payload)
+        self._peek.feed(payload)
+        return self._peek
+
+    def respond(self, response: Response, *, has_body: bool) -> bool:
+        """Returns whether the response is known to be a stream."""
+        self.status = response.status
+        if has_body and 200 <= response.status < 300:
+            self._meter = Meter(
+                self._path,
+                response.text(b"content-type"),
+                response.text(b"content-encoding"),
+                received_at=self.received_at,
+                requested_at=self.requested_at,
+                thresholds=self._observer.thresholds,
+            )
+            self._meter.timing.count_waiting = self._observer.most_waiting
+        if not self.stream:
+            self._stop_waiting()
+        return self.stream
+
+    def see(self, payload: bytes, stamp: Stamp) -> None:
+        meter = self._meter
+        if meter is not None and not meter.unmeasured:
+            meter.backlog.append((payload, stamp))
+            meter.backlog_bytes += len(payload)
+            if meter.backlog_bytes > self._hurry_bytes:
+                if meter.backlog_bytes > MAX_BACKLOG_BYTES:
+                    meter.give_up("overload")
+                self._observer.hurry(self, at_once=meter.backlog_bytes > HURRY_BYTES)
+
+    def end(self, outcome: str, at: float, error: str | None) -> None:
+        self.ended_at, self._outcome, self._error = at, outcome, error
+        self._stop_waiting()
+        self._observer.ended(self)
+
+    def _stop_waiting(self) -> None:
+        self._hurry_bytes = HURRY_BYTES
+        if self._waiting:
+            self._waiting = False
+            self._observer.stopped_waiting()
+
+    def visit(self, now: float, looked_at: float) -> bool:
+        """Do a bounded amount of measuring, and say whether there is more to do."""
+        meter = self._meter
+        if self._unpeeked and self._requested_model is None:
+            self._peek_at(b"")
+        if meter is None:
+            if self.ended_at is not None:
+                self._finish(self.ended_at)
+            return False
+        more = meter.step()
+        self._observer.account(self, meter)
+        if self.ended_at is not None and not more:
+            self._finish(self.ended_at)
+            return False
+        if meter.reader.stream:
+            self._tally(meter.settle(min(looked_at, self.unsent_since or math.inf)))
+            last_sent_at = meter.timing.last_sent_at
+            if self._waiting and (last_sent_at is not None or meter.unmeasured):
+                self._stop_waiting()
+            if not more:
+                self._show(meter, now)
+        return more
+
+    def _show(self, meter: Meter, now: float) -> None:
+        """Keep this stream's part in the gauges up to date."""
+        if not self._waiting:
+            self._fix_names()
+        elif self._requested() is None or meter.reader.api == "other":
+            return  # its labels may yet come from the response
+        silent_since = self.silent_since()
+        stalled = silent_since is not None and now - silent_since > self._observer.thresholds.stall
+        self._observer.gauges.show(self.id, self._labels(), silent_since if stalled else None)
+
+    def silent_since(self) -> float | None:
+        """The start of the open gap, if there is one."""
+        meter = self._meter
+        if meter is None or meter.unmeasured or (meter.answered and self.unsent_since is None):
+            return None
+        return meter.timing.last_sent_at
+
+    def _requested(self) -> str | None:
+        if self._requested_model is None:
+            in_body = self._peek_at(b"").found().get("model") if self._peek or self._unpeeked else None
+            self._requested_model = registry.model_in_path(self._path) or model_name(in_body)
+        return self._requested_model
+
+    def _current_names(self) -> Pair:
+        if self._names:
+            return self._names
+        reader = self._meter.reader if self._meter else None
+        model = self._requested() or (reader and reader.dialect.model) or "unknown"
+        return model, reader.api if reader else registry.api_of_path(self._path)
+
+    def _fix_names(self) -> None:
+        """From the first sample on, a request's labels never change."""
+        if self._names is None:
+            self._names = self._current_names()
+            self._peek, self._peek_room = None, 0
+
+    def _labels(self) -> Pair:
+        succeeded = self.status is not None and 200 <= self.status < 300
+        return self._observer.labels.choose(self._current_names(), succeeded)
+
+    def _exemplar(self) -> dict[str, str]:
+        return {"id": self.id, "trace_id": self._traceparent[1]} if self._traceparent else {"id": self.id}
+
+    def _tally(self, samples: Samples) -> None:
+        if samples.hold or samples.stalls:
+            self._fix_names()
+            tallying.add_samples(self._observer.tally(self._labels()), samples, self._exemplar())
+
+    def _finish(self, ended_at: float) -> None:
+        self.recorded = True
+        meter, outcome = self._meter, self._outcome
+        if meter:
+            self._tally(meter.finish(ended_at, complete=outcome == "ok"))
+            outcome = self._judge(meter)
+        elif outcome == "ok" and (self.status or 0) >= 500:
+            outcome = "upstream_error"
+        self._fix_names()
+        record = self._record(outcome, ended_at)
+        tallying.add_record(self._observer.tally(self._labels()), record, self._exemplar())
+        timeline = meter.timing.timeline if meter and record.get("chunks") else None
+        context = (
+            {"traceparent": self._traceparent[0], "tracestate": self._tracestate} if self._traceparent else {}
+        )
+        self._meter = None
+        self._observer.record(self, Finished(record, self._started, timeline, context))
+
+    def _judge(self, meter: Meter) -> str:
+        """The relay saw only HTTP. The stream's own events can say more."""
+        outcome, reader = self._outcome, meter.reader
+        if meter.unmeasured:
+            return outcome
+        if reader.dialect.failed:
+            return "upstream_error"
+        if outcome == "client_abort" and meter.answered and meter.delivered:
+            return "ok"  # SDKs hang up at [DONE]
+        if outcome == "ok" and self.ended_by_close and reader.stream and reader.known and not meter.answered:
+            self._error = "upstream closed the connection before the answer's end"
+            return "upstream_cut"
+        return outcome
+
+    def _record(self, outcome: str | None, until: float) -> dict[str, Any]:
+        model, api = self._current_names()
+        started = datetime.fromtimestamp(self._started, UTC).isoformat(timespec="milliseconds")
+        record = {
+            "v": RECORD_VERSION,
+            "id": self.id,
+            "request_id": self._request_id if _REQUEST_ID.fullmatch(self._request_id) else None,
+            "trace_id": self._traceparent and self._traceparent[1],
+            "time": started.replace("+00:00", "Z"),
+            "method": self._method or None,
+            "path": self._path[:MAX_PATH_CHARS] or None,
+            "status": self.status,
+            "outcome": outcome,
+            "error": self._error,
+            "model": model,
+            "api": api,
+            "concurrency": self.concurrency,
+            "duration_ms": ms(until - self.received_at),
+        }
+        measured = self._meter.fields() if self._meter else {"stream": False, "chunks": 0}
+        return {name: value for name, value in record.items() if value is not None} | measured
+
+    def matches(self, wanted: str) -> bool:
+        """Whether `wanted` is part of this request's id, request id or trace id."""
+        trace_id = self._traceparent[1] if self._traceparent else ""
+        return wanted in self.id or wanted in self._request_id or wanted in trace_id
+
+    def quiet_since(self) -> float:
+        """When the client last got a chunk or, before the first, when it asked."""
+        return self.received_at if self._waiting else self.silent_since() or math.inf
+
+    def live(self, now: float, *, with_timeline: bool) -> Finished:
+        """The record so far, which has no outcome."""
+        record = self._record(None, now) | {"live": True, "waiting": self._waiting}
+        if (since := self.quiet_since()) < math.inf:
+            record["silent_ms"] = ms(max(0.0, now - since))
+        timeline = self._meter.timing.timeline if with_timeline and self._meter else None
+        return Finished(record, self._started, timeline or None, {})
+
+    def abandon(self) -> None:
+        """Measuring raised. Go on without it, so that the request still gets its record."""
+        if self._meter and not self._meter.unmeasured:
+            self._meter.give_up("internal")
+        else:
+            self._meter = None
+        self._peek = self._unpeeked = None
+        self._peek_room = 0

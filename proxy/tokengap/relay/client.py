@@ -1,0 +1,137 @@
+"""A client's connection: it reads one request's head at a time, and lets an Exchange do the rest."""
+
+import asyncio
+import socket
+from collections.abc import Callable
+from time import monotonic
+from typing import TYPE_CHECKING
+
+from tokengap.config.values import show_duration
+from tokengap.relay import heads, kernel
+from tokengap.relay.exchange import Afterwards, Exchange
+from tokengap.relay.tls import Tls
+from tokengap.relay.wire import Wire, ignore
+
+if TYPE_CHECKING:
+    from tokengap.relay.server import Server
+
+LINGER_SECONDS = 5.0
+RESET_AFTER_SECONDS = 0.5
+FIRST_REQUEST_GRACE_SECONDS = 1.0
+
+
+class Client:
+    def __init__(self, server: "Server", sock: socket.socket, peer: str | None) -> None:
+        self.server = server
+        self.peer = peer
+        self.exchange: Exchange | None = None
+        self.wire = Wire(sock, Tls(server.tls_context) if server.tls_context else None)
+        self.wire.on_data, self.wire.on_end, self.wire.on_drain = self._on_data, self._on_end, self._on_drain
+        self._unread = heads.HeadBuffer()
+        self._idle = False  # between requests, with no byte of the next
+        self._timer: asyncio.TimerHandle | None = None
+        self._after(server.settings.head_timeout, self._on_timeout)
+
+    def _after(self, seconds: float | None, callback: Callable[[], None] = ignore) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._timer = None if seconds is None else self.server.loop.call_later(seconds, callback)
+
+    def _on_data(self, data: bytes, _: object = None) -> None:
+        if self.exchange:
+            # Reading goes on during the response, since that is how we learn that the client has left.
+            self._unread.data += self.exchange.on_client_data(data)
+            if len(self._unread.data) > heads.MAX_HEAD_BYTES:
+                self.wire.pause()
+            return
+        received_at = monotonic()
+        self._unread.data += data
+        try:
+            found = self._unread.take()
+            if not found:
+                heads.check_request_start(self._unread.data)
+                if self._idle and self._unread.data:
+                    self._idle = False
+                    self._after(self.server.settings.head_timeout, self._on_timeout)
+                return
+            request = heads.parse_request(found[0])
+        except heads.BadMessage as error:
+            self._refuse("rejected", error.status, "bad_request", str(error))
+            return
+        self._idle, self.exchange = False, Exchange(self, request, received_at)
+        self._unread.data += self.exchange.start(found[1])
+        if self.exchange:
+            self._after(None)
+
+    def take_unread(self) -> bytes:
+        data, self._unread = bytes(self._unread.data), heads.HeadBuffer()
+        return data
+
+    def _refuse(self, outcome: str, status: int, code: str, message: str) -> None:
+        self.exchange = Exchange(self, heads.Request(), monotonic())
+        self.exchange.fail(outcome, status, code, message)
+
+    def _on_timeout(self) -> None:
+        if self._unread.data:
+            limit = show_duration(self.server.settings.head_timeout)
+            self._refuse(
+                "client_timeout", 408, "head_timeout", f"no whole request head in {limit} (--head-timeout)"
+            )
+        else:
+            self.close()
+
+    def _on_drain(self) -> None:
+        if self.wire.broken:
+            self._on_end(None)
+        elif self.exchange:
+            self.exchange.on_client_drain()
+
+    def _on_end(self, _: Exception | None) -> None:
+        if self.exchange:
+            self.exchange.on_client_lost()
+        else:
+            self.close()
+
+    def exchange_ended(self, afterwards: Afterwards) -> None:
+        self.exchange, wire = None, self.wire
+        if afterwards == "drop" or wire.ended or wire.broken:
+            if wire.unsent is not None:
+                kernel.reset_on_close(wire.sock)
+            self.close()
+            return
+        wire.resume()
+        if afterwards == "keep" and not self.server.draining:
+            self._idle = True
+            self._after(self.server.settings.idle_timeout, self._on_timeout)
+            if self._unread.data:
+                self.server.loop.call_soon(self._next_pipelined)
+            return
+        # Closing with input unread would reset the connection, and could destroy the answer on its way.
+        self._unread = heads.HeadBuffer()
+        wire.on_data, wire.on_end = ignore, self._on_end
+        if afterwards == "cut":
+            kernel.reset_on_close(wire.sock)
+            self._after(RESET_AFTER_SECONDS, self.close)
+            return
+        wire.on_drain = wire.end_writing
+        if wire.unsent is None:
+            wire.end_writing()
+        self._after(FIRST_REQUEST_GRACE_SECONDS if self.server.draining else LINGER_SECONDS, self.close)
+
+    def _next_pipelined(self) -> None:
+        if self._idle and not self.wire.closed:
+            self._on_data(b"")
+
+    def drain(self) -> None:
+        """The proxy is stopping. A request that is already on its way is still served."""
+        if self._idle:
+            self.wire.poll()
+        if self._idle and not self._unread.data:
+            self.close()
+        elif not (self.exchange or self.wire.closed):
+            self._after(FIRST_REQUEST_GRACE_SECONDS, self.close)
+
+    def close(self) -> None:
+        self._after(None)
+        self.wire.close()
+        self.server.forget(self)

@@ -1,0 +1,71 @@
+"""Socket options that tell when bytes really came and went. Where one is missing, we do without."""
+
+import socket
+import struct
+import sys
+from contextlib import suppress
+
+LINUX = sys.platform == "linux"
+_SO_TIMESTAMPNS = 35  # Python does not export it
+_TCP_NOTSENT_LOWAT = getattr(socket, "TCP_NOTSENT_LOWAT", None)
+_TCP_INFO = struct.Struct("=84xI64xI")  # tcpi_advmss, tcpi_data_segs_in
+
+Ancillary = list[tuple[int, int, bytes]]
+ANCILLARY_BYTES = socket.CMSG_SPACE(16)
+unpack_stamp = struct.Struct("@ll").unpack  # wall-clock seconds and nanoseconds
+
+
+def prepare(sock: socket.socket) -> None:
+    sock.setblocking(False)
+    with suppress(OSError):  # a Unix socket, or one that is already reset
+        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+
+
+def ask_for_stamps(sock: socket.socket) -> bool:
+    if not LINUX or sock.family == socket.AF_UNIX:
+        return False
+    try:
+        sock.setsockopt(socket.SOL_SOCKET, _SO_TIMESTAMPNS, 1)
+    except OSError:
+        return False
+    return True
+
+
+def hold_stamps_on() -> socket.socket | None:
+    """Linux starts stamping a moment after the first socket asks, and stops when the last closes."""
+    sock = socket.socket()
+    if ask_for_stamps(sock):
+        return sock
+    sock.close()
+    return None
+
+
+def limit_unsent(sock: socket.socket, limited: bool) -> int:
+    """Make a write block as soon as the client stops taking bytes, not megabytes later.
+
+    Returns the flags to send with: MSG_EOR stops the kernel from adding to its one unsent packet.
+    """
+    if _TCP_NOTSENT_LOWAT is None:
+        return 0
+    try:
+        sock.setsockopt(socket.IPPROTO_TCP, _TCP_NOTSENT_LOWAT, int(limited))
+    except OSError:
+        return 0
+    return socket.MSG_EOR if limited and LINUX else 0
+
+
+def segments_in(sock: socket.socket) -> tuple[int, int] | None:
+    """The largest segment this socket accepts, and how many with data it has received."""
+    if not LINUX:
+        return None
+    try:
+        largest, segments = _TCP_INFO.unpack(sock.getsockopt(socket.IPPROTO_TCP, 11, _TCP_INFO.size))
+    except (OSError, struct.error):
+        return None
+    return (largest, segments) if largest and segments else None
+
+
+def reset_on_close(sock: socket.socket) -> None:
+    with suppress(OSError):
+        sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))

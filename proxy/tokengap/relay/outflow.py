@@ -1,0 +1,192 @@
+"""Read, write, stamp: the step that every byte of a response takes.
+
+The write comes first, straight from the read callback. Measuring only gets a note of the bytes and their
+times, for later. While the client blocks we go on reading into a bounded queue, because a chunk that is
+read late would look as if it had been produced late.
+"""
+
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from time import monotonic, time
+
+from tokengap.observe.observation import Observation
+from tokengap.observe.watch import BLIND_SECONDS, Watch
+from tokengap.relay import bodies
+from tokengap.relay.kernel import Ancillary, unpack_stamp
+from tokengap.relay.wire import Wire, ignore
+from tokengap.timing.moments import Delay
+
+STREAM_QUEUE_BYTES = 512 << 10
+WORKER_QUEUE_BYTES = 64 << 20
+_ENTRY_BYTES = 300  # what Python spends on a queued read besides its bytes
+_CATCH_UP_SECONDS = 0.1
+
+
+@dataclass
+class QueueTotal:
+    """Bytes queued for all of a worker's clients."""
+
+    bytes: int = 0
+
+
+@dataclass(slots=True)
+class _Queued:
+    out: bytes
+    payload: bytes
+    arrived_at: float
+    queued_at: float
+    delay: Delay
+
+    @property
+    def cost(self) -> int:
+        return len(self.out) + len(self.payload) + _ENTRY_BYTES
+
+
+class Outflow:
+    """`on_body_end` is called when the body is done or faulty, `on_flushed` when the queue has emptied."""
+
+    def __init__(
+        self,
+        upstream: Wire,
+        client: Wire,
+        body: bodies.Body,
+        observation: Observation,
+        watch: Watch,
+        total: QueueTotal,
+        *,
+        chunked: bool,
+    ) -> None:
+        self.body = body
+        self.queue: deque[_Queued] = deque()
+        self.on_body_end: Callable[[], None] = ignore
+        self.on_flushed: Callable[[], None] = ignore
+        self.read_at: float | None = None  # when body bytes last came
+        self.surplus = False  # upstream sent bytes beyond the body
+        self._upstream: Wire | None = upstream
+        self._client = client
+        self._observation = observation
+        self._watch = watch
+        self._total = total
+        self._chunked = chunked
+        # With the same framing on both sides we send the same bytes: some clients rely on chunk boundaries.
+        self._reframe = chunked != isinstance(body, bodies.Chunked)
+        self._head = b""
+        self._arrived_at = observation.requested_at
+        self._queued_bytes = 0
+        self._paused = self._abandoned = False
+        self._paused_at: float | None = None  # set until we have caught up with upstream again
+        self._resumed_at = self._merged_until = 0.0
+
+    def start(self, head: bytes, data: bytes, ancillary: Ancillary) -> None:
+        self._head = head
+        self.on_data(data, ancillary)
+        if not data:
+            self.read_at = None
+
+    def on_data(self, data: bytes, ancillary: Ancillary) -> None:
+        body = self.body
+        payload, used = body.decode(data)
+        out = data
+        if used != len(data) or self._reframe or self._head:
+            out = self._frame(data, payload, used)
+        sent = not (self.queue or self._abandoned) and self._client.write(out)
+
+        wall = time()
+        now = self.read_at = arrived_at = monotonic()
+        if ancillary:
+            seconds, nanoseconds = unpack_stamp(ancillary[0][2])
+            arrived_at -= wall - seconds - nanoseconds * 1e-9
+        delay, unread_since = None, self._watch.looked_at
+        if now - unread_since > BLIND_SECONDS or self._paused_at:
+            delay = self._late_read(len(data), now)
+            unread_since = min(unread_since, self._paused_at or now)
+        # The stamp is wall-clock time, so a clock step would put it outside what we know to be possible.
+        if not unread_since <= arrived_at <= now:
+            arrived_at = now if arrived_at > now else self._earliest(arrived_at, unread_since)
+        if arrived_at < self._arrived_at:
+            arrived_at = self._arrived_at
+        self._arrived_at = arrived_at
+
+        if not sent:
+            self._enqueue(_Queued(out, payload, arrived_at, now, delay or Delay()))
+        elif payload:
+            self._observation.see(payload, (arrived_at, now, delay))
+        if body.done or body.error:
+            self.on_body_end()
+
+    @staticmethod
+    def _earliest(stamp: float, unread_since: float) -> float:
+        """A backlog that takes several reads has stamps a little older than our last look."""
+        return stamp if unread_since - stamp < BLIND_SECONDS else unread_since
+
+    def _frame(self, data: bytes, payload: bytes, used: int) -> bytes:
+        self.surplus |= used != len(data)
+        head, self._head = self._head, b""
+        if not self._reframe:
+            return head + data[:used]
+        return head + (bodies.chunk(payload) if self._chunked else payload)
+
+    def _late_read(self, size: int, now: float) -> Delay | None:
+        if self._paused_at:
+            delay = Delay(unread_since=self._paused_at, paused=True)
+            if size < 4096 and now - self._resumed_at > _CATCH_UP_SECONDS:
+                self._paused_at = None
+            return delay
+        if now < self._merged_until or (self._upstream and self._upstream.arrivals_were_merged(size)):
+            self._merged_until = now + _CATCH_UP_SECONDS  # one backlog can take several reads
+            return Delay(unread_since=self._watch.looked_at)
+        return None
+
+    def _enqueue(self, entry: _Queued) -> None:
+        if not self.queue:
+            self._observation.unsent_since = entry.arrived_at
+        self.queue.append(entry)
+        self._queued_bytes += entry.cost
+        self._total.bytes += entry.cost
+        full = self._queued_bytes > STREAM_QUEUE_BYTES or self._total.bytes > WORKER_QUEUE_BYTES
+        if full and self._upstream and not self._paused:
+            self._paused, self._paused_at = True, entry.queued_at
+            self._upstream.pause()
+
+    def _dequeue(self, now: float) -> None:
+        entry = self.queue.popleft()
+        self._queued_bytes -= entry.cost
+        self._total.bytes -= entry.cost
+        self._observation.unsent_since = self.queue[0].arrived_at if self.queue else None
+        if entry.payload:
+            entry.delay.blocked_seconds = max(0.0, now - entry.queued_at)
+            entry.delay.undelivered = self._abandoned
+            self._observation.see(entry.payload, (entry.arrived_at, now, entry.delay))
+
+    def on_drain(self) -> None:
+        """The client has taken the read at the front of the queue."""
+        while self.queue:
+            self._dequeue(monotonic())
+            if self.queue and not self._client.write(self.queue[0].out):
+                break
+        roomy = self._queued_bytes < STREAM_QUEUE_BYTES // 2 and self._total.bytes < WORKER_QUEUE_BYTES
+        if self._paused and self._upstream and (roomy or not self.queue):
+            self._paused = False
+            self.read_at = self._resumed_at = monotonic()
+            self._upstream.resume()
+        if not self.queue:
+            self.on_flushed()
+
+    def upstream_left(self, *, complete: bool) -> None:
+        self._upstream = None
+        if complete and self._reframe and self._chunked:
+            out, now = bodies.last_chunk(), monotonic()
+            if self.queue or not self._client.write(out):
+                self._enqueue(_Queued(out, b"", self._arrived_at, now, Delay()))
+
+    def abandon(self) -> None:
+        """Nothing more will be sent. What had arrived still shows whose fault the last gap was."""
+        self._abandoned = True
+        self.on_body_end = self.on_flushed = ignore
+        if self._upstream and not self._paused:
+            self._upstream.on_end = ignore
+            self._upstream.poll()
+        now = monotonic()
+        while self.queue:
+            self._dequeue(now)
