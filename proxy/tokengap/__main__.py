@@ -1,0 +1,3 @@
+from tokengap.commands import main
+
+main(prog_name="tokengap")

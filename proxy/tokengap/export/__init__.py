@@ -1,0 +1,1 @@
+"""What the supervisor makes of the workers' reports: metrics, the log, spans, the API and the page."""

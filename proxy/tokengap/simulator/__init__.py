@@ -1,0 +1,1 @@
+"""A stand-in LLM server, with faults on request."""

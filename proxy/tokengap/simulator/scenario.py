@@ -1,0 +1,70 @@
+"""What one simulated answer does. Each field is a flag of `tokengap simulate` and a query parameter."""
+
+import random
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, fields, replace
+from typing import Any
+
+from tokengap.config import values
+
+_count = values.whole_number(0, 10**7)
+
+
+def _knob(parse: Callable[[object], Any], default: str, help: str) -> Any:
+    return field(default=parse(default), metadata={"parse": parse, "default": default, "help": help})
+
+
+def _burst(value: object) -> int:
+    return 10**9 if value == "all" else _count(value)
+
+
+@dataclass(frozen=True)
+class Scenario:
+    ttft: float = _knob(values.duration, "200ms", "Time to the first chunk.")
+    cadence: float = _knob(values.duration, "20ms", "Time between decoding steps.")
+    tokens: int = _knob(
+        values.whole_number(1, 10**7), "100", "Length of the answer; max_tokens can shorten it."
+    )
+    pad: int = _knob(_count, "0", "Extra bytes in each event.")
+    stall: float = _knob(values.duration, "0s", "A model stall: the gap after chunk --stall-at is this long.")
+    stall_at: int = _knob(_count, "0", "The chunk before the stall; 0 is the middle one.")
+    catch_up: int = _knob(_count, "1", "Chunks that come together when the stall ends.")
+    ping: float = _knob(values.duration, "0s", "Send a heartbeat this often while silent.")
+    speculative: int = _knob(_count, "1", "Speculative decoding: each step gives from 1 to this many chunks.")
+    burst: int = _knob(_burst, "1", 'A buffer: hold chunks until there are this many, or "all".')
+    gzip: bool = _knob(values.switch, "false", "Compress the stream, for clients that accept it.")
+    clock: bool = _knob(
+        values.switch, "false", "Put the server's clock in chat events, as timings_per_token does."
+    )
+    cut_at: int = _knob(_count, "0", "Drop the connection after this chunk.")
+    error_at: int = _knob(_count, "0", "Send an error event after this chunk.")
+    status: int = _knob(values.whole_number(200, 599), "200", "Answer with this status.")
+
+    def updated(self, typed: Mapping[str, object]) -> "Scenario":
+        """Raises ValueError, naming every mistake. Names that are not ours are left alone."""
+        changes, mistakes = {}, []
+        for key, value in typed.items():
+            if knob := KNOBS.get(name := key.replace("-", "_")):
+                try:
+                    changes[name] = knob["parse"](value)
+                except ValueError as error:
+                    mistakes.append(f'{key} "{value}" {error}')
+        if mistakes:
+            raise ValueError("; ".join(mistakes))
+        return replace(self, **changes)
+
+    def produced(self) -> Iterator[float]:
+        """Each chunk's time, in seconds since the request."""
+        sizes = random.Random(self.tokens)
+        stall_at = (self.stall_at or self.tokens // 2) if self.stall else -1
+        at, left_in_step = self.ttft, 1
+        for chunk in range(1, self.tokens + 1):
+            yield at
+            left_in_step -= 1
+            if chunk == stall_at:
+                at, left_in_step = at + self.stall, self.catch_up
+            elif left_in_step <= 0:
+                at, left_in_step = at + self.cadence, sizes.randint(1, max(1, self.speculative))
+
+
+KNOBS = {each.name: each.metadata for each in fields(Scenario)}

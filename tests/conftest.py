@@ -1,0 +1,57 @@
+import itertools
+from types import SimpleNamespace
+
+import pytest
+import trustme
+from hypothesis import HealthCheck, settings
+
+from tests.support.processes import Proxy, Simulator
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+def _starter(folder):
+    started, numbers = [], itertools.count()
+
+    def start(kind, *args, **options):
+        """Start a Process of this kind, wait until it is ready, and stop it afterwards."""
+        started.append(kind(folder / f"{kind.__name__.lower()}{next(numbers)}", *args, **options))
+        started[-1].ready()
+        return started[-1]
+
+    yield start
+    for process in reversed(started):
+        process.stop()
+    for process in started:
+        if isinstance(process, Proxy):
+            assert "Traceback" not in process.stderr
+            assert "measuring failed" not in process.stderr
+
+
+@pytest.fixture
+def start(tmp_path):
+    yield from _starter(tmp_path)
+
+
+@pytest.fixture(scope="module")
+def start_for_module(tmp_path_factory):
+    yield from _starter(tmp_path_factory.mktemp("module"))
+
+
+@pytest.fixture(scope="module")
+def simulator(start_for_module):
+    return start_for_module(Simulator)
+
+
+@pytest.fixture(scope="session")
+def certificates(tmp_path_factory):
+    """Paths: `ca`, and `server` with a key and a certificate for localhost and 127.0.0.1."""
+    folder, authority = tmp_path_factory.mktemp("tls"), trustme.CA()
+    authority.cert_pem.write_to_path(folder / "ca.pem")
+    authority.issue_cert("localhost", "127.0.0.1").private_key_and_cert_chain_pem.write_to_path(
+        folder / "server.pem"
+    )
+    return SimpleNamespace(ca=str(folder / "ca.pem"), server=str(folder / "server.pem"))
