@@ -55,7 +55,7 @@ class Supervisor:
         raise_descriptor_limit()
         self._fleet.start()
         exposition = Exposition(self._settings, self._totals, self._fleet, self._dropped_records)
-        app = admin.make_app(self._settings, self._fleet, self._store, exposition)
+        app = admin.make_app(self._settings, self._fleet, self._store, self._totals, exposition)
         runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.5)
         await runner.setup()
         admin_url = listen.bound_address(self._settings.admin_listen, self._admin_listener).url()

@@ -16,7 +16,7 @@ class HaProxy(_Hop):
         self.url = f"http://127.0.0.1:{self.port}"
         config = folder.with_suffix(".cfg")
         config.write_text(
-            f"defaults\n mode http\n timeout connect 5s\n timeout client 120s\n timeout server 120s\n {options}\n"
+            f"defaults\n mode http\n timeout connect 5s\n timeout client 2m\n timeout server 2m\n {options}\n"
             f"listen hop\n bind 127.0.0.1:{self.port}\n server upstream 127.0.0.1:{upstream_port}\n"
         )
         super().__init__(folder, [need("haproxy"), "-db", "-f", config])

@@ -1,17 +1,18 @@
 """The `tokengap` command. Each subcommand is the `command` of a module here, imported when it is used."""
 
 from importlib import import_module
+from pkgutil import iter_modules
 
 import click
 
 from tokengap import __version__
 
-COMMANDS = ("serve", "demo", "simulate")
+COMMANDS = sorted(module.name for module in iter_modules(__path__))
 
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(COMMANDS)
+        return COMMANDS
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:

@@ -12,6 +12,7 @@ from aiohttp.typedefs import Handler, Middleware
 from tokengap.config.settings import Settings
 from tokengap.export.prometheus import Exposition
 from tokengap.export.store import Store, badness_ms
+from tokengap.export.totals import Totals
 from tokengap.fleet import Fleet
 
 OPEN_PATHS = ("/metrics", "/healthz", "/readyz")
@@ -45,7 +46,9 @@ def _guard(token: str) -> Middleware:
     return check
 
 
-def make_app(settings: Settings, fleet: Fleet, store: Store, exposition: Exposition) -> web.Application:
+def make_app(
+    settings: Settings, fleet: Fleet, store: Store, totals: Totals, exposition: Exposition
+) -> web.Application:
     async def metrics(request: web.Request) -> web.Response:
         body, content_type = await exposition.render(request.headers.get("Accept", ""))
         return web.Response(body=body, headers={"Content-Type": content_type})

@@ -11,7 +11,7 @@ _COLUMNS = 4
 
 
 class Timeline:
-    """Rows of chunk number, then seconds from the request to sent, arrived to sent, and produced to arrived."""
+    """Rows of chunk number, then seconds from request to sent, arrived to sent, and produced to arrived."""
 
     __slots__ = ("_rows", "_stride")
 

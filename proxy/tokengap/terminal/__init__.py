@@ -1,0 +1,1 @@
+"""What the commands share to speak to a person or a script."""

@@ -1,0 +1,42 @@
+"""Plain when piped, coloured on a terminal, and never interpreting text that came from a request."""
+
+import sys
+from typing import Any
+
+import click
+import orjson
+from rich.console import Console
+
+VERDICT_STYLES = {
+    "smooth": "green",
+    "model": "blue",
+    "upstream_buffer": "yellow",
+    "proxy": "red",
+    "client": "magenta",
+}
+_PIPED_COLUMNS = 120
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
+
+
+def console(*, stderr: bool = False) -> Console:
+    """Markup is off, so style with rich.text.Text. Progress belongs on stderr."""
+    width = None if (sys.stderr if stderr else sys.stdout).isatty() else _PIPED_COLUMNS
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False, width=width)
+
+
+def safe(value: object) -> str:
+    """Text from outside, without the control characters that could drive a terminal."""
+    return "".join(character if character.isprintable() else "\ufffd" for character in str(value))
+
+
+def show_ms(milliseconds: float | None) -> str:
+    if milliseconds is None:
+        return "-"
+    if milliseconds >= 999.5:
+        return f"{milliseconds / 1000:.2f} s"
+    return f"{milliseconds:.0f} ms" if milliseconds >= 99.95 else f"{milliseconds:.1f} ms"
+
+
+def print_json(value: Any) -> None:
+    click.echo(orjson.dumps(value, option=orjson.OPT_INDENT_2).decode())
