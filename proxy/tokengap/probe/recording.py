@@ -1,0 +1,26 @@
+"""One response as it reached the probe. Times are seconds since the request was sent."""
+
+from dataclasses import dataclass, field
+
+_AFTER_FREEZE_SECONDS = 0.01  # what came in a freeze is read within this long of its end
+
+
+@dataclass
+class Recording:
+    path: str
+    request_id: str = ""
+    status: int | None = None
+    head_at: float = 0.0
+    headers: list[tuple[str, str]] = field(default_factory=list, repr=False)  # spelt as they were sent
+    reads: list[tuple[float, bytes]] = field(default_factory=list, repr=False)
+    ended_at: float = 0.0
+    failure: str | None = None  # why the connection failed, in words for a person
+    stopped: bool = False  # the probe hung up first
+    freezes: list[tuple[float, float]] = field(default_factory=list)  # when the probe was not running
+
+    def header(self, name: str) -> str:
+        return ", ".join(value for each, value in self.headers if each.lower() == name)
+
+    def unread_since(self, at: float) -> float | None:
+        """If a read at this time had to wait for the probe, the earliest that it can have come."""
+        return next((start for start, end in self.freezes if start < at <= end + _AFTER_FREEZE_SECONDS), None)
