@@ -92,7 +92,7 @@ def _doubts(hop: Hop, judgement: Judgement) -> Iterator[str]:
             " A buffer holds them in every run; a lost packet or a busy machine does this."
         )
     if any(run.recording.stopped for run in hop.usable):
-        yield f"{name} had not finished when the probe hung up, and is judged on what had come; see --timeout."
+        yield f"{name} was still streaming at --timeout, and is judged on what had come by then."
 
 
 def _proxy_doubts(hops: list[Hop]) -> Iterator[str]:

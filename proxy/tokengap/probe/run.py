@@ -9,9 +9,10 @@ from typing import Any
 
 import orjson
 
-from tokengap.probe import holds, sides
+from tokengap.probe import holds
 from tokengap.probe.holds import Hold
 from tokengap.probe.recording import Recording
+from tokengap.probe.sides import Sides, compare
 from tokengap.timing.bursts import TOGETHER_SECONDS
 from tokengap.timing.meter import Meter
 from tokengap.timing.moments import Delay
@@ -41,12 +42,12 @@ class Run:
     timeline: dict[str, Any] = field(default_factory=dict)  # `sent_ms` is when the probe read each chunk
     seen: Hold | None = None  # by the probe alone
     flaw: str | None = None  # why seeing no hold proves nothing
-    sides: sides.Sides | None = None
+    sides: Sides | None = None
 
     def add_proxy_record(self, record: Mapping[str, Any]) -> None:
         if self.seen and record.get("timeline"):
             chunks = self.fields["chunks"]
-            self.sides = sides.compare(record, chunks, self.timeline, self.recording, self.stall_ms)
+            self.sides = compare(record, chunks, self.timeline, self.recording, self.stall_ms)
 
     @property
     def held_sides(self) -> list[str]:
