@@ -1,6 +1,7 @@
 """OpenAI chat and legacy completions, as OpenAI, vLLM, SGLang, llama.cpp, Azure and OpenRouter send them."""
 
 import re
+from typing import ClassVar
 
 from tokengap.dialects.base import AUDIO, REASONING, TEXT, TOOL_CALL, Dialect, Event, count, seconds
 
@@ -23,13 +24,12 @@ def _kind(delta: Event) -> str | None:
 
 class Chat(Dialect):
     api = "chat"
-    paths = re.compile(r"/chat/completions$")
+    paths: ClassVar[re.Pattern[str] | None] = re.compile(r"/chat/completions$")
     usage_keys = ("usage",)
 
     @staticmethod
     def recognises(event: Event) -> bool:
-        # Embeddings and the like have no choices, but report usage in the same words.
-        return isinstance(event.get("choices"), list) or "prompt_tokens" in (event.get("usage") or ())
+        return isinstance(event.get("choices"), list)
 
     def read(self, event: Event) -> None:
         if self.model is None:
@@ -65,3 +65,14 @@ class Completions(Chat):
     def recognises(event: Event) -> bool:
         choices = event.get("choices")
         return event.get("object") == "text_completion" or bool(choices and "text" in choices[0])
+
+
+class UsageOnly(Chat):
+    """Embeddings and the like, which have no choices but report usage in the same words."""
+
+    api = "other"
+    paths = None
+
+    @staticmethod
+    def recognises(event: Event) -> bool:
+        return "prompt_tokens" in (event.get("usage") or ())

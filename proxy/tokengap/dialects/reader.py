@@ -80,7 +80,7 @@ class Reader(Generic[Stamp]):
 
     @property
     def api(self) -> str:
-        if not self.stream or not self._decided:
+        if not self._decided:
             return self._path_api
         return self._path_api if self.known and self._path_api != "other" else self.dialect.api
 
@@ -148,7 +148,7 @@ class Reader(Generic[Stamp]):
 
     def _read_answer(self, answer: Event) -> None:
         if dialect := registry.recognise(answer):
-            self.dialect = dialect()
+            self.dialect, self._decided = dialect(), True
             self.dialect.note_model(answer.get("model"))
             try:
                 self.dialect.read(answer)

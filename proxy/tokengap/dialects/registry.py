@@ -8,7 +8,7 @@ from tokengap.dialects.base import Dialect, Event, model_name
 from tokengap.dialects.gemini import Gemini
 from tokengap.dialects.llamacpp import LlamaCpp
 from tokengap.dialects.ollama import OllamaChat, OllamaGenerate
-from tokengap.dialects.openai import Chat, Completions
+from tokengap.dialects.openai import Chat, Completions, UsageOnly
 from tokengap.dialects.responses import Responses
 from tokengap.dialects.sglang import SgLang
 from tokengap.dialects.tgi import Tgi
@@ -24,6 +24,7 @@ DIALECTS: tuple[type[Dialect], ...] = (
     Tgi,
     LlamaCpp,
     SgLang,
+    UsageOnly,
 )
 USAGE_KEYS = tuple({"model", "error", *(key for dialect in DIALECTS for key in dialect.usage_keys)})
 
