@@ -8,13 +8,16 @@ from collections import deque
 from dataclasses import dataclass
 from statistics import median
 
+from tokengap.dialects.base import TOOL_CALL
 from tokengap.timing.moments import Chunk, Placed
 from tokengap.timing.server_clock import ServerClock
 
 TOGETHER_SECONDS = 0.002
 SPREAD_SECONDS = 0.15
 LARGEST_STEP = 8  # chunks; no decoding step gives more
-NEIGHBOURS = 8
+NEIGHBOURS = 8  # later bursts that a burst waits for
+HISTORY = 32  # earlier ones that it is compared with
+SIMILAR_SILENCE = 0.3
 CADENCE_NEIGHBOURS = 3
 SETTLE_SECONDS = 2.0
 AT_ONCE_CHUNKS = 16
@@ -45,8 +48,9 @@ class Placer:
         self._clock = ServerClock(requested_at)
         self._arrived_at = self._produced_at = requested_at
         self._waiting: deque[tuple[list[Chunk], Shape]] = deque()
-        self._past: deque[Shape] = deque(maxlen=NEIGHBOURS)
+        self._past: deque[Shape] = deque(maxlen=HISTORY)
         self._any_settled = False
+        self._came_alone = False  # whether any chunk has
 
     def settle(self, now: float) -> list[Placed]:
         """`now` promises that no chunk still to come arrived before it. Infinity settles everything."""
@@ -63,7 +67,7 @@ class Placer:
                     placed.append((chunk, arrived_at, arrived_at - self._produced_at))
                     self._past.append((silence, 1, silence))
                     self._arrived_at = self._produced_at = arrived_at
-                    self.last_held_seconds = 0.0
+                    self.last_held_seconds, self._came_alone = 0.0, True
                     start += 1
                     continue
                 end = start + 1
@@ -108,6 +112,7 @@ class Placer:
             placed += result
             self._produced_at = result[-1][1]
             self.last_held_seconds = burst[0][0][0] - result[0][1]
+            self._came_alone |= len(burst) == 1
             self._past.append(shape)
             self._any_settled = True
 
@@ -122,15 +127,18 @@ class Placer:
     def _held_spacing(self, burst: list[Chunk], shape: Shape) -> float:
         """How far apart the burst's chunks were produced, or zero if it was not held."""
         silence, size, pace = shape
-        before, after = list(self._past), [later for _, later in self._waiting]
         delay = burst[0][0][2]
         if delay and delay.paused:
             return pace  # upstream may have been blocked by us, so its silence says nothing of the model
-        if size <= LARGEST_STEP and not (delay and delay.unread_since is not None):
-            if not self._any_settled or silence <= self._threshold:
-                return 0.0
-            if _looks_speculative(silence, [*before, shape, *after]):
-                return 0.0
+        held_by_us = delay is not None and delay.unread_since is not None
+        step_sized = size <= LARGEST_STEP and not held_by_us
+        if step_sized and (silence <= self._threshold or not self._any_settled):
+            return 0.0
+        before, after = list(self._past), [later for _, later in self._waiting]
+        if step_sized and _looks_speculative(silence, [*before, shape, *after]):
+            return 0.0
+        if not held_by_us and self._came_alone and _looks_parsed(burst, after, self._threshold):
+            return 0.0
         near = [*before[-CADENCE_NEIGHBOURS:], shape, *after[:CADENCE_NEIGHBOURS]]
         return min(pace, median(each[2] for each in near))
 
@@ -151,6 +159,12 @@ def _burst_end(chunks: list[Chunk], start: int, reach: float) -> int:
 
 def _looks_speculative(silence: float, shapes: list[Shape]) -> bool:
     """Decoding steps take about the same time and yield varying numbers of chunks. A buffer's do not vary."""
-    sizes = [size for other, size, _ in shapes if abs(other - silence) <= 0.2 * silence]
+    sizes = [size for other, size, _ in shapes if abs(other - silence) <= SIMILAR_SILENCE * silence]
     largest = max(sizes)
     return 8 * sum(size < largest / 2 for size in sizes) >= len(sizes)
+
+
+def _looks_parsed(burst: list[Chunk], after: list[Shape], threshold: float) -> bool:
+    """Some servers hold a tool's arguments until a value is whole. Behind one, they never trickle."""
+    trickle = [size == 1 and silence <= threshold for silence, size, _ in after[:3]]
+    return trickle != [True] * 3 and all(chunk[1][1] == TOOL_CALL for chunk in burst)

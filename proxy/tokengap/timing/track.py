@@ -64,14 +64,18 @@ class Track:
                     continue
             hold = sent_at - arrived_at
             if chunks:
-                tbt, upstream_gap = sent_at - last_sent_at, arrived_at - last_arrived_at
+                tbt, upstream_gap, by_model = sent_at - last_sent_at, arrived_at - last_arrived_at, model_gap
                 if tbt > threshold:
+                    together = _arrived_together(placed, position)
+                    # Behind a buffer, a model stall can lie between two chunks that then come together.
+                    longest = max(later[2] for later in placed[position : position + together])
+                    by_model = longest if longest > threshold else model_gap
                     client = client_hold - self._client_hold
                     proxy = tbt - upstream_gap - client
-                    shares = share_out(tbt, model_gap, upstream_gap - model_gap, proxy, client, blocked)
+                    shares = share_out(tbt, by_model, upstream_gap - by_model, proxy, client, blocked)
                     stall = Stall(last_sent_at, tbt, shares, self.choice, chunks)
                     if not (delay and delay.undelivered):
-                        stall.burst_chunks = _arrived_together(placed, position)
+                        stall.burst_chunks = together
                         stall.kinds = None if kind == self._kind else (self._kind, kind)
                     samples.stalls.append(stall)
                 if delay is not None and delay.undelivered:
@@ -80,7 +84,7 @@ class Track:
                 samples.tbt.append(tbt)
                 samples.upstream_gap.append(upstream_gap)
                 samples.model_gap.append(model_gap)
-                samples.buffering_gap.append(tbt - model_gap if tbt > model_gap else 0.0)
+                samples.buffering_gap.append(tbt - by_model if tbt > by_model else 0.0)
             else:
                 self._begin(arrived_at, sent_at)
             chunks += 1

@@ -1,0 +1,196 @@
+"""Seeded streams whose true `produced` times are known."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from itertools import accumulate
+from random import Random
+
+SAME_READ_SECONDS = 0.00005  # chunks that are closer than this come in one read
+
+
+@dataclass
+class Stream:
+    produced: list[float]
+    arrived: list[float]
+    tool_calls: set[int] = field(default_factory=set)  # which chunks are
+
+
+def _between(random: Random, low: float, high: float) -> float:
+    """As likely to be near the low end as the high one, in proportion."""
+    return math.exp(random.uniform(math.log(low), math.log(high)))
+
+
+def _length(random: Random) -> int:
+    return round(_between(random, 60, 800))
+
+
+def _gaps(random: Random, cadence: float | None = None, length: int | None = None) -> list[float]:
+    cadence, jitter = cadence or _between(random, 0.008, 0.1), random.uniform(0.02, 0.35)
+    return [cadence * random.lognormvariate(0, jitter) for _ in range(length or _length(random))]
+
+
+def _with_stalls(random: Random, gaps: list[float], most_after: int = 1) -> list[float]:
+    for _ in range(random.randint(1, 3)):
+        at = random.randrange(1, len(gaps) - most_after)
+        after = random.randint(1, most_after)
+        gaps[at : at + after] = [_between(random, 0.2, 10), *[0.0001] * (after - 1)]
+    return gaps
+
+
+def _produce(random: Random, gaps: list[float]) -> list[float]:
+    return list(accumulate(gaps, initial=_between(random, 0.03, 3)))
+
+
+def _deliver(random: Random, released: list[float]) -> list[float]:
+    """Add a network: a little delay and jitter, with order kept."""
+    arrived: list[float] = []
+    for number, at in enumerate(released):
+        together = number and at - released[number - 1] < SAME_READ_SECONDS
+        arrived.append(
+            arrived[-1] if together else max([*arrived[-1:], at + 0.0002 + random.expovariate(5000)])
+        )
+    return arrived
+
+
+def _direct(random: Random, gaps: list[float]) -> Stream:
+    produced = _produce(random, gaps)
+    return Stream(produced, _deliver(random, produced))
+
+
+def steady(random: Random) -> Stream:
+    return _direct(random, _gaps(random, _between(random, 0.0005, 0.3)))
+
+
+def cadence_changes(random: Random) -> Stream:
+    parts = [
+        _gaps(random, _between(random, 0.002, 0.3), random.randint(10, 150))
+        for _ in range(random.randint(2, 5))
+    ]
+    return _direct(random, [gap for part in parts for gap in part])
+
+
+def model_stalls(random: Random) -> Stream:
+    return _direct(random, _with_stalls(random, _gaps(random, _between(random, 0.0005, 0.1)), most_after=4))
+
+
+def speculative(random: Random) -> Stream:
+    """Each step gives one token, and then each drafted one until the first is refused."""
+    drafted, acceptance, gaps = random.randint(2, 7), random.uniform(0.5, 0.85), []
+    for step in _gaps(random, _between(random, 0.015, 0.3), random.randint(20, 250)):
+        accepted = next((n for n in range(drafted) if random.random() > acceptance), drafted)
+        gaps += [step, *[random.uniform(0.00002, 0.0002)] * accepted]
+    return _direct(random, gaps)
+
+
+def tool_parser(random: Random) -> Stream:
+    """Text, a tool's name, and then arguments that a parser holds: as one event, or as one per token."""
+    cadence, one_each = _between(random, 0.008, 0.06), random.random() < 0.5
+    gaps = _gaps(random, cadence, random.randint(1, 120))
+    first_call = len(gaps)
+    for _ in range(random.randint(1, 6)):
+        held = round(_between(random, 3, 120))
+        gaps += [held * cadence, *[0.00003] * (held - 1 if one_each else 0)]
+    stream = _direct(random, gaps)
+    stream.tool_calls = set(range(first_call, len(stream.produced)))
+    return stream
+
+
+def large_rare_chunks(random: Random) -> Stream:
+    return _direct(random, _gaps(random, _between(random, 0.2, 1.5), random.randint(3, 40)))
+
+
+def short(random: Random) -> Stream:
+    return _direct(random, _gaps(random, _between(random, 0.0005, 0.3), random.randint(1, 12)))
+
+
+def _by_size(random: Random, produced: list[float], size: int) -> list[float]:
+    """A chunk leaves when the block that holds its last byte is full."""
+    event = random.randint(120, 420)
+    ends = list(accumulate(event + random.randint(0, 8) for _ in produced))
+    filled_at: dict[int, float] = {}
+    for end, at in zip(ends, produced, strict=True):
+        filled_at.setdefault(end // size - 1, at)
+    return [filled_at.get((end - 1) // size, produced[-1]) for end in ends]
+
+
+def _by_timer(random: Random, produced: list[float]) -> list[float]:
+    """The first chunk after a flush starts the timer, as the kernel's cork does for HAProxy."""
+    period, flush_at, released = random.choice([0.16, 0.2, 0.22, 0.5, 1.0]), 0.0, []
+    for at in produced:
+        if at > flush_at:
+            flush_at = at + period * random.uniform(1, 1.04)
+        released.append(min(flush_at, produced[-1]))
+    return released
+
+
+def _behind(random: Random, gaps: list[float], buffer: Callable[[list[float]], list[float]]) -> Stream:
+    produced = _produce(random, gaps)
+    stream = Stream(produced, _deliver(random, buffer(produced)))
+    if random.random() < 0.25:  # an agent's turn
+        stream.tool_calls = set(range(random.choice([0, len(gaps) // 2]), len(produced)))
+    return stream
+
+
+def buffer_4k(random: Random) -> Stream:
+    return _behind(random, _gaps(random), lambda produced: _by_size(random, produced, 4096))
+
+
+def buffer_16k(random: Random) -> Stream:
+    return _behind(random, _gaps(random), lambda produced: _by_size(random, produced, 16384))
+
+
+def timer_buffer(random: Random) -> Stream:
+    return _behind(random, _gaps(random), lambda produced: _by_timer(random, produced))
+
+
+def whole_response(random: Random) -> Stream:
+    return _behind(random, _gaps(random), lambda produced: [produced[-1]] * len(produced))
+
+
+def spread_bursts(random: Random) -> Stream:
+    """Each burst comes in pieces, a round trip apart, that double in size as in slow start."""
+
+    def buffer(produced: list[float]) -> list[float]:
+        whole, trip, first = random.random() < 0.25, _between(random, 0.001, 0.04), random.randint(5, 60)
+        released = [produced[-1]] * len(produced) if whole else _by_size(random, produced, 16384)
+        spread, start = [], 0
+        for number, at in enumerate(released):
+            start = start if at == released[start] else number
+            spread.append(max([*spread[-1:], at + trip * int(math.log2((number - start) / first + 1))]))
+        return spread
+
+    return _behind(random, _gaps(random), buffer)
+
+
+def packet_loss(random: Random) -> Stream:
+    """A lost segment holds up all behind it until it is sent again."""
+
+    def link(produced: list[float]) -> list[float]:
+        released = list(produced)
+        for _ in range(random.randint(1, 4)):
+            lost = random.randrange(1, len(produced) - 1)
+            released[lost] += random.uniform(0.2, 0.3) * random.choice([1, 1, 3])
+        return list(accumulate(released, max))
+
+    return _behind(random, _gaps(random), link)
+
+
+def stalls_behind_a_buffer(random: Random) -> Stream:
+    def buffer(produced: list[float]) -> list[float]:
+        size = random.choice([0, 4096, 16384])
+        return _by_size(random, produced, size) if size else _by_timer(random, produced)
+
+    return _behind(random, _with_stalls(random, _gaps(random)), buffer)
+
+
+HEALTHY = (steady, cadence_changes, model_stalls, speculative, tool_parser, large_rare_chunks, short)
+BUFFERED = (
+    buffer_4k,
+    buffer_16k,
+    timer_buffer,
+    whole_response,
+    spread_bursts,
+    packet_loss,
+    stalls_behind_a_buffer,
+)
