@@ -6,6 +6,7 @@ import trustme
 from hypothesis import HealthCheck, settings
 
 from tests.support.processes import Proxy, Simulator
+from tests.support.sockets import OK, Upstream
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -55,3 +56,24 @@ def certificates(tmp_path_factory):
         folder / "server.pem"
     )
     return SimpleNamespace(ca=str(folder / "ca.pem"), server=str(folder / "server.pem"))
+
+
+@pytest.fixture
+def upstream():
+    with Upstream() as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def _module_pair(start_for_module):
+    with Upstream() as server:
+        yield server, start_for_module(Proxy, server.url)
+
+
+@pytest.fixture
+def pair(_module_pair):
+    """A scripted upstream and a proxy with default settings, shared by a module's tests."""
+    server, proxy = _module_pair
+    server.requests.clear()
+    server.answer(OK)
+    return server, proxy

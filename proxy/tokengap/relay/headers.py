@@ -59,7 +59,10 @@ def for_upstream(request: Request, settings: Settings, peer: str | None) -> byte
     if expects_continue(request):
         drop.append(b"expect")  # we answer it ourselves
     line = b"%b %b HTTP/1.1" % (request.method, upstream_target(settings.upstream.path, request.target))
-    return _serialise(line, [(b"Host", host), *_end_to_end(request, *drop), *added])
+    fields = _end_to_end(request, *drop)
+    position = next((at for at, field in enumerate(request.fields) if field[0].lower() == b"host"), 0)
+    fields.insert(position, (b"Host", host))
+    return _serialise(line, fields + added)
 
 
 def for_client(response: Response, added: Fields) -> bytes:

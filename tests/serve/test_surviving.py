@@ -1,0 +1,171 @@
+"""Signals, dying processes, a log that cannot be written, and running out of descriptors."""
+
+import json
+import os
+import resource
+import signal
+import subprocess
+
+import pytest
+
+from tests.support.events import DONE, WORD
+from tests.support.processes import Proxy, accepts, get, wait_for
+from tests.support.sockets import END, STREAM_HEAD, ask, chunk, connect, post
+
+
+def begin_stream(proxy, upstream):
+    """A client in the middle of a stream, and upstream's end of it."""
+    upstream.answer(STREAM_HEAD + chunk(WORD))
+    client = connect(proxy)
+    client.send(post())
+    client.head()
+    assert next(client.chunks()) == WORD
+    return client, upstream.peers[-1]
+
+
+def is_gone(pid):
+    state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True).stdout
+    return not state or state.startswith("Z")
+
+
+@pytest.mark.parametrize("to_all", [False, True], ids=["to the supervisor", "to every process"])
+def test_sigterm_drains(start, upstream, to_all):
+    proxy = start(Proxy, upstream.url, "--drain-delay=2s")
+    idle = connect(proxy)
+    idle.ask(post())
+    client, server = begin_stream(proxy, upstream)
+    for pid in [*(proxy.workers() if to_all else []), proxy.process.pid]:
+        os.kill(pid, signal.SIGTERM)
+    wait_for(lambda: get(proxy.admin + "/readyz")[0] == 503)
+    upstream.answer(STREAM_HEAD + END)
+    wait_for(lambda: ask(proxy, post()).header(b"connection") == b"close")
+    wait_for(lambda: not accepts(proxy.port))
+    assert idle.is_closed()
+    assert (get(proxy.admin + "/healthz")[0], proxy.metric("worker_restarts_total")) == (200, 0)
+    server.send(chunk(DONE) + END)
+    assert list(client.chunks()) == [DONE]
+    assert proxy.process.wait(20) == 0
+    assert (proxy.records()[-1]["outcome"], proxy.records()[-1]["chunks"]) == ("ok", 1)
+
+
+@pytest.mark.parametrize("flags", [["--drain-timeout=300ms"], []], ids=["drain timeout", "second signal"])
+def test_streams_that_outlast_the_drain_are_cut_and_recorded(start, upstream, flags):
+    proxy = start(Proxy, upstream.url, *flags)
+    client, _ = begin_stream(proxy, upstream)
+    proxy.process.terminate()
+    if not flags:
+        wait_for(lambda: not accepts(proxy.port))
+        proxy.process.send_signal(signal.SIGINT)
+    assert proxy.process.wait(20) == 0
+    assert client.is_closed()
+    assert [record["outcome"] for record in proxy.records()] == ["shutdown"]
+
+
+def test_a_killed_worker_is_replaced_and_counters_keep_their_values(start, upstream):
+    proxy = start(Proxy, upstream.url)
+    proxy.record(ask(proxy, post()).id)
+    begin_stream(proxy, upstream)[0].sock.detach()
+    cpu = proxy.metric("process_cpu_seconds_total")
+    os.kill(proxy.workers()[0], signal.SIGKILL)
+    upstream.answer(STREAM_HEAD + END)
+    proxy.record(ask(proxy, post()).id)
+    assert proxy.metric("requests_total", outcome="ok") == 2
+    assert proxy.metric("worker_restarts_total") == proxy.metric("dropped_records_total") == 1
+    assert (proxy.metric("active_requests"), proxy.metric("process_cpu_seconds_total") > cpu) == (0, True)
+
+
+def test_a_worker_that_is_sent_sigterm_finishes_its_streams_and_is_replaced(start, upstream):
+    proxy = start(Proxy, upstream.url)
+    client, server = begin_stream(proxy, upstream)
+    (worker,) = proxy.workers()
+    os.kill(worker, signal.SIGTERM)
+    wait_for(lambda: len(proxy.workers()) == 2)
+    server.send(END)
+    assert list(client.chunks()) == []
+    wait_for(lambda: is_gone(worker))
+    upstream.answer(STREAM_HEAD + END)
+    assert ask(proxy, post()).status == 200
+
+
+def test_workers_do_not_outlive_a_killed_supervisor(start, upstream):
+    proxy = start(Proxy, upstream.url, "--workers=2")
+    workers = proxy.workers()
+    os.kill(workers[0], signal.SIGSTOP)
+    proxy.process.kill()
+    wait_for(lambda: all(map(is_gone, workers)))
+
+
+def test_a_frozen_worker_fails_readiness_and_its_streams_count_as_stalled(start, upstream):
+    proxy = start(Proxy, upstream.url, "--stall-threshold=1h")
+    with begin_stream(proxy, upstream)[0]:
+        wait_for(lambda: proxy.metric("active_streams") == 1)
+        (worker,) = proxy.workers()
+        os.kill(worker, signal.SIGSTOP)
+        wait_for(lambda: get(proxy.admin + "/readyz")[0] == 503)
+        assert proxy.metric("stalled_streams") == 1
+        os.kill(worker, signal.SIGCONT)
+        wait_for(lambda: get(proxy.admin + "/readyz")[0] == 200)
+        assert proxy.metric("loop_lag_seconds_sum") > 2
+
+
+def test_a_frozen_supervisor_delays_nothing_and_loses_nothing(start, upstream):
+    proxy = start(Proxy, upstream.url)
+    proxy.process.send_signal(signal.SIGSTOP)
+    with connect(proxy) as client:
+        for _ in range(2000):
+            assert client.ask(post()).status == 200
+    proxy.process.send_signal(signal.SIGCONT)
+    wait_for(lambda: proxy.metric("requests_total") == 2000 == len(proxy.records()))
+
+
+def test_a_full_disk_drops_and_counts_records(start, upstream):
+    proxy = start(Proxy, upstream.url, "--log=/dev/full")
+    assert [ask(proxy, post()).status for _ in range(3)] == [200] * 3
+    wait_for(lambda: proxy.metric("dropped_records_total") == 3)
+    assert proxy.stderr.count("No space left on device") == 1
+
+
+def test_a_blocked_stdout_drops_and_counts_records(start, upstream):
+    proxy = start(Proxy, upstream.url, "--log=-", stdout=subprocess.PIPE)
+    with connect(proxy) as client:
+        for _ in range(4500):  # each record takes over 4 KB
+            assert client.ask(post("/" + "\U0001f600" * 1023)).status == 200
+    wait_for(lambda: proxy.metric("dropped_records_total"))
+    proxy.process.terminate()
+    assert proxy.process.wait(20) == 0
+
+
+def test_sighup_reopens_the_log(start, upstream):
+    proxy = start(Proxy, upstream.url)
+    first = proxy.record(ask(proxy, post()).id)
+    rotated = proxy.log.rename(proxy.log.with_suffix(".1"))
+    proxy.process.send_signal(signal.SIGHUP)
+    wait_for(proxy.log.exists)
+    proxy.record(ask(proxy, post()).id)
+    assert (json.loads(rotated.read_text()), len(proxy.records())) == (first, 1)
+
+
+def test_a_log_that_ends_in_a_cut_line_is_continued_on_a_new_one(start, upstream, tmp_path):
+    (log := tmp_path / "old.jsonl").write_text('{"v":1,"id"')
+    proxy = start(Proxy, upstream.url, "--log", log)
+    id = ask(proxy, post()).id
+    wait_for(lambda: log.read_text().count("\n") == 2)
+    assert json.loads(log.read_text().splitlines()[1])["id"] == id
+
+
+def test_running_out_of_descriptors_is_survived(start, upstream):
+    proxy = start(
+        Proxy, upstream.url, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (40, 60))
+    )
+    assert resource.prlimit(proxy.workers()[0], resource.RLIMIT_NOFILE) == (60, 60)
+    running, server = begin_stream(proxy, upstream)
+    crowd = [connect(proxy) for _ in range(80)]
+    wait_for(lambda: "Too many open files" in proxy.stderr)
+    assert crowd[0].ask(post()).error["code"] == "out_of_descriptors"
+    server.send(chunk(DONE) + END)
+    assert list(running.chunks()) == [DONE]
+    for client in crowd:
+        client.close()
+    upstream.answer(STREAM_HEAD + END)
+    wait_for(lambda: ask(proxy, post()).status == 200)
+    assert proxy.metric("worker_restarts_total") == 0
