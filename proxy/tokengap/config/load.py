@@ -10,6 +10,8 @@ from typing import Any
 from tokengap.config.settings import SETTINGS, Settings
 from tokengap.relay import tls
 
+_SECRETS = r"[^/]*(?=@)|(?<=\?).*"  # a URL's credentials and query
+
 
 class SettingsError(Exception):
     """`partial` holds the settings that were sound, so that the caller can go on checking."""
@@ -37,7 +39,7 @@ def load(flags: Mapping[str, object], environ: Mapping[str, str], file: str | No
         try:
             parsed[name] = SETTINGS[name].parse(value)
         except ValueError as error:
-            shown = "" if name == "admin_token" else ' "{}"'.format(re.sub(r"[^/]*@", "…@", str(value)))
+            shown = "" if name == "admin_token" else ' "{}"'.format(re.sub(_SECRETS, "…", str(value)))
             mistakes.append(f"{source}{shown} {error}")
             parsed.pop(name, None)
     if "upstream" not in given and (file_is_sound or given):

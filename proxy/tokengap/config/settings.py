@@ -34,6 +34,11 @@ class Setting:
     def variable(self) -> str:
         return "TOKENGAP_" + self.name.upper()
 
+    def table_row(self) -> str:
+        flag = f"{self.flag} {self.metavar}".strip().replace("|", "\\|")
+        default = f"`{self.default.replace(',', ', ')}`" if self.default else ""
+        return f"| `{flag}` | {default} | {self.help} |"
+
 
 def _setting(parse: Callable[[object], Any], default: str | None, metavar: str, help: str) -> Any:
     declared = {"parse": parse, "default": default, "metavar": metavar, "help": help}
@@ -127,3 +132,6 @@ class Settings:
 
 
 SETTINGS = {each.name: Setting(each.name, **each.metadata) for each in fields(Settings)}
+
+if __name__ == "__main__":  # make docs
+    print("\n".join(setting.table_row() for setting in SETTINGS.values()))
