@@ -4,6 +4,7 @@ import logging
 import os
 import socket
 import sys
+from collections.abc import Mapping
 from typing import Any
 
 import click
@@ -26,10 +27,13 @@ def _option(setting: Setting) -> click.Option:
     )
 
 
-def _prepare(flags: dict[str, Any], config: str | None) -> tuple[Settings, list[socket.socket]]:
+def prepare(
+    flags: dict[str, Any], environ: Mapping[str, str], config: str | None = None
+) -> tuple[Settings, list[socket.socket]]:
+    """The settings and their two listening sockets. Exits with every mistake, if there is one."""
     mistakes: list[str] = []
     try:
-        settings = load(flags, os.environ, config)
+        settings = load(flags, environ, config)
         sound = vars(settings)
     except SettingsError as error:
         mistakes, sound = error.mistakes, error.partial
@@ -61,7 +65,7 @@ def command(config: str | None, **flags: Any) -> None:
     Example:
       tokengap serve --upstream localhost:8000 --log tokengap.jsonl
     """
-    settings, sockets = _prepare(flags, config)
+    settings, sockets = prepare(flags, os.environ, config)
     logging.basicConfig(format="tokengap: %(message)s")
     logging.getLogger("tokengap").setLevel(logging.INFO)
 
