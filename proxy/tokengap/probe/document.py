@@ -71,7 +71,7 @@ def _hold(hold: Hold) -> dict[str, Any]:
 
 
 def _run(run: Run) -> dict[str, Any]:
-    hold, timeline = run.hold or run.seen, run.timeline
+    hold, timeline = run.longest_hold or run.seen, run.timeline
     stalls = [stall for stall in run.fields.get("stalls", ()) if stall["cause"] != "proxy"]  # the probe's own
     return _present(
         status=run.recording.status,

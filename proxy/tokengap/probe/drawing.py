@@ -30,7 +30,9 @@ class _Axis:
         self.columns = max(10, min(console.width, 140) - _LABEL_COLUMNS - _FIGURE_COLUMNS)
         self.end_ms = max((run.timeline["sent_ms"][-1] for run in runs), default=0.0) or 1.0
         self._bars = _ASCII_BARS if console.options.ascii_only else _BARS
-        self._most = max([len(_BARS), *(max(self._cells(run.timeline["sent_ms"]).values()) for run in runs)])
+        self._most = max(
+            [2 * len(_BARS), *(max(self._cells(run.timeline["sent_ms"]).values()) for run in runs)]
+        )
 
     def _cells(self, times_ms: Sequence[float]) -> Counter[int]:
         return Counter(min(self.columns - 1, int(at / self.end_ms * self.columns)) for at in times_ms)
@@ -103,7 +105,7 @@ def _draw_run(console: Console, axis: _Axis, number: int, run: Run) -> None:
     if run.seen:
         stalled = "model" in run.fields["stall_ms"]
         style = _HELD_STYLE if run.hold else VERDICT_STYLES["model" if stalled else "smooth"]
-        hold = run.hold or run.seen
+        hold = run.longest_hold or run.seen
         held = show_ms(hold.longest_ms) if hold.held or hold.measured else "-"
         figures = _figures(run.fields["chunks"], show_ms(run.longest_gap_ms or None), held)
         _row(console, f"run {number}", axis.strip(run.timeline["sent_ms"]), style, figures)

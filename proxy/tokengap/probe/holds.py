@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
-from tokengap.timing.bursts import AT_ONCE_CHUNKS
+from tokengap.timing.bursts import AT_ONCE_CHUNKS, LARGEST_STEP
 
 _RELEASES = 3  # fewer could be chance
 
@@ -35,5 +35,10 @@ def of_delays(delays_ms: Sequence[float], stall_ms: float, *, measured: bool, st
 def on_arrival(fields: Mapping[str, Any], timeline: Mapping[str, Any], stall_ms: float) -> Hold:
     """What was held between the model and a meter: the probe's, or the proxy's."""
     delays = [at - made for made, at in zip(timeline["produced_ms"], timeline["arrived_ms"], strict=True)]
-    stalled = fields.get("verdict") == "upstream_buffer" or "upstream_buffer" in fields.get("stall_ms", ())
-    return of_delays(delays, stall_ms, measured=fields.get("basis") == "server_clock", stalled=stalled)
+    measured = fields["basis"] == "server_clock"
+    # Without a clock, a few small bursts among a model's stalls may be steps of speculative decoding.
+    stalled = fields["verdict"] == "upstream_buffer" or any(
+        stall["cause"] == "upstream_buffer" and (measured or stall.get("burst_chunks", 0) > LARGEST_STEP)
+        for stall in fields["stalls"]
+    )
+    return of_delays(delays, stall_ms, measured=measured, stalled=stalled)

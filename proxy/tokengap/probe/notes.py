@@ -1,6 +1,7 @@
 """What else a person should know beside the answer: model stalls, doubts, and what to probe next."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 
 from tokengap.probe import sides
 from tokengap.probe.hop import BUFFERED, CLEAR, UNKNOWN, Hop
@@ -28,10 +29,16 @@ def _model_stalls(hops: list[Hop], judgement: Judgement) -> Iterator[str]:
             view = run.sides.record if run.sides else run.fields
             clocked = view["basis"] == "server_clock"
             plain = sides.BEFORE not in run.held_sides if run.sides else judgement.states[hop.number] == CLEAR
-            for stall in view["stalls"]:
-                if stall["cause"] == "model" and (clocked or plain) and not stall.get("open"):
-                    stalls.setdefault(hop.number, []).append(stall["model_ms"])
-                    measured &= clocked
+            if clocked:  # it shows stalls inside a burst too
+                rows = view["timeline"] if run.sides else run.timeline
+                made = pairwise(zip(rows["chunk"], rows["produced_ms"], strict=True))
+                found = [b - a for (one, a), (other, b) in made if other == one + 1 and b - a > run.stall_ms]
+            else:
+                own = (stall for stall in view["stalls"] if stall["cause"] == "model")
+                found = [stall["model_ms"] for stall in own if plain and not stall.get("open")]
+            if found:
+                stalls.setdefault(hop.number, []).extend(found)
+                measured &= clocked
     if not stalls:
         return
     gaps = [gap for each in stalls.values() for gap in each]

@@ -45,7 +45,7 @@ class Run:
     sides: Sides | None = None
 
     def add_proxy_record(self, record: Mapping[str, Any]) -> None:
-        if self.seen and record.get("timeline"):
+        if self.seen and record.get("timeline") and "verdict" in record:
             chunks = self.fields["chunks"]
             self.sides = compare(record, chunks, self.timeline, self.recording, self.stall_ms)
 
@@ -61,6 +61,12 @@ class Run:
         if self.sides and self.held_sides:
             return self.sides.holds[self.held_sides[0]]
         return self.seen if self.seen and self.seen.held else None
+
+    @property
+    def longest_hold(self) -> Hold | None:
+        """Where there are two buffers, `hold` is the first one's."""
+        found = [self.sides.holds[side] for side in self.held_sides] if self.sides else []
+        return max(found, key=lambda hold: hold.longest_ms, default=self.hold)
 
     @property
     def problem(self) -> str | None:

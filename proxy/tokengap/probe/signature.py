@@ -66,7 +66,7 @@ def identify(runs: list[Run], inner: Run | None) -> Signature:
         signature.evidence.append(f"Content-Encoding: {safe(encoding[:40])}")
         signature.fix = "turn off compression there for text/event-stream and application/x-ndjson"
     if head_held:
-        signature.evidence.append("the response's head was held too")
+        signature.evidence.append("the head came with the first burst")
     name, passed_on = server.lower(), server == before.header("server")
     if name.startswith(_NGINX) and head_held and (like := _like_nginx(signature, bursts[0], compressed)):
         if passed_on:
@@ -160,4 +160,4 @@ def _suspect_haproxy(signature: Signature, recording: Recording, before: Recordi
         signature.fix = "try `option http-no-delay`"
         signature.evidence.append("header names " + ("turn to" if rewritten else "are in") + " lower case")
         if head_delay_ms > least / 2:
-            signature.evidence.append("the response's head was held too")
+            signature.evidence.append("the head came late")
