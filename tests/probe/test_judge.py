@@ -92,6 +92,11 @@ def test_a_buffer_is_found_even_when_a_fast_model_fills_it_under_the_threshold()
     assert judged(run)[0].exit_code == 1
 
 
+def test_a_very_fast_model_after_a_long_prefill_is_not_called_a_buffer():
+    run = seen(model(ttft=1.0, cadence=0.005, speculative=6))
+    assert judged(run)[0].exit_code != 1
+
+
 def test_a_gateway_that_merges_chunks_is_not_taken_for_a_slow_model():
     merged = model(tokens=8, cadence=0.4)
     judgement, notes = judged(SMOOTH, seen(merged))

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
-from tokengap.timing.bursts import AT_ONCE_CHUNKS, LARGEST_STEP
+from tokengap.timing.bursts import AT_ONCE_CHUNKS, LARGEST_STEP, TOGETHER_SECONDS
 
+MIN_ARRIVALS = 5  # to call a stream a trickle
 _RELEASES = 3  # fewer could be chance
 
 
@@ -16,6 +17,11 @@ class Hold:
     measured: bool  # by two clocks, and not from the shape of arrivals
     held: bool
     throughout: bool  # as a buffer holds, and not just once as a lost packet does
+
+
+def arrivals(times_ms: Sequence[float]) -> int:
+    """How many separate times chunks came."""
+    return len(times_ms[:1]) + sum(b - a > TOGETHER_SECONDS * 1000 for a, b in pairwise(times_ms))
 
 
 def of_delays(delays_ms: Sequence[float], stall_ms: float, *, measured: bool, stalled: bool = False) -> Hold:
@@ -36,6 +42,10 @@ def on_arrival(fields: Mapping[str, Any], timeline: Mapping[str, Any], stall_ms:
     """What was held between the model and a meter: the probe's, or the proxy's."""
     delays = [at - made for made, at in zip(timeline["produced_ms"], timeline["arrived_ms"], strict=True)]
     measured = fields["basis"] == "server_clock"
+    arrived = timeline["arrived_ms"]
+    if not measured and arrivals(arrived) >= MIN_ARRIVALS and fields["gap_ms"]["max"] < stall_ms / 4:
+        # A very fast model, or one burst that the network has spread out.
+        return Hold(max(delays), measured, held=False, throughout=False)
     # Without a clock, a few small bursts among a model's stalls may be steps of speculative decoding.
     stalled = fields["verdict"] == "upstream_buffer" or any(
         stall["cause"] == "upstream_buffer" and (measured or stall.get("burst_chunks", 0) > LARGEST_STEP)

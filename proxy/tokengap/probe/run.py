@@ -4,13 +4,12 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import pairwise
 from typing import Any
 
 import orjson
 
 from tokengap.probe import holds
-from tokengap.probe.holds import Hold
+from tokengap.probe.holds import MIN_ARRIVALS, Hold
 from tokengap.probe.recording import Recording
 from tokengap.probe.sides import Sides, compare
 from tokengap.timing.bursts import TOGETHER_SECONDS
@@ -18,7 +17,6 @@ from tokengap.timing.meter import Meter
 from tokengap.timing.moments import Delay
 from tokengap.timing.track import Thresholds
 
-MIN_ARRIVALS = 5  # to call a stream unbuffered
 _STATUS_HINTS = {
     (301, 302, 303, 307, 308): "redirects are not followed, so give the final URL",
     (400, 422): "check --model, --api and --body, and http:// against https://",
@@ -135,9 +133,7 @@ def _flaw(run: Run, meter: Meter) -> str | None:
         return "its answer is not a stream; check the URL and --api, and that this hop allows streaming"
     if run.fields.get("verdict") == "proxy":
         return "the probe itself was kept from running; try from a machine that is less busy"
-    read = run.timeline.get("sent_ms", [])
-    arrivals = len(read[:1]) + sum(b - a > TOGETHER_SECONDS * 1000 for a, b in pairwise(read))
-    if len(read) >= MIN_ARRIVALS and _trickled(read, arrivals):
+    if run.seen and run.fields["verdict"] != "upstream_buffer" and _trickled(run.timeline["sent_ms"]):
         return None
     if recording.stopped:
         return f"only {count} came in the time allowed; try a longer --timeout"
@@ -146,7 +142,7 @@ def _flaw(run: Run, meter: Meter) -> str | None:
     return f"the answer ({count}) was too short or too quick to judge; ask for more with --tokens or --body"
 
 
-def _trickled(read_ms: list[float], arrivals: int) -> bool:
+def _trickled(read_ms: list[float]) -> bool:
     """A very fast model's chunks follow each other too closely to count as separate arrivals."""
     ticks = {int(at / (TOGETHER_SECONDS * 1000)) for at in read_ms}
-    return arrivals >= MIN_ARRIVALS or len(ticks) >= 5 * MIN_ARRIVALS
+    return holds.arrivals(read_ms) >= MIN_ARRIVALS or len(ticks) >= 5 * MIN_ARRIVALS
