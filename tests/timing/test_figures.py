@@ -53,6 +53,15 @@ def test_a_role_only_delta_is_not_the_first_chunk():
     assert not {"gap_ms", "model_gap_ms", "tpot_ms", "output_tokens"} & record.keys()
 
 
+def test_an_unknown_opening_event_and_a_long_prefill_do_not_hide_the_dialect():
+    meter = new_meter("/llm")
+    meter.feed(sse({"type": "hello"}), 0.1, 0.1)
+    meter.settle(29)
+    meter.feed(WORD, 30, 30)
+    meter.finish(30, complete=True)
+    assert (meter.reader.api, meter.fields()["ttft_ms"]) == ("chat", 30_000)
+
+
 def test_a_stream_without_chunks_has_no_figures():
     meter = new_meter()
     meter.finish(5, complete=False)

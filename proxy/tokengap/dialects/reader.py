@@ -88,11 +88,6 @@ class Reader(Generic[Stamp]):
     def held_bytes(self) -> int:
         return self._framer.held_bytes if self._framer else len(self._start)
 
-    @property
-    def undecided_since(self) -> Stamp | None:
-        """The stamp of the first event, while neither it nor the path has shown a dialect."""
-        return self._undecided[0][0] if self._undecided and self._path_api == "other" else None
-
     def feed(self, data: bytes, stamp: Stamp) -> None:
         if self._framer is None:
             self._feed_unframed(data, stamp)

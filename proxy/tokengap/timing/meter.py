@@ -16,7 +16,6 @@ from typing import Any
 from tokengap.dialects import compression
 from tokengap.dialects.base import Unmeasurable
 from tokengap.dialects.reader import Reader
-from tokengap.timing.bursts import SETTLE_SECONDS
 from tokengap.timing.moments import Delay, Stamp
 from tokengap.timing.stream import StreamTiming
 from tokengap.timing.track import Samples, Thresholds
@@ -106,9 +105,6 @@ class Meter:
             now = self._stamp[0]
         elif self.backlog:
             now = self.backlog[0][1][0]
-        if (first := self.reader.undecided_since) and now - first[0] > SETTLE_SECONDS:
-            self.reader.settle_for_unknown()
-            self._take_chunks()
         try:
             return self.timing.settle(now)
         except Exception as error:
