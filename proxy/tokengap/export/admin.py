@@ -3,23 +3,19 @@
 import base64
 import binascii
 import hmac
-from typing import Any
 
-import orjson
 from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 
 from tokengap.config.settings import Settings
+from tokengap.export import assets
+from tokengap.export.api import Api, json_response
 from tokengap.export.prometheus import Exposition
-from tokengap.export.store import Store, badness_ms
+from tokengap.export.store import Store
 from tokengap.export.totals import Totals
 from tokengap.fleet import Fleet
 
 OPEN_PATHS = ("/metrics", "/healthz", "/readyz")
-
-
-def _json(value: Any, status: int = 200) -> web.Response:
-    return web.Response(body=orjson.dumps(value), status=status, content_type="application/json")
 
 
 def _offered_token(request: web.Request) -> bytes:
@@ -39,11 +35,15 @@ def _guard(token: str) -> Middleware:
     async def check(request: web.Request, handler: Handler) -> web.StreamResponse:
         if request.path in OPEN_PATHS or hmac.compare_digest(_offered_token(request), token.encode()):
             return await handler(request)
-        response = _json({"error": "send the admin token as a bearer token, or as the password"}, 401)
+        response = json_response({"error": "send the admin token as a bearer token, or as the password"}, 401)
         response.headers["WWW-Authenticate"] = 'Basic realm="tokengap", charset="UTF-8"'
         return response
 
     return check
+
+
+async def _add_headers(request: web.Request, response: web.StreamResponse) -> None:
+    response.headers.update({"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"})
 
 
 def make_app(
@@ -63,31 +63,9 @@ def make_app(
             )
         return web.Response(text="ready\n")
 
-    async def streams(request: web.Request) -> web.Response:
-        search = request.query.get("q", "")
-        records = [each.record for each in store.all()]
-        records = [
-            r for r in records if any(search in r.get(key, "") for key in ("id", "request_id", "trace_id"))
-        ]
-        worst = sorted(filter(badness_ms, records), key=badness_ms, reverse=True)
-        live = [each.record for each in await fleet.running(search=search)]
-        return _json({"live": live, "recent": records[:50], "worst": worst[:50]})
-
-    async def stream(request: web.Request) -> web.Response:
-        id = request.match_info["id"]
-        found = store.get(id) or next(iter(await fleet.running(id=id)), None) or store.get(id)
-        if not found:
-            return _json({"error": "no such request is in memory; the log keeps older ones"}, 404)
-        return _json(found.record | ({"timeline": found.timeline.fields()} if found.timeline else {}))
-
     app = web.Application(middlewares=[_guard(settings.admin_token)] if settings.admin_token else [])
-    app.add_routes(
-        [
-            web.get("/metrics", metrics),
-            web.get("/healthz", healthz),
-            web.get("/readyz", readyz),
-            web.get("/api/streams", streams),
-            web.get("/api/streams/{id}", stream),
-        ]
-    )
+    app.on_response_prepare.append(_add_headers)
+    app.add_routes([web.get("/metrics", metrics), web.get("/healthz", healthz), web.get("/readyz", readyz)])
+    Api(settings, fleet, store, totals).add_to(app)
+    assets.add_to(app)
     return app
