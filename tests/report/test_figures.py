@@ -11,7 +11,7 @@ def test_percentiles_are_within_a_thousandth_and_never_low():
     values = sorted(chance.lognormvariate(5, 2) for _ in range(20_000))
     seen = Distribution()
     for value in values:
-        seen.add(value)
+        seen.add([(value, 1)])
     found = seen.percentiles(p50=50, p99=99, max=100)
     assert values[9_999] <= found["p50"] <= values[9_999] * 1.0011
     assert values[19_799] <= found["p99"] <= values[19_799] * 1.0011

@@ -4,6 +4,7 @@ import codecs
 import gzip
 import json
 import lzma
+import os
 import tracemalloc
 
 import pytest
@@ -68,6 +69,11 @@ def test_the_way_it_was_saved_changes_nothing(form, block_bytes, monkeypatch):
     assert (skipped(data), data["models"]) == ({}, expected["models"])
 
 
+def test_a_name_that_the_locale_cannot_show_is_replaced():
+    result = run("report", SAMPLE, env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    assert (result.returncode, "mod?le" in result.stdout) == (0, True)
+
+
 def test_several_logs_add_up(tmp_path):
     (tmp_path / "a").write_bytes(b"".join(LINES[:9]))
     (tmp_path / "b.gz").write_bytes(gzip.compress(b"".join(LINES[9:18])))
@@ -105,6 +111,7 @@ def test_a_cut_gzip_gives_what_came_before_the_cut():
         (b"\x1f\x8bnonsense", [], "the gzip data is damaged"),
         (lzma.compress(LOG), [], "try xzcat"),
         (json.dumps(RECORDS[0], indent=2), [], "try jq -c"),
+        (json.dumps(RECORDS), [], "try jq -c"),
         (LOG, ["absent.jsonl"], "absent.jsonl cannot be read: No such file"),
         (LOG, [SAMPLE.parent], "Is a directory"),
         (LOG, ["--baseline", "-"], "but not both"),

@@ -1,5 +1,6 @@
 """`tokengap report`: summarise request logs, and judge them against the budgets."""
 
+import io
 import os
 import sys
 from contextlib import suppress
@@ -70,7 +71,7 @@ def command(
     Examples:
       tokengap report tokengap.jsonl tokengap.jsonl.*.gz
       tokengap report after.jsonl --baseline before.jsonl
-      kubectl logs deploy/tokengap | tokengap report - --check --tbt-p99-budget 100ms
+      kubectl logs deploy/tokengap | tokengap report - --check
     """
     if not logs and sys.stdin.isatty():
         raise click.UsageError("name a log, or pipe one in; tokengap serve --log PATH writes one")
@@ -93,6 +94,8 @@ def command(
     if as_json:
         print_json(report)
     else:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="replace")  # a model's name may not fit the locale
         out = console()
         for part in text.render(report):
             out.print(part)

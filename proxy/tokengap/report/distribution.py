@@ -5,41 +5,64 @@ change. Here a percentile is the largest value seen in its bucket, and a bucket 
 """
 
 import math
+from collections.abc import Iterable
 from itertools import accumulate
 
 from tokengap.timing.spread import nearest_rank
 
 _PER_E = 1000
 _SMALLEST = 0.001
+_MAX_RECENT = 512
 
 
 class Distribution:
-    __slots__ = ("_counts", "_largest", "count", "sum")
+    __slots__ = ("_counts", "_largest", "_recent", "_sum")
 
     def __init__(self) -> None:
-        self.count = 0
-        self.sum = 0.0
+        self._recent: dict[
+            float, int
+        ] = {}  # most values repeat, and counting them is cheaper than a logarithm
         self._counts: dict[int, int] = {}
         self._largest: dict[int, float] = {}
+        self._sum = 0.0
 
-    def add(self, value: float, times: int = 1) -> None:
-        bucket = int(math.log(value / _SMALLEST) * _PER_E) if value >= _SMALLEST else -1
-        self.count += times
-        self.sum += value * times
-        self._counts[bucket] = self._counts.get(bucket, 0) + times
-        if value > self._largest.get(bucket, -1):
-            self._largest[bucket] = value
+    @property
+    def count(self) -> int:
+        return sum(self._counts.values()) + sum(self._recent.values())
+
+    @property
+    def mean(self) -> float:
+        self._fold()
+        return self._sum / self.count
+
+    def add(self, samples: Iterable[tuple[float, int]]) -> None:
+        """Each value, with how many times it was seen."""
+        recent = self._recent
+        for value, times in samples:
+            recent[value] = recent.get(value, 0) + times
+        if len(recent) > _MAX_RECENT:
+            self._fold()
+
+    def _fold(self) -> None:
+        for value, times in self._recent.items():
+            bucket = int(math.log(value / _SMALLEST) * _PER_E) if value >= _SMALLEST else -1
+            self._sum += value * times
+            self._counts[bucket] = self._counts.get(bucket, 0) + times
+            if value > self._largest.get(bucket, -1):
+                self._largest[bucket] = value
+        self._recent.clear()
 
     def merge(self, other: "Distribution") -> None:
-        self.count += other.count
-        self.sum += other.sum
+        other._fold()
+        self._sum += other._sum
         for bucket, times in other._counts.items():
             self._counts[bucket] = self._counts.get(bucket, 0) + times
             self._largest[bucket] = max(other._largest[bucket], self._largest.get(bucket, -1))
 
     def percentiles(self, **percents: float) -> dict[str, float]:
         """By nearest rank, under the names given. Empty if there are no values."""
-        if not self.count:
+        self._fold()
+        if not self._counts:
             return {}
         buckets = sorted(self._counts)
         seen = list(zip(accumulate(map(self._counts.__getitem__, buckets)), buckets, strict=True))

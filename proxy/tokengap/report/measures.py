@@ -45,11 +45,10 @@ class Measure:
 
     def add(self, record: Record, samples: list[tuple[float, int]]) -> None:
         self.requests += 1
-        for value, times in samples:
-            self.values.add(value, times)
+        self.values.add(samples)
         for name, seen in self._conditions.items():
             if number := record.get(name):
-                seen.add(number)
+                seen.add([(number, 1)])
 
     def merge(self, other: "Measure") -> None:
         self.requests += other.requests
@@ -68,7 +67,7 @@ class Measure:
             "requests": self.requests,
         }
         if name != "tbt":  # the mean of bucket edges would be too high
-            fields["mean"] = round(values.sum / values.count, 4)
+            fields["mean"] = round(values.mean, 4)
         if name == "fluidity":  # its bad tail is the low one
             fields |= values.percentiles(p50=50, p5=5, p1=1, min=0)
         else:

@@ -23,7 +23,7 @@ class Source:
         self._path = path
         self._skipped: Counter[str] = Counter()
         self._numbers: dict[str, list[int]] = defaultdict(list)
-        self._indented = False
+        self._rearranged = False
 
     def _blocks(self, on_bytes: Callable[[int], None]) -> Iterator[bytes]:
         try:
@@ -47,7 +47,7 @@ class Source:
                     record = records.parse(line)
                 except records.NotARecord as reason:
                     self._skip(str(reason))
-                    self._indented |= line.strip() == b'"v": 1,'
+                    self._rearranged |= line.strip() == b'"v": 1,' or line.startswith(b'[{"v"')
                     continue
                 if records.follows_a_cut_record(line):
                     self._skip(records.CUT)
@@ -60,8 +60,10 @@ class Source:
     def why_empty(self) -> str:
         if self.damage:
             return f"{self.name}: {self.damage}"
-        if self._indented:
-            return f"{self.name} spreads each record over several lines; try jq -c . FILE | tokengap report -"
+        if self._rearranged:
+            return (
+                f"{self.name} is not one record a line; try jq -c '[.] | flatten[]' FILE | tokengap report -"
+            )
         for reason, numbers in self._numbers.items():
             return f"{self.name} holds no records (line {numbers[0]}: {reason})"
         return f"{self.name} is empty; tokengap serve --log PATH adds a line as each request ends"

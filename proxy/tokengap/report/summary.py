@@ -24,6 +24,10 @@ def _band(record: Record, *names: str) -> Band:
     return next(((n, int(record[n]).bit_length()) for n in names if record.get(n)), ("", 0))
 
 
+def _show_time(at: datetime) -> str:
+    return at.isoformat(timespec="seconds").replace("+00:00", "Z")
+
+
 def _succeeded(record: Record) -> bool:
     return bool(record["outcome"] == "ok" and 200 <= record.get("status", 0) < 300)
 
@@ -139,7 +143,7 @@ class Summary:
         model = record.get("model", "unknown")
         self._group(model, record).add(record)
         if record.get("stall_count") and "max" in record.get("gap_ms", {}):
-            entry = (record["gap_ms"]["max"], record["id"], record["time"], model, record.get("verdict", ""))
+            entry = (record["gap_ms"]["max"], record["id"], _show_time(at), model, record.get("verdict", ""))
             (heapq.heappush if len(self._worst) < WORST_STREAMS else heapq.heappushpop)(self._worst, entry)
 
     def _group(self, model: str, record: Record) -> Group:
@@ -154,7 +158,7 @@ class Summary:
         everything = Group()
         for group in self.groups.values():
             everything.merge(group)
-        times = [at.isoformat(timespec="seconds").replace("+00:00", "Z") for at in self._period or ()]
+        times = [_show_time(at) for at in self._period or ()]
         busiest = sorted(self.groups, key=lambda model: (-self.groups[model].counts["requests"], model))
         return {
             **dict(zip(("first_request", "last_request"), times, strict=False)),

@@ -41,6 +41,13 @@ def _count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def _brief(number: int) -> str:
+    """Millions of gaps must still fit 80 columns."""
+    if number < 10_000:
+        return f"{number:,}"
+    return f"{number / 1e3:.0f}k" if number < 999_500 else f"{number / 1e6:.1f}M"
+
+
 def _listed(counts: dict[str, int]) -> str:
     return ", ".join(f"{count:,} {name}" for name, count in counts.items())
 
@@ -122,7 +129,7 @@ def _figure_rows(figures: Data, statistics: tuple[str, ...]) -> Iterator[list[st
     for key, figure in figures.items():
         meaning = (MEANINGS[key].title, figure["per"], figure["weighted_by"])
         values = (_value(figure[statistic], figure["unit"]) for statistic in statistics)
-        yield [*meaning, f"{figure['samples']:,}", *values, *_conditions(figure)]
+        yield [*meaning, _brief(figure["samples"]), *values, *_conditions(figure)]
 
 
 def _figures(name: str, group: Data) -> Parts:
@@ -180,7 +187,7 @@ def _breakdowns(report: Data) -> Parts:
             [
                 _band(row.get("band")),
                 f"{row['requests']:,}",
-                f"{row['samples']:,}",
+                _brief(row["samples"]),
                 *(show_ms(row[statistic]) for statistic in _STATISTICS),
                 *_conditions(row),
             ]
