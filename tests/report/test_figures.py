@@ -6,15 +6,15 @@ from tests.report.logs import REQUEST, SAMPLE, as_log, invoke, report, stream
 from tokengap.report.distribution import Distribution
 
 
-def test_percentiles_are_within_a_thousandth_and_never_low():
+def test_percentiles_are_within_a_hundredth_and_never_low():
     chance = random.Random(1)
     values = sorted(chance.lognormvariate(5, 2) for _ in range(20_000))
     seen = Distribution()
     for value in values:
         seen.add([(value, 1)])
     found = seen.percentiles(p50=50, p99=99, max=100)
-    assert values[9_999] <= found["p50"] <= values[9_999] * 1.0011
-    assert values[19_799] <= found["p99"] <= values[19_799] * 1.0011
+    assert values[9_999] <= found["p50"] <= values[9_999] * 1.01
+    assert values[19_799] <= found["p99"] <= values[19_799] * 1.01
     assert found["max"] == values[-1]
 
 
@@ -92,6 +92,7 @@ def test_chunks_do_not_pass_for_tokens_in_an_estimate():
     [
         ([stream([40] * 9, 500)], [], 0),
         ([stream([40.1] * 9)], [], 1),
+        ([stream(ttft_ms=499.999), stream(ttft_ms=500.001)], [], 0),
         ([stream(ttft_ms=500.001)], [], 1),
         ([stream([45] * 9)], ["--tbt-p50-budget", "50ms"], 0),
         ([stream()] * 200 + [stream(ttft_ms=900, model="rare")], [], 1),

@@ -1,17 +1,17 @@
 """Percentiles of any number of values, in bounded memory.
 
 `Spread` rounds to two digits, which suits one stream's gaps but would show 100 ms against 101 ms as a 10%
-change. Here a percentile is the largest value seen in its bucket, and a bucket is 0.1% wide.
+change. Here a percentile is the largest value seen in its bucket, and buckets end at the numbers of
+three significant digits, so that none lies on both sides of a budget.
 """
 
-import math
+from bisect import bisect_left
 from collections.abc import Iterable
 from itertools import accumulate
 
 from tokengap.timing.spread import nearest_rank
 
-_PER_E = 1000
-_SMALLEST = 0.001
+_EDGES = [0.0, *(round(digits * 10.0**power, 6) for power in range(-5, 8) for digits in range(100, 1000))]
 _MAX_RECENT = 512
 
 
@@ -19,9 +19,7 @@ class Distribution:
     __slots__ = ("_counts", "_largest", "_recent", "_sum")
 
     def __init__(self) -> None:
-        self._recent: dict[
-            float, int
-        ] = {}  # most values repeat, and counting them is cheaper than a logarithm
+        self._recent: dict[float, int] = {}  # most values repeat, and counting them is cheaper than a search
         self._counts: dict[int, int] = {}
         self._largest: dict[int, float] = {}
         self._sum = 0.0
@@ -45,7 +43,7 @@ class Distribution:
 
     def _fold(self) -> None:
         for value, times in self._recent.items():
-            bucket = int(math.log(value / _SMALLEST) * _PER_E) if value >= _SMALLEST else -1
+            bucket = bisect_left(_EDGES, value)
             self._sum += value * times
             self._counts[bucket] = self._counts.get(bucket, 0) + times
             if value > self._largest.get(bucket, -1):
