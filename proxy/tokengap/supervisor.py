@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import resource
 import signal
 import socket
@@ -12,7 +13,7 @@ from aiohttp import web
 
 from tokengap import listen
 from tokengap.config.settings import Settings
-from tokengap.export import admin
+from tokengap.export import admin, spans
 from tokengap.export.log import Log
 from tokengap.export.prometheus import Exposition
 from tokengap.export.store import Store
@@ -40,11 +41,13 @@ class Supervisor:
     def __init__(self, settings: Settings, listener: socket.socket, admin_listener: socket.socket) -> None:
         self._settings, self._listener, self._admin_listener = settings, listener, admin_listener
         self._totals = Totals(settings)
-        self._store = Store()
+        self.store = Store()
         self._log = Log(settings.log, timelines=settings.log_timelines) if settings.log else None
-        self._fleet = Fleet(settings, listener, self._on_report)
-        self._fleet.greeting = lambda: KnownLabels(self._totals.labels.pairs)
-        self._stop_asked, self._stop_insisted = asyncio.Event(), asyncio.Event()
+        self._spans = spans.start(settings.upstream, os.environ)
+        self.fleet = Fleet(settings, listener, self._on_report)
+        self.fleet.greeting = lambda: KnownLabels(self._totals.labels.pairs)
+        self.stop_asked, self._stop_insisted = asyncio.Event(), asyncio.Event()
+        self.started = asyncio.Event()
         self._warned_at: dict[str, float] = {}
 
     async def run(self) -> int:
@@ -53,9 +56,9 @@ class Supervisor:
             loop.add_signal_handler(number, self._on_stop_signal)
         loop.add_signal_handler(signal.SIGHUP, self._on_hangup)
         raise_descriptor_limit()
-        self._fleet.start()
-        exposition = Exposition(self._settings, self._totals, self._fleet, self._dropped_records)
-        app = admin.make_app(self._settings, self._fleet, self._store, self._totals, exposition)
+        self.fleet.start()
+        exposition = Exposition(self._settings, self._totals, self.fleet, self._dropped_records)
+        app = admin.make_app(self._settings, self.fleet, self.store, self._totals, exposition)
         runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.5)
         await runner.setup()
         admin_url = listen.bound_address(self._settings.admin_listen, self._admin_listener).url()
@@ -65,20 +68,23 @@ class Supervisor:
                 logger.error("the workers did not start; their errors are above")
                 return 1
             self._announce(admin_url)
-            await self._stop_asked.wait()
+            self.started.set()
+            await self.stop_asked.wait()
             await self._drain()
             return 0
         finally:
             await self._stop_workers()
             if self._log:
                 self._log.close()
+            if self._spans:
+                self._spans.close()
             await runner.cleanup()
             listen.release(self._settings.admin_listen, self._admin_listener)
 
     async def _workers_started(self) -> bool:
         deadline = monotonic() + START_SECONDS
-        while self._fleet.ready_workers < self._settings.workers and not self._stop_asked.is_set():
-            if monotonic() > deadline or self._fleet.restarts > 2 * self._settings.workers:
+        while self.fleet.ready_workers < self._settings.workers and not self.stop_asked.is_set():
+            if monotonic() > deadline or self.fleet.restarts > 2 * self._settings.workers:
                 return False
             await asyncio.sleep(0.01)
         return True
@@ -97,11 +103,13 @@ class Supervisor:
         known = len(self._totals.labels.pairs)
         self._totals.add(report)
         if len(self._totals.labels.pairs) != known:
-            self._fleet.tell(KnownLabels(self._totals.labels.pairs))
+            self.fleet.tell(KnownLabels(self._totals.labels.pairs))
         for finished in report.finished:
-            self._store.add(finished)
+            self.store.add(finished)
             if self._log:
                 self._log.add(finished)
+            if self._spans:
+                self._spans.add(finished)
         for warning in report.warnings:
             now = monotonic()
             self._warned_at = {
@@ -112,20 +120,20 @@ class Supervisor:
 
     def _dropped_records(self) -> int:
         return (
-            self._totals.dropped_records + self._fleet.lost_records + (self._log.dropped if self._log else 0)
+            self._totals.dropped_records + self.fleet.lost_records + (self._log.dropped if self._log else 0)
         )
 
     def _on_hangup(self) -> None:
         if self._log:
             self._log.reopen()
-        self._fleet.tell(Order("reload"))
+        self.fleet.tell(Order("reload"))
 
     def _on_stop_signal(self) -> None:
-        (self._stop_insisted if self._stop_asked.is_set() else self._stop_asked).set()
-        self._fleet.stopping = True
+        (self._stop_insisted if self.stop_asked.is_set() else self.stop_asked).set()
+        self.fleet.stopping = True
 
     async def _drain(self) -> None:
-        settings, fleet = self._settings, self._fleet
+        settings, fleet = self._settings, self.fleet
         if running := sum(fleet.board.active):
             logger.info("stopping when %d running requests have ended; signal again to stop now", running)
         fleet.tell(Order("leave"))
@@ -139,7 +147,7 @@ class Supervisor:
 
     async def _stop_workers(self) -> None:
         listen.release(self._settings.listen, self._listener)
-        self._fleet.tell(Order("stop"))
-        if not await self._fleet.wait(STOP_SECONDS):
-            self._fleet.kill()
-            await self._fleet.wait(STOP_SECONDS)
+        self.fleet.tell(Order("stop"))
+        if not await self.fleet.wait(STOP_SECONDS):
+            self.fleet.kill()
+            await self.fleet.wait(STOP_SECONDS)
