@@ -1,6 +1,5 @@
 """`tokengap report`: summarise request logs, and judge them against the budgets."""
 
-import io
 import os
 import sys
 from contextlib import suppress
@@ -94,8 +93,6 @@ def command(
     if as_json:
         print_json(report)
     else:
-        if isinstance(sys.stdout, io.TextIOWrapper):
-            sys.stdout.reconfigure(errors="replace")  # a model's name may not fit the locale
         out = console()
         for part in text.render(report):
             out.print(part)

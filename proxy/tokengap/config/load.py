@@ -4,7 +4,7 @@ import codecs
 import difflib
 import re
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from typing import Any
 
 from tokengap.config.settings import SETTINGS, Settings
@@ -22,8 +22,14 @@ class SettingsError(Exception):
         self.partial = partial
 
 
-def load(flags: Mapping[str, object], environ: Mapping[str, str], file: str | None = None) -> Settings:
-    """A flag beats a variable, which beats the file."""
+def load(
+    flags: Mapping[str, object],
+    environ: Mapping[str, str],
+    file: str | None = None,
+    *,
+    only: Container[str] | None = None,
+) -> Settings:
+    """A flag beats a variable, which beats the file. With `only`, other settings keep their defaults."""
     mistakes: list[str] = []
     file = file or environ.get("TOKENGAP_CONFIG")
     given = _read_file(file, mistakes) if file else {}
@@ -33,6 +39,10 @@ def load(flags: Mapping[str, object], environ: Mapping[str, str], file: str | No
             given[name] = (setting.variable, environ[setting.variable])
         if flags.get(name) not in (None, ()):
             given[name] = (setting.flag, flags[name])
+    if only is not None:
+        given = {name: each for name, each in given.items() if name in only}
+    elif "upstream" not in given and (file_is_sound or given):
+        mistakes.append("no upstream is set; try --upstream http://localhost:8000")
 
     parsed: dict[str, Any] = {}
     for name, (source, value) in given.items():
@@ -41,9 +51,6 @@ def load(flags: Mapping[str, object], environ: Mapping[str, str], file: str | No
         except ValueError as error:
             shown = "" if name == "admin_token" else ' "{}"'.format(re.sub(_SECRETS, "…", str(value)))
             mistakes.append(f"{source}{shown} {error}")
-            parsed.pop(name, None)
-    if "upstream" not in given and (file_is_sound or given):
-        mistakes.append("no upstream is set; try --upstream http://localhost:8000")
 
     settings = Settings(**parsed)
     mistakes.extend(_conflicts(settings, set(given)))

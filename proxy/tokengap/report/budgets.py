@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from tokengap.config.load import SettingsError, load
+from tokengap.config.load import load
 from tokengap.config.settings import SETTINGS
 from tokengap.timing.stalls import ms
 
@@ -14,18 +14,9 @@ NAMES = tuple(name for name in SETTINGS if re.fullmatch(r"(ttft|tbt)_p\d+_budget
 
 def resolve(flags: Mapping[str, object], environ: Mapping[str, str], file: str | None) -> dict[str, float]:
     """In seconds, found as `serve` finds them. Raises SettingsError."""
-    file = file or environ.get("TOKENGAP_CONFIG")
-    variables = {v: environ[v] for v in (SETTINGS[name].variable for name in NAMES) if v in environ}
-    try:
-        sound = vars(load(flags, variables, file))
-    except SettingsError as error:
-        # The file may come from another machine, so the proxy's other settings need not hold here.
-        about_file = re.compile(re.escape(file or "\0") + r'(?!: \S+ ")(?!: admin.token)')
-        ours = [m for m in error.mistakes if about_file.match(m) or re.search(r'(?i)[-_]budget "', m)]
-        if ours:
-            raise SettingsError(ours, error.partial) from None
-        sound = error.partial
-    return {name: sound[name] for name in NAMES}
+    # The file may come from another machine, so the proxy's other settings need not hold here.
+    settings = load(flags, environ, file, only=NAMES)
+    return {name: getattr(settings, name) for name in NAMES}
 
 
 def _bucket_floor(value_ms: float) -> float:

@@ -1,5 +1,6 @@
 """Plain when piped, coloured on a terminal, and never interpreting text that came from a request."""
 
+import io
 import sys
 from typing import Any
 
@@ -21,7 +22,10 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, 
 
 def console(*, stderr: bool = False) -> Console:
     """Markup is off, so style with rich.text.Text. Progress belongs on stderr."""
-    width = None if (sys.stderr if stderr else sys.stdout).isatty() else _PIPED_COLUMNS
+    stream = sys.stderr if stderr else sys.stdout
+    if isinstance(stream, io.TextIOWrapper):
+        stream.reconfigure(errors="replace")  # a model's name may not fit the locale
+    width = None if stream.isatty() else _PIPED_COLUMNS
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False, width=width)
 
 
