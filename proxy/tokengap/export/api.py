@@ -17,7 +17,6 @@ from tokengap.export.history import MAX_WINDOW_SECONDS, STEP_SECONDS, History
 from tokengap.export.store import Store, ended
 from tokengap.export.totals import Totals
 from tokengap.fleet import Fleet
-from tokengap.metrics import OUTCOMES
 from tokengap.timing.stalls import VERDICTS, ms
 
 MAX_LIMIT = 1000
@@ -60,7 +59,7 @@ _STREAMS: Parameters = {
     "model": (_text, ""),
     "api": (_one_of(*APIS), ""),
     "verdict": (_one_of(*VERDICTS), ""),
-    "outcome": (_one_of(*OUTCOMES, "failed"), ""),
+    "outcome": (_one_of(*listing.OUTCOME_FILTERS), ""),
     "within": (values.positive_duration, None),
     "rank": (_one_of(*listing.RANKS), "gap"),
     "limit": (values.whole_number(1, MAX_LIMIT), 50),

@@ -12,6 +12,7 @@ from tokengap.metrics import OUTCOMES
 Record = dict[str, Any]
 
 FAILURES = tuple(outcome for outcome in OUTCOMES if outcome.startswith("upstream_") or outcome == "rejected")
+OUTCOME_FILTERS = (*OUTCOMES, "failed")
 RANKS: dict[str, Callable[[Record], float]] = {
     "gap": badness_ms,
     "ttft": lambda record: record.get("ttft_ms", 0.0),

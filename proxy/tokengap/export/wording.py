@@ -12,7 +12,7 @@ CULPRITS = {
 ADVICE = {
     "model": "Look at the model server: its queue, preemptions and KV cache use, and long prompts arriving.",
     "upstream_buffer": (
-        "Find the hop with `tokengap probe MODEL_URL HOP_URL…`. The usual fixes are `proxy_buffering off`"
+        "Find the hop with `tokengap probe MODEL_URL HOP_URL`. Usual fixes: `proxy_buffering off`"
         " for nginx, `option http-no-delay` for HAProxy, and no compression of streams."
     ),
     "proxy": (

@@ -13,7 +13,7 @@ const FILTERS = ["q", "model", "verdict", "outcome"];
 const DEFAULTS = { window: "5m", list: "recent", q: "", model: "", verdict: "", outcome: "" };
 const OPTIONS = {
   window: { "1m": "1 min", "5m": "5 min", "15m": "15 min" },
-  list: { recent: "Recent", worst: "Worst", ttft: "Slowest to start", day: "Worst of the day" },
+  list: { recent: "Recent", worst: "Worst", ttft: "Slow starts", day: "Worst, 24 h" },
   verdict: { "": "Any verdict", ...Object.fromEntries(VERDICTS.map((name) => [name, words(name)])) },
   outcome: { "": "Any outcome", ok: "ok", failed: "failed", client_abort: "client abort", client_timeout: "client timeout" },
 };

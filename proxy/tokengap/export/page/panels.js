@@ -68,7 +68,7 @@ function stallBars(summary) {
   return [
     h("div.bars", { role: "img", "aria-label": "Stall time over the window" },
       steps.map(column),
-      most ? h("span.top.note", null, `${roundDuration(top)} per ${span(summary.step_seconds)}`) : h("span.none", null, "No stalls"),
+      most ? h("span.top.note", null, `${roundDuration(top)} over all streams, per ${span(summary.step_seconds)}`) : h("span.none", null, "No stalls"),
     ),
     h("div.ends.note", null, h("span", null, `${span(summary.window_seconds)} ago`), h("span", null, "now")),
   ];

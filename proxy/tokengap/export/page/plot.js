@@ -33,7 +33,7 @@ export class Plot {
   #reset = h("button", { type: "button", hidden: "", onclick: () => this.#zoomTo(null) }, "Show all");
   #cursor = svg("path", { class: "cursor" });
   #brush = svg("rect", { class: "brush", y: TOP, height: BASE - TOP, width: 0 });
-  #record; #threshold; #scale;
+  #record; #threshold; #silentAfter; #scale;
   #chunks = [];
   #zoom = null;
   #dragFrom = null;
@@ -42,7 +42,7 @@ export class Plot {
   constructor() {
     const canvas = this.#canvas;
     this.element = h("section.card.plot", { hidden: "" },
-      h("header", null, h("h2", null, "Every chunk's journey"), this.#legend, this.#reset),
+      h("header", null, h("h2", null, "Each chunk's times"), this.#legend, this.#reset),
       canvas, this.#readout, this.#note,
     );
     const pointer = (event) => event.clientX - canvas.getBoundingClientRect().left;
@@ -64,11 +64,12 @@ export class Plot {
     new ResizeObserver(() => this.#draw()).observe(canvas);
   }
 
-  show(record, threshold) {
+  show(record, { stall_threshold_ms: threshold, silent_after_ms }) {
     this.element.hidden = !record.timeline;
     if (!record.timeline) return;
     this.#record = record;
     this.#threshold = threshold;
+    this.#silentAfter = silent_after_ms;
     this.#chunks = chunksOf(record, threshold);
     fill(this.#legend, Object.keys(record.stall_ms).map(badge));
     const shown = this.#chunks.length, last = this.#chunks.at(-1).chunk;
@@ -148,7 +149,7 @@ export class Plot {
         ]),
         gapAxis,
         svg("g", { "clip-path": "url(#plot-area)", class: visible.length > (right - left) / 3 ? "dense" : "" },
-          bands(record, this.#chunks, this.#scale, this.#threshold),
+          bands(record, this.#chunks, this.#scale, this.#silentAfter),
           svg("path", { class: "journeys", d: visible.map((each) => journey(each, x, false)).join("") }),
           LANES.map(ticks), gapBars, this.#cursor, this.#brush,
         ),
@@ -174,7 +175,7 @@ function timeAxis({ x, left, right, from, to }) {
   return marks;
 }
 
-function bands(record, chunks, { x, left, right }, threshold) {
+function bands(record, chunks, { x, left, right }, silentAfter) {
   const band = (kind, from, length, labels) => {
     const start = Math.max(left, x(from)), end = Math.min(right, x(from + length));
     const label = labels.find((text) => text.length * 6.8 + 8 < end - start);
@@ -190,7 +191,7 @@ function bands(record, chunks, { x, left, right }, threshold) {
     named(atOnce ? record.verdict : "wait", "first token", 0, chunks[0].sent),
     record.stalls.map((stall) => named(`stall ${stall.cause}`, words(stall.cause), stall.at_ms, stall.gap_ms)),
     chunks.filter((each) => each.cause && !listed(each)).map((each) => band(each.cause, each.before, each.sent - each.before, [])),
-    record.silent_ms > threshold && named("bad", "silent now", record.duration_ms - record.silent_ms, record.silent_ms),
+    record.silent_ms > silentAfter && named("bad", "silent now", record.duration_ms - record.silent_ms, record.silent_ms),
   ];
 }
 
@@ -204,7 +205,7 @@ function gaps(chunks, { x, left, right }, threshold) {
     labelled && svg("text", { class: "level", x: left - 8, y: y(ms) + 4 }, roundDuration(ms)),
   ];
   const axis = [
-    svg("text", { class: "caption", x: left + 6, y: GAPS_TOP - 8 }, "Gap before each chunk, as sent"),
+    svg("text", { class: "caption", x: left + 6, y: GAPS_TOP - 8 }, "Gap before each chunk, as sent (square-root scale)"),
     level(0, "grid", true), level(top, "grid", true),
     level(threshold, "threshold", y(threshold) - GAPS_TOP > 12 && BASE - y(threshold) > 12),
   ];

@@ -115,7 +115,7 @@ export class StreamView {
       this.#last = record;
       fill(this.#badges, badges(record));
       fill(this.#story, story(record));
-      this.#plot.show(record, summary.instance.stall_threshold_ms);
+      this.#plot.show(record, summary.instance);
       fill(this.#details, stalls(record, this.#plot), facts(record));
     } else if (matches.length && !this.#last) {
       fill(this.#story, card("requests", "Requests with this in their id, request id or trace id", requestTable(matches, summary.unix_time)));
