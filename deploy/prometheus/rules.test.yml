@@ -1,0 +1,440 @@
+# promtool test rules deploy/prometheus/rules.test.yml
+#
+# Samples are a minute apart. Unless a case says otherwise, the fault shows from minute 11 to minute 20,
+# so an alert that must be sustained for 5 minutes fires at 16.
+rule_files: [rules.yml]
+evaluation_interval: 30s
+
+tests:
+  - name: a tenth of the gaps are model stalls
+    interval: 1m
+    input_series:
+      - &tbt_p99_budget
+        series: tokengap_budget_seconds{job="tokengap", instance="a", figure="tbt", percentile="p99"}
+        values: 0.15+0x30
+      - &gaps_within_budget
+        series: tokengap_tbt_seconds_bucket{job="tokengap", instance="a", model="m", le="0.15"}
+        values: 0+1000x10 10900+900x9 20000+1000x9
+      - &gaps_within_a_second
+        series: tokengap_tbt_seconds_bucket{job="tokengap", instance="a", model="m", le="1.0"}
+        values: &thousand_a_minute 0+1000x30
+      - &gaps_of_any_length
+        series: tokengap_tbt_seconds_bucket{job="tokengap", instance="a", model="m", le="+Inf"}
+        values: *thousand_a_minute
+      - &gap_count
+        series: tokengap_tbt_seconds_count{job="tokengap", instance="a", model="m"}
+        values: *thousand_a_minute
+      - &model_stall_count
+        series: tokengap_stall_seconds_count{job="tokengap", instance="a", model="m", cause="model"}
+        values: 0+0x10 100+100x9 1000+0x9
+      - series: tokengap_stall_seconds_sum{job="tokengap", instance="a", model="m", cause="model"}
+        values: 0+0x10 50+50x9 500+0x9
+      - series: tokengap_stall_seconds_sum{job="tokengap", instance="a", model="m", cause="client"}
+        values: 0+1x30
+    alert_rule_test:
+      - {alertname: TokengapTbtP99OverBudget, eval_time: 15m30s}
+      - alertname: TokengapTbtP99OverBudget
+        eval_time: 16m
+        exp_alerts:
+          - &model_stalls
+            exp_labels: {severity: critical, job: tokengap, model: m, cause: model}
+            exp_annotations:
+              summary: "p99 time between tokens of m is 915ms, over budget. Leading cause: model."
+              runbook_url: docs/runbook.md#tokengaptbtp99overbudget
+      - {alertname: TokengapTbtP99OverBudget, eval_time: 25m}
+
+  - name: two causes that trade the lead every minute are both named, on time
+    interval: 1m
+    input_series:
+      - *tbt_p99_budget
+      - *gaps_within_budget
+      - *gaps_within_a_second
+      - *gaps_of_any_length
+      - *gap_count
+      - *model_stall_count
+      - series: tokengap_stall_seconds_sum{job="tokengap", instance="a", model="m", cause="model"}
+        values: 0+0x10 26 50 76 100 126 150
+      - series: tokengap_stall_seconds_sum{job="tokengap", instance="a", model="m", cause="upstream_buffer"}
+        values: 0+0x10 24 51 74 101 124 151
+    alert_rule_test:
+      - alertname: TokengapTbtP99OverBudget
+        eval_time: 16m
+        exp_alerts:
+          - *model_stalls
+          - exp_labels: {severity: critical, job: tokengap, model: m, cause: upstream_buffer}
+            exp_annotations:
+              summary: "p99 time between tokens of m is 915ms, over budget. Leading cause: upstream_buffer."
+              runbook_url: docs/runbook.md#tokengaptbtp99overbudget
+
+  - name: gaps over the budget but under the stall threshold have no cause, and still fire
+    interval: 1m
+    input_series:
+      - *tbt_p99_budget
+      - *gaps_within_budget
+      - *gaps_within_a_second
+      - *gaps_of_any_length
+      - *gap_count
+      - series: tokengap_stall_seconds_count{job="tokengap", instance="a", model="m", cause="model"}
+        values: &never 0+0x30
+      - series: tokengap_stall_seconds_sum{job="tokengap", instance="a", model="m", cause="model"}
+        values: *never
+    alert_rule_test:
+      - alertname: TokengapTbtP99OverBudget
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: tokengap, model: m, cause: none}
+            exp_annotations:
+              summary: "p99 time between tokens of m is 915ms, over budget. Leading cause: none."
+              runbook_url: docs/runbook.md#tokengaptbtp99overbudget
+
+  - name: one replica's bad p99 is not the service's, when another carries most of the gaps
+    interval: 1m
+    input_series:
+      - *tbt_p99_budget
+      - *gaps_within_budget
+      - *gaps_within_a_second
+      - *gaps_of_any_length
+      - *gap_count
+      - *model_stall_count
+      - series: tokengap_tbt_seconds_bucket{job="tokengap", instance="b", model="m", le="0.15"}
+        values: &busy 0+20000x30
+      - series: tokengap_tbt_seconds_bucket{job="tokengap", instance="b", model="m", le="1.0"}
+        values: *busy
+      - series: tokengap_tbt_seconds_bucket{job="tokengap", instance="b", model="m", le="+Inf"}
+        values: *busy
+      - series: tokengap_tbt_seconds_count{job="tokengap", instance="b", model="m"}
+        values: *busy
+    alert_rule_test:
+      - {alertname: TokengapTbtP99OverBudget, eval_time: 20m}
+
+  - name: one bad minute is not sustained
+    interval: 1m
+    input_series:
+      - *tbt_p99_budget
+      - series: tokengap_tbt_seconds_bucket{job="tokengap", instance="a", model="m", le="0.15"}
+        values: 0+1000x10 10000+1000x19
+      - *gaps_within_a_second
+      - *gaps_of_any_length
+      - *gap_count
+      - *model_stall_count
+    alert_rule_test:
+      - {alertname: TokengapTbtP99OverBudget, eval_time: 16m}
+
+  - name: the model decodes slowly
+    interval: 1m
+    input_series:
+      - &tbt_p50_budget
+        series: tokengap_budget_seconds{job="tokengap", instance="a", figure="tbt", percentile="p50"}
+        values: 0.04+0x30
+      - *tbt_p99_budget
+      - series: tokengap_tbt_seconds_bucket{job="tokengap", instance="a", model="m", le="0.04"}
+        values: 0+550x10 5500+0x9 6050+550x9
+      - series: tokengap_tbt_seconds_bucket{job="tokengap", instance="a", model="m", le="0.06"}
+        values: *thousand_a_minute
+      - *gaps_of_any_length
+      - *gap_count
+      - *model_stall_count
+    alert_rule_test:
+      - {alertname: TokengapTbtMedianOverBudget, eval_time: 15m30s}
+      - alertname: TokengapTbtMedianOverBudget
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: tokengap, model: m}
+            exp_annotations:
+              summary: Median time between tokens of m is 50ms, over budget.
+              runbook_url: docs/runbook.md#tokengaptbtmedianoverbudget
+      - {alertname: TokengapTbtP99OverBudget, eval_time: 16m}
+      - {alertname: TokengapTbtMedianOverBudget, eval_time: 25m}
+
+  - name: a tenth of the requests wait long for their first token
+    interval: 1m
+    input_series:
+      - &ttft_p50_budget
+        series: tokengap_budget_seconds{job="tokengap", instance="a", figure="ttft", percentile="p50"}
+        values: 0.5+0x30
+      - &ttft_p99_budget
+        series: tokengap_budget_seconds{job="tokengap", instance="a", figure="ttft", percentile="p99"}
+        values: 2+0x30
+      - series: tokengap_ttft_seconds_bucket{job="tokengap", instance="a", model="m", le="0.5"}
+        values: &a_tenth_missing 0+100x10 1090+90x9 2000+100x9
+      - series: tokengap_ttft_seconds_bucket{job="tokengap", instance="a", model="m", le="2.0"}
+        values: *a_tenth_missing
+      - series: tokengap_ttft_seconds_bucket{job="tokengap", instance="a", model="m", le="3.0"}
+        values: &hundred_a_minute 0+100x30
+      - &waits_of_any_length
+        series: tokengap_ttft_seconds_bucket{job="tokengap", instance="a", model="m", le="+Inf"}
+        values: *hundred_a_minute
+      - &wait_count
+        series: tokengap_ttft_seconds_count{job="tokengap", instance="a", model="m"}
+        values: *hundred_a_minute
+    alert_rule_test:
+      - {alertname: TokengapTtftP99OverBudget, eval_time: 15m30s}
+      - alertname: TokengapTtftP99OverBudget
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: tokengap, model: m}
+            exp_annotations:
+              summary: p99 time to first token of m is 2.9s, over budget.
+              runbook_url: docs/runbook.md#tokengapttftp99overbudget
+      - {alertname: TokengapTtftMedianOverBudget, eval_time: 16m}
+      - {alertname: TokengapTtftP99OverBudget, eval_time: 25m}
+
+  - name: every request waits a little too long for its first token
+    interval: 1m
+    input_series:
+      - *ttft_p50_budget
+      - *ttft_p99_budget
+      - series: tokengap_ttft_seconds_bucket{job="tokengap", instance="a", model="m", le="0.5"}
+        values: 0+55x10 550+0x9 605+55x9
+      - series: tokengap_ttft_seconds_bucket{job="tokengap", instance="a", model="m", le="1.0"}
+        values: *hundred_a_minute
+      - *waits_of_any_length
+      - *wait_count
+    alert_rule_test:
+      - {alertname: TokengapTtftMedianOverBudget, eval_time: 15m30s}
+      - alertname: TokengapTtftMedianOverBudget
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: tokengap, model: m}
+            exp_annotations:
+              summary: Median time to first token of m is 750ms, over budget.
+              runbook_url: docs/runbook.md#tokengapttftmedianoverbudget
+      - {alertname: TokengapTtftP99OverBudget, eval_time: 16m}
+      - {alertname: TokengapTtftMedianOverBudget, eval_time: 25m}
+
+  - name: a trickle of traffic fires nothing, though all of it is bad
+    interval: 1m
+    input_series:
+      - {series: 'up{job="tokengap", instance="a"}', values: 1+0x30}
+      - *tbt_p50_budget
+      - *tbt_p99_budget
+      - *ttft_p50_budget
+      - *ttft_p99_budget
+      - {series: 'tokengap_tbt_seconds_bucket{job="tokengap", model="m", le="1.0"}', values: *never}
+      - {series: 'tokengap_tbt_seconds_bucket{job="tokengap", model="m", le="+Inf"}', values: 0+30x30}
+      - {series: 'tokengap_tbt_seconds_count{job="tokengap", model="m"}', values: 0+30x30}
+      - {series: 'tokengap_ttft_seconds_bucket{job="tokengap", model="m", le="3.0"}', values: *never}
+      - {series: 'tokengap_ttft_seconds_bucket{job="tokengap", model="m", le="+Inf"}', values: &trickle 0+0.5x30}
+      - {series: 'tokengap_ttft_seconds_count{job="tokengap", model="m"}', values: *trickle}
+      - {series: 'tokengap_max_gap_seconds_bucket{job="tokengap", model="m", le="1.0"}', values: *never}
+      - {series: 'tokengap_max_gap_seconds_count{job="tokengap", model="m"}', values: *trickle}
+      - {series: 'tokengap_stall_seconds_count{job="tokengap", model="m", cause="proxy"}', values: *trickle}
+      - {series: 'tokengap_streams_total{job="tokengap", model="m", verdict="upstream_buffer"}', values: *trickle}
+      - {series: 'tokengap_requests_total{job="tokengap", model="m", outcome="upstream_cut"}', values: *trickle}
+      - {series: 'tokengap_unmeasured_streams_total{job="tokengap", model="m", reason="format"}', values: *trickle}
+    promql_expr_test:
+      - {expr: ALERTS, eval_time: 30m, exp_samples: []}
+
+  - name: every stream freezes from minute 61 to 130, and the hour's share passes 14.4% at 69
+    interval: 1m
+    input_series:
+      - series: tokengap_max_gap_seconds_bucket{job="tokengap", instance="a", model="m", le="1.0"}
+        values: 0+100x60 6000+0x69 6100+100x9
+      - series: tokengap_max_gap_seconds_count{job="tokengap", instance="a", model="m"}
+        values: 0+100x140
+      - series: tokengap_stall_seconds_count{job="tokengap", instance="a", model="m", cause="model"}
+        values: 0+0x60 100+100x69 7000+0x9
+      - series: tokengap_stall_seconds_bucket{job="tokengap", instance="a", model="m", cause="model", le="1.0"}
+        values: 0+0x140
+      # Far more stalls come from a buffer, but none is a freeze.
+      - series: tokengap_stall_seconds_count{job="tokengap", instance="a", model="m", cause="upstream_buffer"}
+        values: 0+5000x140
+      - series: tokengap_stall_seconds_bucket{job="tokengap", instance="a", model="m", cause="upstream_buffer", le="1.0"}
+        values: 0+5000x140
+    promql_expr_test:
+      - expr: count(ALERTS{alertname="TokengapFreezesFastBurn", alertstate="firing"})
+        eval_time: 71m
+        exp_samples: [{labels: "{}", value: 1}]
+    alert_rule_test:
+      - {alertname: TokengapFreezesFastBurn, eval_time: 70m30s}
+      - alertname: TokengapFreezesFastBurn
+        eval_time: 130m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: tokengap, model: m, cause: model}
+            exp_annotations:
+              summary: "100% of m streams in the last 1h froze for over 1s. Leading cause: model."
+              runbook_url: docs/runbook.md#tokengapfreezesfastburn
+      # The hour is still bad; the short window clears it.
+      - {alertname: TokengapFreezesFastBurn, eval_time: 135m}
+
+  - name: a tenth of the streams freeze from minute 1 to 60, too few for the fast burn
+    interval: 1m
+    input_series:
+      - series: tokengap_max_gap_seconds_bucket{job="tokengap", instance="a", model="m", le="1.0"}
+        values: 0+90x60 5500+100x19
+      - series: tokengap_max_gap_seconds_count{job="tokengap", instance="a", model="m"}
+        values: 0+100x80
+      - series: tokengap_stall_seconds_count{job="tokengap", instance="a", model="m", cause="upstream_buffer"}
+        values: 0+10x60 600+0x19
+      - series: tokengap_stall_seconds_bucket{job="tokengap", instance="a", model="m", cause="upstream_buffer", le="1.0"}
+        values: 0+0x80
+    alert_rule_test:
+      - {alertname: TokengapFreezesSlowBurn, eval_time: 15m30s}
+      - alertname: TokengapFreezesSlowBurn
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: tokengap, model: m, cause: upstream_buffer}
+            exp_annotations:
+              summary: "10% of m streams in the last 6h froze for over 1s. Leading cause: upstream_buffer."
+              runbook_url: docs/runbook.md#tokengapfreezesslowburn
+      - {alertname: TokengapFreezesFastBurn, eval_time: 60m}
+      - {alertname: TokengapFreezesSlowBurn, eval_time: 75m}
+
+  - name: a buffer holds whole responses, and p99 TBT looks perfect
+    interval: 1m
+    input_series:
+      - *tbt_p99_budget
+      - series: tokengap_tbt_seconds_bucket{job="tokengap", instance="a", model="m", le="0.001"}
+        values: 0+0x10 1000+1000x9 10000+0x9
+      - series: tokengap_tbt_seconds_bucket{job="tokengap", instance="a", model="m", le="0.025"}
+        values: *thousand_a_minute
+      - *gaps_of_any_length
+      - *gap_count
+      - series: tokengap_stall_seconds_count{job="tokengap", instance="a", model="m", cause="upstream_buffer"}
+        values: *never
+      - series: tokengap_streams_total{job="tokengap", instance="a", model="m", verdict="smooth"}
+        values: &except_in_the_fault 0+10x10 100+0x9 110+10x9
+      - series: tokengap_streams_total{job="tokengap", instance="a", model="m", verdict="upstream_buffer"}
+        values: &only_in_the_fault 0+0x10 10+10x9 100+0x9
+    alert_rule_test:
+      - {alertname: TokengapUpstreamBuffering, eval_time: 15m30s}
+      - alertname: TokengapUpstreamBuffering
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: tokengap, model: m}
+            exp_annotations:
+              summary: 100% of m streams are held by a buffer between the model server and the proxy.
+              runbook_url: docs/runbook.md#tokengapupstreambuffering
+      - {alertname: TokengapTbtP99OverBudget, eval_time: 16m}
+      - {alertname: TokengapUpstreamBuffering, eval_time: 25m}
+
+  - name: upstream cannot be reached, and clients who hang up are not counted against it
+    interval: 1m
+    input_series:
+      - series: tokengap_requests_total{job="tokengap", instance="a", model="m", outcome="ok"}
+        values: *except_in_the_fault
+      - series: tokengap_requests_total{job="tokengap", instance="a", model="m", outcome="upstream_unreachable"}
+        values: *only_in_the_fault
+      - series: tokengap_requests_total{job="tokengap", instance="a", model="m", outcome="client_abort"}
+        values: 0+10x30
+    alert_rule_test:
+      - {alertname: TokengapUpstreamErrors, eval_time: 15m30s}
+      - alertname: TokengapUpstreamErrors
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: tokengap, model: m}
+            exp_annotations:
+              summary: 50% of m requests fail upstream.
+              runbook_url: docs/runbook.md#tokengapupstreamerrors
+      - {alertname: TokengapUpstreamErrors, eval_time: 25m}
+
+  - name: streams hang from minute 11 to 14, on a small service and as one in a hundred on a big one
+    interval: 1m
+    input_series:
+      - {series: 'tokengap_longest_stall_seconds{job="tokengap", model="m"}', values: 0+0x10 45+60x3 0+0x5}
+      - {series: 'tokengap_stalled_streams{job="tokengap", model="m"}', values: 0+0x10 1+0x3 0+0x5}
+      - {series: 'tokengap_active_streams{job="tokengap", model="m"}', values: 4+0x20}
+      - {series: 'tokengap_longest_stall_seconds{job="tokengap", model="big"}', values: 0+0x10 45+60x3 0+0x5}
+      - {series: 'tokengap_stalled_streams{job="tokengap", model="big"}', values: 0+0x10 1+0x3 0+0x5}
+      - {series: 'tokengap_active_streams{job="tokengap", model="big"}', values: 100+0x20}
+    alert_rule_test:
+      - {alertname: TokengapStreamsHung, eval_time: 11m30s}
+      - alertname: TokengapStreamsHung
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: tokengap, model: m}
+            exp_annotations:
+              summary: Streams of m are hung now, the oldest for 1m 45s.
+              runbook_url: docs/runbook.md#tokengapstreamshung
+      - {alertname: TokengapStreamsHung, eval_time: 15m}
+
+  - name: a wedged server answers only its health checks, while one that does not stream is merely busy
+    interval: 1m
+    input_series:
+      - {series: 'tokengap_waiting_requests{job="tokengap"}', values: 8+0x30}
+      - {series: 'tokengap_hold_seconds_count{job="tokengap", model="m"}', values: *except_in_the_fault}
+      - {series: 'tokengap_requests_total{job="tokengap", api="other", outcome="ok"}', values: 0+6x30}
+      - {series: 'tokengap_waiting_requests{job="tokengap-batch"}', values: 8+0x30}
+      - {series: 'tokengap_requests_total{job="tokengap-batch", api="chat", outcome="ok"}', values: 0+6x30}
+    alert_rule_test:
+      - {alertname: TokengapRequestsStuck, eval_time: 14m30s}
+      - alertname: TokengapRequestsStuck
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: tokengap}
+            exp_annotations:
+              summary: 8 requests to tokengap are waiting, and nothing has been answered for 5m.
+              runbook_url: docs/runbook.md#tokengaprequestsstuck
+      - {alertname: TokengapRequestsStuck, eval_time: 21m}
+
+  - name: one replica stalls its streams, and the model's stalls on another are not its fault
+    interval: 1m
+    input_series:
+      - series: tokengap_stall_seconds_count{job="tokengap", instance="b", model="m", cause="proxy"}
+        values: 0+0x10 20+20x9 200+0x9
+      - *model_stall_count
+    alert_rule_test:
+      - {alertname: TokengapProxyStalling, eval_time: 15m30s}
+      - alertname: TokengapProxyStalling
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: tokengap, instance: b, cause: proxy}
+            exp_annotations:
+              summary: The proxy at b itself caused 100 stalls in the last 5m.
+              runbook_url: docs/runbook.md#tokengapproxystalling
+      - {alertname: TokengapProxyStalling, eval_time: 25m}
+
+  - name: one replica is gone, and another has no worker
+    interval: 1m
+    input_series:
+      - {series: 'up{job="tokengap", instance="a"}', values: &outage 1+0x10 0+0x9 1+0x9}
+      - {series: 'up{job="tokengap", instance="b"}', values: 1+0x30}
+      - {series: 'tokengap_ready_workers{job="tokengap", instance="b"}', values: *outage}
+      - {series: 'up{job="node", instance="c"}', values: *never}
+    alert_rule_test:
+      - {alertname: TokengapDown, eval_time: 11m30s}
+      - alertname: TokengapDown
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: tokengap, instance: a}
+            exp_annotations:
+              summary: The proxy at a cannot be scraped, or has no worker that answers.
+              runbook_url: docs/runbook.md#tokengapdown
+          - exp_labels: {severity: critical, job: tokengap, instance: b}
+            exp_annotations:
+              summary: The proxy at b cannot be scraped, or has no worker that answers.
+              runbook_url: docs/runbook.md#tokengapdown
+      - {alertname: TokengapDown, eval_time: 21m}
+
+  - name: the last target leaves service discovery
+    interval: 1m
+    input_series:
+      - {series: 'up{job="tokengap", instance="a"}', values: 1+0x10 stale _x9 1+0x9}
+    alert_rule_test:
+      - {alertname: TokengapAbsent, eval_time: 15m30s}
+      - alertname: TokengapAbsent
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: Prometheus has no tokengap target, so no other tokengap alert can fire.
+              runbook_url: docs/runbook.md#tokengapabsent
+      - {alertname: TokengapAbsent, eval_time: 21m}
+
+  - name: upstream turns to an encoding that the proxy cannot read
+    interval: 1m
+    input_series:
+      - series: tokengap_streams_total{job="tokengap", instance="a", model="m", verdict="smooth"}
+        values: *except_in_the_fault
+      - series: tokengap_unmeasured_streams_total{job="tokengap", instance="a", model="m", reason="encoding"}
+        values: *only_in_the_fault
+    alert_rule_test:
+      - {alertname: TokengapStreamsUnmeasured, eval_time: 15m30s}
+      - alertname: TokengapStreamsUnmeasured
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: tokengap, model: m}
+            exp_annotations:
+              summary: 100% of m streams are relayed but not measured.
+              runbook_url: docs/runbook.md#tokengapstreamsunmeasured
+      - {alertname: TokengapStreamsUnmeasured, eval_time: 25m}

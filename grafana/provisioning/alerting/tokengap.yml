@@ -1,0 +1,532 @@
+# Written by `make generate`. Edit deploy/alerts/thresholds.toml or catalog.py instead.
+apiVersion: 1
+groups:
+- orgId: 1
+  name: tokengap
+  folder: tokengap
+  interval: 30s
+  rules:
+  - uid: tokengap-tbt-p99-over-budget
+    title: TokengapTbtP99OverBudget
+    condition: B
+    data:
+    - refId: A
+      datasourceUid: tokengap-prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: A
+        expr: |-
+          (
+            histogram_quantile(0.99, sum by (job, model, le) (rate(tokengap_tbt_seconds_bucket{job=~".*tokengap.*"}[5m])))
+            > on (job) group_left ()
+            max by (job) (tokengap_budget_seconds{job=~".*tokengap.*", figure="tbt", percentile="p99"})
+            and
+            sum by (job, model) (increase(tokengap_tbt_seconds_count{job=~".*tokengap.*"}[5m])) >= 200
+          )
+          * on (job, model) group_right ()
+          (
+            sgn(
+              (sum by (job, model, cause) (rate(tokengap_stall_seconds_sum{job=~".*tokengap.*"}[5m])))
+              >= on (job, model) group_left ()
+              (0.75 * max by (job, model) (sum by (job, model, cause) (rate(tokengap_stall_seconds_sum{job=~".*tokengap.*"}[5m]))) > 0)
+            )
+            or on (job, model)
+            label_replace(group by (job, model) (tokengap_stall_seconds_count{job=~".*tokengap.*"}), "cause", "none", "", "")
+          )
+        instant: true
+        range: false
+    - refId: B
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: B
+        type: math
+        expression: $A >= 0
+    noDataState: OK
+    execErrState: Error
+    for: 5m
+    labels:
+      severity: critical
+    annotations:
+      summary: 'p99 time between tokens of {{ $labels.model }} is {{ $values.A.Value | humanizeDuration }}, over budget. Leading cause: {{ $labels.cause }}.'
+      runbook_url: docs/runbook.md#tokengaptbtp99overbudget
+  - uid: tokengap-tbt-median-over-budget
+    title: TokengapTbtMedianOverBudget
+    condition: B
+    data:
+    - refId: A
+      datasourceUid: tokengap-prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: A
+        expr: |-
+          histogram_quantile(0.5, sum by (job, model, le) (rate(tokengap_tbt_seconds_bucket{job=~".*tokengap.*"}[5m])))
+          > on (job) group_left ()
+          max by (job) (tokengap_budget_seconds{job=~".*tokengap.*", figure="tbt", percentile="p50"})
+          and
+          sum by (job, model) (increase(tokengap_tbt_seconds_count{job=~".*tokengap.*"}[5m])) >= 200
+        instant: true
+        range: false
+    - refId: B
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: B
+        type: math
+        expression: $A >= 0
+    noDataState: OK
+    execErrState: Error
+    for: 5m
+    labels:
+      severity: warning
+    annotations:
+      summary: Median time between tokens of {{ $labels.model }} is {{ $values.A.Value | humanizeDuration }}, over budget.
+      runbook_url: docs/runbook.md#tokengaptbtmedianoverbudget
+  - uid: tokengap-ttft-p99-over-budget
+    title: TokengapTtftP99OverBudget
+    condition: B
+    data:
+    - refId: A
+      datasourceUid: tokengap-prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: A
+        expr: |-
+          histogram_quantile(0.99, sum by (job, model, le) (rate(tokengap_ttft_seconds_bucket{job=~".*tokengap.*"}[5m])))
+          > on (job) group_left ()
+          max by (job) (tokengap_budget_seconds{job=~".*tokengap.*", figure="ttft", percentile="p99"})
+          and
+          sum by (job, model) (increase(tokengap_ttft_seconds_count{job=~".*tokengap.*"}[5m])) >= 20
+        instant: true
+        range: false
+    - refId: B
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: B
+        type: math
+        expression: $A >= 0
+    noDataState: OK
+    execErrState: Error
+    for: 5m
+    labels:
+      severity: critical
+    annotations:
+      summary: p99 time to first token of {{ $labels.model }} is {{ $values.A.Value | humanizeDuration }}, over budget.
+      runbook_url: docs/runbook.md#tokengapttftp99overbudget
+  - uid: tokengap-ttft-median-over-budget
+    title: TokengapTtftMedianOverBudget
+    condition: B
+    data:
+    - refId: A
+      datasourceUid: tokengap-prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: A
+        expr: |-
+          histogram_quantile(0.5, sum by (job, model, le) (rate(tokengap_ttft_seconds_bucket{job=~".*tokengap.*"}[5m])))
+          > on (job) group_left ()
+          max by (job) (tokengap_budget_seconds{job=~".*tokengap.*", figure="ttft", percentile="p50"})
+          and
+          sum by (job, model) (increase(tokengap_ttft_seconds_count{job=~".*tokengap.*"}[5m])) >= 20
+        instant: true
+        range: false
+    - refId: B
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: B
+        type: math
+        expression: $A >= 0
+    noDataState: OK
+    execErrState: Error
+    for: 5m
+    labels:
+      severity: warning
+    annotations:
+      summary: Median time to first token of {{ $labels.model }} is {{ $values.A.Value | humanizeDuration }}, over budget.
+      runbook_url: docs/runbook.md#tokengapttftmedianoverbudget
+  - uid: tokengap-freezes-fast-burn
+    title: TokengapFreezesFastBurn
+    condition: B
+    data:
+    - refId: A
+      datasourceUid: tokengap-prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: A
+        expr: |-
+          (
+            1 - sum by (job, model) (rate(tokengap_max_gap_seconds_bucket{job=~".*tokengap.*", le="1.0"}[1h])) / sum by (job, model) (rate(tokengap_max_gap_seconds_count{job=~".*tokengap.*"}[1h])) > 0.144
+            and
+            1 - sum by (job, model) (rate(tokengap_max_gap_seconds_bucket{job=~".*tokengap.*", le="1.0"}[5m])) / sum by (job, model) (rate(tokengap_max_gap_seconds_count{job=~".*tokengap.*"}[5m])) > 0.144
+            and
+            sum by (job, model) (increase(tokengap_max_gap_seconds_count{job=~".*tokengap.*"}[1h])) >= 20
+          )
+          * on (job, model) group_right ()
+          (
+            sgn(
+              (sum by (job, model, cause) (increase(tokengap_stall_seconds_count{job=~".*tokengap.*"}[5m])) - sum by (job, model, cause) (increase(tokengap_stall_seconds_bucket{job=~".*tokengap.*", le="1.0"}[5m])))
+              >= on (job, model) group_left ()
+              (0.75 * max by (job, model) (sum by (job, model, cause) (increase(tokengap_stall_seconds_count{job=~".*tokengap.*"}[5m])) - sum by (job, model, cause) (increase(tokengap_stall_seconds_bucket{job=~".*tokengap.*", le="1.0"}[5m]))) > 0)
+            )
+            or on (job, model)
+            label_replace(group by (job, model) (tokengap_stall_seconds_count{job=~".*tokengap.*"}), "cause", "none", "", "")
+          )
+        instant: true
+        range: false
+    - refId: B
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: B
+        type: math
+        expression: $A >= 0
+    noDataState: OK
+    execErrState: Error
+    for: 2m
+    labels:
+      severity: critical
+    annotations:
+      summary: '{{ $values.A.Value | humanizePercentage }} of {{ $labels.model }} streams in the last 1h froze for over 1s. Leading cause: {{ $labels.cause }}.'
+      runbook_url: docs/runbook.md#tokengapfreezesfastburn
+  - uid: tokengap-freezes-slow-burn
+    title: TokengapFreezesSlowBurn
+    condition: B
+    data:
+    - refId: A
+      datasourceUid: tokengap-prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: A
+        expr: |-
+          (
+            1 - sum by (job, model) (rate(tokengap_max_gap_seconds_bucket{job=~".*tokengap.*", le="1.0"}[6h])) / sum by (job, model) (rate(tokengap_max_gap_seconds_count{job=~".*tokengap.*"}[6h])) > 0.06
+            and
+            1 - sum by (job, model) (rate(tokengap_max_gap_seconds_bucket{job=~".*tokengap.*", le="1.0"}[30m])) / sum by (job, model) (rate(tokengap_max_gap_seconds_count{job=~".*tokengap.*"}[30m])) > 0.06
+            and
+            sum by (job, model) (increase(tokengap_max_gap_seconds_count{job=~".*tokengap.*"}[6h])) >= 20
+          )
+          * on (job, model) group_right ()
+          (
+            sgn(
+              (sum by (job, model, cause) (increase(tokengap_stall_seconds_count{job=~".*tokengap.*"}[30m])) - sum by (job, model, cause) (increase(tokengap_stall_seconds_bucket{job=~".*tokengap.*", le="1.0"}[30m])))
+              >= on (job, model) group_left ()
+              (0.75 * max by (job, model) (sum by (job, model, cause) (increase(tokengap_stall_seconds_count{job=~".*tokengap.*"}[30m])) - sum by (job, model, cause) (increase(tokengap_stall_seconds_bucket{job=~".*tokengap.*", le="1.0"}[30m]))) > 0)
+            )
+            or on (job, model)
+            label_replace(group by (job, model) (tokengap_stall_seconds_count{job=~".*tokengap.*"}), "cause", "none", "", "")
+          )
+        instant: true
+        range: false
+    - refId: B
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: B
+        type: math
+        expression: $A >= 0
+    noDataState: OK
+    execErrState: Error
+    for: 15m
+    labels:
+      severity: warning
+    annotations:
+      summary: '{{ $values.A.Value | humanizePercentage }} of {{ $labels.model }} streams in the last 6h froze for over 1s. Leading cause: {{ $labels.cause }}.'
+      runbook_url: docs/runbook.md#tokengapfreezesslowburn
+  - uid: tokengap-upstream-buffering
+    title: TokengapUpstreamBuffering
+    condition: B
+    data:
+    - refId: A
+      datasourceUid: tokengap-prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: A
+        expr: |-
+          sum by (job, model) (rate(tokengap_streams_total{job=~".*tokengap.*", verdict="upstream_buffer"}[5m])) / sum by (job, model) (rate(tokengap_streams_total{job=~".*tokengap.*"}[5m])) > 0.1
+          and
+          sum by (job, model) (increase(tokengap_streams_total{job=~".*tokengap.*"}[5m])) >= 20
+        instant: true
+        range: false
+    - refId: B
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: B
+        type: math
+        expression: $A >= 0
+    noDataState: OK
+    execErrState: Error
+    for: 5m
+    labels:
+      severity: critical
+    annotations:
+      summary: '{{ $values.A.Value | humanizePercentage }} of {{ $labels.model }} streams are held by a buffer between the model server and the proxy.'
+      runbook_url: docs/runbook.md#tokengapupstreambuffering
+  - uid: tokengap-upstream-errors
+    title: TokengapUpstreamErrors
+    condition: B
+    data:
+    - refId: A
+      datasourceUid: tokengap-prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: A
+        expr: |-
+          sum by (job, model) (rate(tokengap_requests_total{job=~".*tokengap.*", outcome=~"upstream_.*"}[5m])) / sum by (job, model) (rate(tokengap_requests_total{job=~".*tokengap.*"}[5m])) > 0.05
+          and
+          sum by (job, model) (increase(tokengap_requests_total{job=~".*tokengap.*"}[5m])) >= 20
+        instant: true
+        range: false
+    - refId: B
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: B
+        type: math
+        expression: $A >= 0
+    noDataState: OK
+    execErrState: Error
+    for: 5m
+    labels:
+      severity: critical
+    annotations:
+      summary: '{{ $values.A.Value | humanizePercentage }} of {{ $labels.model }} requests fail upstream.'
+      runbook_url: docs/runbook.md#tokengapupstreamerrors
+  - uid: tokengap-streams-hung
+    title: TokengapStreamsHung
+    condition: B
+    data:
+    - refId: A
+      datasourceUid: tokengap-prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: A
+        expr: |-
+          max by (job, model) (tokengap_longest_stall_seconds{job=~".*tokengap.*"}) > 30
+          and
+          sum by (job, model) (tokengap_stalled_streams{job=~".*tokengap.*"}) / sum by (job, model) (tokengap_active_streams{job=~".*tokengap.*"}) >= 0.1
+        instant: true
+        range: false
+    - refId: B
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: B
+        type: math
+        expression: $A >= 0
+    noDataState: OK
+    execErrState: Error
+    for: 1m
+    labels:
+      severity: critical
+    annotations:
+      summary: Streams of {{ $labels.model }} are hung now, the oldest for {{ $values.A.Value | humanizeDuration }}.
+      runbook_url: docs/runbook.md#tokengapstreamshung
+  - uid: tokengap-requests-stuck
+    title: TokengapRequestsStuck
+    condition: B
+    data:
+    - refId: A
+      datasourceUid: tokengap-prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: A
+        expr: |-
+          sum by (job) (min_over_time(tokengap_waiting_requests{job=~".*tokengap.*"}[5m])) >= 3
+          and
+          group by (job) (tokengap_waiting_requests{job=~".*tokengap.*"} offset 5m)
+          unless
+          sum by (job) (rate(tokengap_hold_seconds_count{job=~".*tokengap.*"}[5m])) > 0
+          unless
+          sum by (job) (rate(tokengap_requests_total{job=~".*tokengap.*", outcome="ok", api!="other"}[5m])) > 0
+        instant: true
+        range: false
+    - refId: B
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: B
+        type: math
+        expression: $A >= 0
+    noDataState: OK
+    execErrState: Error
+    for: 1m
+    labels:
+      severity: critical
+    annotations:
+      summary: '{{ $values.A.Value | printf "%.0f" }} requests to {{ $labels.job }} are waiting, and nothing has been answered for 5m.'
+      runbook_url: docs/runbook.md#tokengaprequestsstuck
+  - uid: tokengap-proxy-stalling
+    title: TokengapProxyStalling
+    condition: B
+    data:
+    - refId: A
+      datasourceUid: tokengap-prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: A
+        expr: sum by (job, instance, cause) (increase(tokengap_stall_seconds_count{job=~".*tokengap.*", cause="proxy"}[5m])) >= 10
+        instant: true
+        range: false
+    - refId: B
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: B
+        type: math
+        expression: $A >= 0
+    noDataState: OK
+    execErrState: Error
+    for: 5m
+    labels:
+      severity: critical
+    annotations:
+      summary: The proxy at {{ $labels.instance }} itself caused {{ $values.A.Value | printf "%.0f" }} stalls in the last 5m.
+      runbook_url: docs/runbook.md#tokengapproxystalling
+  - uid: tokengap-down
+    title: TokengapDown
+    condition: B
+    data:
+    - refId: A
+      datasourceUid: tokengap-prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: A
+        expr: |-
+          max by (job, instance) (up{job=~".*tokengap.*"}) == 0
+          or
+          max by (job, instance) (tokengap_ready_workers{job=~".*tokengap.*"}) == 0
+        instant: true
+        range: false
+    - refId: B
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: B
+        type: math
+        expression: $A >= 0
+    noDataState: OK
+    execErrState: Error
+    for: 1m
+    labels:
+      severity: critical
+    annotations:
+      summary: The proxy at {{ $labels.instance }} cannot be scraped, or has no worker that answers.
+      runbook_url: docs/runbook.md#tokengapdown
+  - uid: tokengap-absent
+    title: TokengapAbsent
+    condition: B
+    data:
+    - refId: A
+      datasourceUid: tokengap-prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: A
+        expr: absent(up{job=~".*tokengap.*"})
+        instant: true
+        range: false
+    - refId: B
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: B
+        type: math
+        expression: $A >= 0
+    noDataState: OK
+    execErrState: Error
+    for: 5m
+    labels:
+      severity: critical
+    annotations:
+      summary: Prometheus has no tokengap target, so no other tokengap alert can fire.
+      runbook_url: docs/runbook.md#tokengapabsent
+  - uid: tokengap-streams-unmeasured
+    title: TokengapStreamsUnmeasured
+    condition: B
+    data:
+    - refId: A
+      datasourceUid: tokengap-prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: A
+        expr: |-
+          sum by (job, model) (increase(tokengap_unmeasured_streams_total{job=~".*tokengap.*"}[5m]))
+          / (sum by (job, model) (increase(tokengap_unmeasured_streams_total{job=~".*tokengap.*"}[5m])) + sum by (job, model) (increase(tokengap_streams_total{job=~".*tokengap.*"}[5m])))
+          > 0.1
+          and
+          (sum by (job, model) (increase(tokengap_unmeasured_streams_total{job=~".*tokengap.*"}[5m])) + sum by (job, model) (increase(tokengap_streams_total{job=~".*tokengap.*"}[5m]))) >= 20
+        instant: true
+        range: false
+    - refId: B
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: B
+        type: math
+        expression: $A >= 0
+    noDataState: OK
+    execErrState: Error
+    for: 5m
+    labels:
+      severity: warning
+    annotations:
+      summary: '{{ $values.A.Value | humanizePercentage }} of {{ $labels.model }} streams are relayed but not measured.'
+      runbook_url: docs/runbook.md#tokengapstreamsunmeasured
