@@ -1,0 +1,35 @@
+{{/* Short enough for "-admin" to follow. */}}
+{{- define "tokengap.name" -}}
+{{- ternary .Release.Name (printf "%s-tokengap" .Release.Name) (contains "tokengap" .Release.Name) | trunc 57 | trimSuffix "-" -}}
+{{- end -}}
+
+{{- define "tokengap.selectorLabels" -}}
+app.kubernetes.io/name: tokengap
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end -}}
+
+{{- define "tokengap.labels" -}}
+{{ include "tokengap.selectorLabels" . }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ .Release.Service }}
+{{- end -}}
+
+{{/* Helm reads the numbers of a values file as floats, and would print a million as 1e+06. */}}
+{{- define "tokengap.text" -}}
+{{- if kindIs "float64" . }}{{ toJson . }}{{ else if kindIs "slice" . }}{{ join "," . }}{{ else }}{{ . }}{{ end -}}
+{{- end -}}
+
+{{/* Flags, because the proxy rejects a misspelt flag but must ignore a misspelt variable. */}}
+{{- define "tokengap.settingFlags" -}}
+{{- $owned := dict "upstream" "set upstream" "listen" "set service.port" "admin-listen" "the probes need port 9470" "admin-token" "set adminToken.secretName" "drain-delay" "set drain.delaySeconds" "drain-timeout" "set drain.timeoutSeconds" -}}
+{{- range $key, $value := .Values.settings }}
+{{- $flag := replace "_" "-" $key }}
+{{- if hasKey $owned $flag }}
+{{- fail (printf "settings.%s is the chart's own; %s" $key (get $owned $flag)) }}
+{{- else if kindIs "bool" $value }}
+- --{{ if not $value }}no-{{ end }}{{ $flag }}
+{{- else if not (kindIs "invalid" $value) }}
+- {{ printf "--%s=%s" $flag (include "tokengap.text" $value) | quote }}
+{{- end }}
+{{- end }}
+{{- end -}}

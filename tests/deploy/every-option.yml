@@ -1,0 +1,35 @@
+upstream: http://vllm:8000
+image: {repository: registry.example/tokengap, tag: 20260101, pullSecrets: [registry]}
+settings:
+  model: [a, org/b]
+  max_requests: 1000000
+  workers: 2
+  unbuffer: true
+  preserve_host: false
+  tbt_p99_budget: 200ms
+drain: {delaySeconds: 5, timeoutSeconds: 900}
+adminToken: {secretName: tokengap-admin}
+service: {type: LoadBalancer, port: 80, annotations: {note: public}}
+podDisruptionBudget: {maxUnavailable: 25%}
+autoscaling: {enabled: true}
+networkPolicy: {enabled: true}
+serviceMonitor: {enabled: true, labels: {release: monitoring}}
+prometheusRule:
+  enabled: true
+  labels: {release: monitoring}
+  runbookUrl: https://wiki.example/runbook
+  alertLabels: {team: inference}
+  disabledAlerts: [TokengapTtftMedianOverBudget]
+dashboard: {enabled: true, annotations: {grafana_folder: LLM}}
+extraEnv: [{name: TZ, value: UTC}]
+extraVolumes: [{name: tls, secret: {secretName: tls}}]
+extraVolumeMounts: [{name: tls, mountPath: /tls, readOnly: true}]
+podLabels: {team: inference}
+podAnnotations: {note: proxy}
+priorityClassName: serving
+nodeSelector: {pool: edge}
+tolerations: [{key: edge, operator: Exists}]
+affinity:
+  nodeAffinity:
+    requiredDuringSchedulingIgnoredDuringExecution:
+      nodeSelectorTerms: [{matchExpressions: [{key: pool, operator: Exists}]}]

@@ -1,0 +1,174 @@
+"""The chart and the sidecar example, before Helm, a real API server and the proxy's own settings."""
+
+import json
+import subprocess
+from pathlib import Path
+
+import pytest
+import yaml
+
+from tests.deploy.servers import ApiServer, Etcd, output
+from tests.support.processes import ROOT, need
+from tokengap import __version__
+from tokengap.commands import serve
+from tokengap.config.load import load
+
+CHART = ROOT / "deploy/helm/tokengap"
+SIDECAR = ROOT / "deploy/kubernetes/vllm-sidecar.yml"
+UPSTREAM = "--set=upstream=http://vllm:8000"
+EVERYTHING = f"--values={Path(__file__).with_name('every-option.yml')}"
+
+
+def render(*flags):
+    return output("helm", "template", "edge", CHART, "--namespace=llm", *flags)
+
+
+def objects(text):
+    return {(each["kind"], each["metadata"]["name"]): each for each in yaml.safe_load_all(text) if each}
+
+
+def settings_of(container):
+    """What `tokengap serve` makes of a container's arguments."""
+    assert container["args"][0] == "serve"
+    return load(serve.command.make_context("serve", container["args"][1:]).params, {})
+
+
+@pytest.fixture(scope="module")
+def everything():
+    return objects(render(EVERYTHING))
+
+
+@pytest.fixture(scope="module")
+def cluster(start_for_module):
+    server = start_for_module(ApiServer, start_for_module(Etcd))
+    profile = {f"pod-security.kubernetes.io/{mode}": "restricted" for mode in ("enforce", "warn")}
+    namespace = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "llm", "labels": profile}}
+    documents = [namespace, _open_kind("ServiceMonitor"), _open_kind("PrometheusRule")]
+    for done in (
+        server.kubectl("apply", "-f-", stdin=yaml.safe_dump_all(documents)),
+        server.kubectl("wait", "--for=condition=Established", "crd", "--all"),
+    ):
+        assert done.returncode == 0, done.stderr
+    return server
+
+
+def _open_kind(kind):
+    """Prometheus Operator's kind, with any fields allowed."""
+    plural = kind.lower() + "s"
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    return {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": f"{plural}.monitoring.coreos.com"},
+        "spec": {
+            "group": "monitoring.coreos.com",
+            "names": {"kind": kind, "plural": plural},
+            "scope": "Namespaced",
+            "versions": [{"name": "v1", "served": True, "storage": True, "schema": schema}],
+        },
+    }
+
+
+def dry_run(cluster, text):
+    flags = ["--namespace=llm", "--dry-run=server", "--validate=strict", "--warnings-as-errors"]
+    return cluster.kubectl("apply", *flags, "-f-", stdin=text)
+
+
+@pytest.mark.parametrize("values", [UPSTREAM, EVERYTHING], ids=["defaults", "every option"])
+def test_the_chart_passes_lint_and_a_restricted_namespace(cluster, values):
+    output("helm", "lint", "--strict", CHART, values)
+    done = dry_run(cluster, text := render(values))
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.count("(server dry run)") == len(objects(text))
+
+
+def test_the_sidecar_example_passes_a_restricted_namespace(cluster):
+    done = dry_run(cluster, SIDECAR.read_text())
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "said"),
+    [
+        ("runAsNonRoot: true", "runAsNonRoot: false", "PodSecurity"),
+        ("livenessProbe", "liveProbe", "unknown field"),
+    ],
+)
+def test_the_dry_run_would_catch_a_mistake(cluster, old, new, said):
+    done = dry_run(cluster, render(UPSTREAM).replace(old, new))
+    assert done.returncode != 0
+    assert said in done.stderr
+
+
+def test_the_proxy_accepts_its_arguments_and_drains_within_the_grace_period(everything):
+    deployment = everything["Deployment", "edge-tokengap"]["spec"]
+    pod = deployment["template"]["spec"]
+    settings = settings_of(pod["containers"][0])
+    assert (settings.model, settings.max_requests, settings.workers) == (("a", "org/b"), 1_000_000, 2)
+    assert (settings.unbuffer, settings.preserve_host, settings.tbt_p99_budget) == (True, False, 0.2)
+    assert (settings.drain_delay, settings.drain_timeout, pod["terminationGracePeriodSeconds"]) == (
+        5,
+        900,
+        915,
+    )
+    assert "cpu" not in pod["containers"][0]["resources"]["limits"]
+    assert "replicas" not in deployment  # the autoscaler's to set
+
+
+def test_vllm_outlives_its_sidecars_drain():
+    pod = objects(SIDECAR.read_text())["Deployment", "vllm"]["spec"]["template"]["spec"]
+    vllm, proxy = pod["containers"]
+    settings, wait = settings_of(proxy), vllm["lifecycle"]["preStop"]["sleep"]["seconds"]
+    assert settings.drain_delay + settings.drain_timeout < wait < pod["terminationGracePeriodSeconds"]
+
+
+def test_only_the_headless_service_has_the_admin_port_and_only_it_is_scraped(everything):
+    public, admin = everything["Service", "edge-tokengap"], everything["Service", "edge-tokengap-admin"]
+    assert [port["targetPort"] for port in public["spec"]["ports"]] == ["http"]
+    assert admin["spec"]["clusterIP"] == "None"
+    wanted = everything["ServiceMonitor", "edge-tokengap"]["spec"]["selector"]["matchLabels"].items()
+    assert [wanted <= each["metadata"]["labels"].items() for each in (public, admin)] == [False, True]
+
+
+def test_no_peers_means_no_one_reaches_the_admin_port():
+    rendered = objects(render(EVERYTHING, "--set-json=networkPolicy.adminFrom=[]"))
+    assert rendered["NetworkPolicy", "edge-tokengap"]["spec"]["ingress"] == [{"ports": [{"port": "http"}]}]
+
+
+def test_the_charts_rules_are_the_same_rules_for_this_release(everything):
+    (relabeling,) = everything["ServiceMonitor", "edge-tokengap"]["spec"]["endpoints"][0]["relabelings"]
+    selector = f'job="{relabeling["replacement"]}", namespace="llm"'
+    text = (CHART / "files/rules.yml").read_text().replace("__SELECTOR__", selector)
+    expected = yaml.safe_load(text.replace("__RUNBOOK_URL__", "https://wiki.example/runbook"))
+    rules = expected["groups"][0]["rules"]
+    rules[:] = [rule for rule in rules if rule["alert"] != "TokengapTtftMedianOverBudget"]
+    for rule in rules:
+        rule["labels"] |= {"namespace": "llm", "team": "inference"}
+    assert everything["PrometheusRule", "edge-tokengap"]["spec"] == expected
+
+
+def test_the_charts_dashboard_is_the_dashboard(everything):
+    text = everything["ConfigMap", "edge-tokengap-dashboard"]["data"]["tokengap.json"]
+    assert json.loads(text) == json.loads((ROOT / "grafana/dashboards/tokengap.json").read_text())
+
+
+def test_the_chart_and_the_example_name_this_version():
+    assert yaml.safe_load((CHART / "Chart.yaml").read_text())["appVersion"] == __version__
+    assert f"/tokengap:{__version__}\n" in SIDECAR.read_text()
+
+
+@pytest.mark.parametrize(
+    ("values", "said"),
+    [
+        ("upstream=", "try --set upstream="),
+        ("replica=3", "replica"),
+        ("settings.drain_timeout=1h", "set drain.timeoutSeconds"),
+        ("settings.admin_token=secret", "set adminToken.secretName"),
+        ("prometheusRule.disabledAlerts={TokengapDwn}", "the alerts are"),
+    ],
+)
+def test_a_mistake_in_the_values_is_refused(values, said):
+    command = [need("helm"), "template", CHART, EVERYTHING, f"--set={values}"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode != 0
+    assert said in done.stderr
