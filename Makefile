@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check install --constraint constraints.txt
 
-.PHONY: demo test lint format
+.PHONY: demo test lint format docs
 
 demo: .venv/product
 	@$(BIN)/tokengap demo $(ARGS)
@@ -19,6 +19,11 @@ format: .venv/dev
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
 
+# The table at the end of docs/settings.md.
+docs: .venv/product
+	{ sed '/^| `--/d' docs/settings.md; $(BIN)/python -m tokengap.config.settings; } > docs/settings.new
+	mv docs/settings.new docs/settings.md
+
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "tokengap needs Python 3.11 or later; try make PYTHON=python3.12")'
 	$(PYTHON) -m venv .venv
@@ -30,3 +35,5 @@ $(BIN)/python:
 .venv/dev: pyproject.toml constraints.txt | $(BIN)/python
 	$(PIP) --editable '.[dev]'
 	@touch $@ .venv/product
+
+include bench/targets.mk deploy/targets.mk
