@@ -258,8 +258,8 @@ def explain_missing(instance: dict[str, Any]) -> list[str]:
     if any(worker["state"] == "frozen" for worker in instance["workers"]):
         places.append("It may be running on a worker that is frozen, and cannot answer.")
     places.append(
-        f"It may have gone through another replica. This is {instance['host']}, and each knows only its own"
-        " requests; an exemplar's `instance` or `pod` label names the one to ask."
+        "It may have gone through another replica. Each knows only its own, and this is"
+        f" `{instance['host']}`; an exemplar's `instance` or `pod` label names the one to ask."
     )
     places.append(
         f"It may have made room for newer ones, or be older than this process, which started"

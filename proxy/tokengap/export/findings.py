@@ -8,6 +8,7 @@ from tokengap.export.wording import ADVICE, CULPRITS, SLOW_START_ADVICE, count, 
 
 LEVELS = ("bad", "warning", "good", "idle")
 BAD_SHARE = 0.05  # of requests failing, or of streams not smooth
+NOTABLE_SHARE = 0.25  # of stall time
 LONG_SILENCE_MS = 5000
 
 Summary = dict[str, Any]
@@ -56,9 +57,13 @@ def _stalls(summary: Summary) -> Iterator[Finding]:
     if total_ms:
         cause = max(stall_ms, key=stall_ms.get)
         part = "all" if stall_ms[cause] == total_ms else percent(stall_ms[cause], total_ms) + " of"
-        text = f"{CULPRITS[cause].capitalize()} caused {part} {duration(total_ms)} of stalls"
+        text = f"{CULPRITS[cause].capitalize()} caused {part} the stall time ({duration(stall_ms[cause])})"
         ending = f"; {share} {'was' if rough == 1 else 'were'} not smooth." if rough else "."
         yield _finding(level, text + ending, ADVICE[cause])
+        for other, spent in stall_ms.items():
+            if other != cause and spent >= NOTABLE_SHARE * total_ms:
+                text = f"{CULPRITS[other].capitalize()} caused {percent(spent, total_ms)} of the stall time."
+                yield _finding("warning", text, ADVICE[other])
     elif rough:
         cause = max(CULPRITS, key=verdicts.get)
         yield _finding(level, f"{share} did not flow, mainly because of {CULPRITS[cause]}.", ADVICE[cause])
@@ -72,6 +77,18 @@ def _budgets(summary: Summary) -> Iterator[Finding]:
     ):
         if missed := [p for p in ("p50", "p99") if summary["budgets"][f"{prefix}_{p}"].get("met") is False]:
             yield _finding("bad", f"{name} is over its budget at {' and '.join(missed)}.", advice)
+
+
+def _misses_a_budget(figures: Summary) -> bool:
+    return any(figure.get("met") is False for figure in figures["budgets"].values())
+
+
+def _hidden_by_pooling(summary: Summary) -> Iterator[Finding]:
+    if "model" in summary or _misses_a_budget(summary):
+        return
+    if models := sum(map(_misses_a_budget, summary["models"])):
+        text = f"The budgets are met overall, but not by {count(models, 'model')}."
+        yield _finding("warning", text, "See the figures by model.")
 
 
 def _silence(summary: Summary) -> Iterator[Finding]:
@@ -114,6 +131,6 @@ def _all_well(summary: Summary) -> Finding:
 
 def findings(summary: Summary) -> list[Finding]:
     """Never empty."""
-    checks = (_workers, _failures, _stalls, _budgets, _silence, _unmeasured)
+    checks = (_workers, _failures, _stalls, _budgets, _hidden_by_pooling, _silence, _unmeasured)
     found = [finding for check in checks for finding in check(summary)]
     return sorted(found, key=lambda finding: LEVELS.index(finding["level"])) or [_all_well(summary)]

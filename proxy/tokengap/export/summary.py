@@ -105,6 +105,7 @@ def summarise(
         "unix_time": round(time(), 3),
         "instance": instance(settings, fleet, history, now),
         "now": _now(fleet, model, now),
+        **({"model": model} if model else {}),
         "window_seconds": seconds,
         "covered_seconds": round(now - whole.began_at, 3),
         **_figures(settings, history, whole.counts),

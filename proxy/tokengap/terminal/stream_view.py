@@ -1,6 +1,7 @@
 """What `show` draws: the page's view of one request, in a terminal."""
 
 from collections import Counter
+from itertools import pairwise
 from typing import Any
 
 from rich.console import Console, Group, RenderableType
@@ -26,10 +27,11 @@ def _lanes(record: Record, columns: int, *, ascii_only: bool) -> Group:
     def column(at_ms: float) -> int:
         return max(0, min(columns - 1, int(at_ms / end * columns)))
 
-    lanes = {
-        lane: Counter(map(column, record["timeline"][f"{lane}_ms"]))
-        for lane in ("produced", "arrived", "sent")
-    }
+    timeline = record["timeline"]
+    lanes = {lane: Counter[int]() for lane in ("produced", "arrived", "sent")}
+    for row, (before, chunk) in enumerate(pairwise([0, *timeline["chunk"]])):
+        for label, lane in lanes.items():
+            lane[column(timeline[f"{label}_ms"][row])] += chunk - before  # a thinned row stands for several
     most = max(max(lane.values()) for lane in lanes.values())
     lines = []
     for label, lane in lanes.items():

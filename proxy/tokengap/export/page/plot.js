@@ -76,7 +76,7 @@ export class Plot {
     fill(this.#note, [
       record.basis === "server_clock" ? "Produced times come from the server's clock." : "Produced times are inferred from the shape of arrivals.",
       "A slanting line is a chunk being held.",
-      shown < last && `Thinned to ${number(shown)} of ${count(last, "chunk")}.`,
+      shown < last && `Thinned to ${number(shown)} of ${count(last, "chunk")}, so denser marks do not mean a faster stream.`,
       record.choices && `This is the first of ${record.choices} choices.`,
       this.#chunks.some((each) => each.cause === "idle") && "Grey stalls are too short to be listed.",
       record.live && "The last two seconds may not be drawn yet.",
@@ -165,7 +165,7 @@ function journey(chunk, x, through) {
 }
 
 function timeAxis({ x, left, right, from, to }) {
-  const step = roundUp(((to - from) * 80) / (right - left));
+  const step = roundUp(((to - from) * 60) / (right - left));
   const marks = [];
   for (let n = Math.ceil(from / step); n * step <= to; n++) {
     const at = x(n * step);
@@ -205,7 +205,7 @@ function gaps(chunks, { x, left, right }, threshold) {
     labelled && svg("text", { class: "level", x: left - 8, y: y(ms) + 4 }, roundDuration(ms)),
   ];
   const axis = [
-    svg("text", { class: "caption", x: left + 6, y: GAPS_TOP - 8 }, "Gap before each chunk, as sent (square-root scale)"),
+    svg("text", { class: "caption", x: left + 6, y: GAPS_TOP - 8 }, right - left > 320 ? "Gap before each chunk, as sent (square-root scale)" : "Gaps (square-root scale)"),
     level(0, "grid", true), level(top, "grid", true),
     level(threshold, "threshold", y(threshold) - GAPS_TOP > 12 && BASE - y(threshold) > 12),
   ];

@@ -28,7 +28,6 @@ function story(record) {
       ["Stalls", optional(record.stall_count, number)],
       ["Chunks", optional(record.chunks || null, number)],
       ["Per token", optional(record.tpot_ms, duration)],
-      ["Fluidity", optional(record.fluidity, (share) => percent(share, 1))],
       [record.live ? "So far" : "Total", duration(record.duration_ms)],
     ]),
   );
@@ -61,6 +60,7 @@ function facts(record) {
       ["Call", record.path && h("bdi", null, `${record.method} ${record.path}${record.status ? ` → ${record.status}` : ""}`)],
       ["Tokens", tokens.map(([key, way]) => `${number(record[key])} ${way}`).join(", ") || null],
       ["Load", `${count(record.concurrency, "request")} running at its start`],
+      ["Fluidity", record.fluidity == null ? null : `${percent(record.fluidity, 1)} of deadlines met, counting time in hand`],
       ["Request id", id(record.request_id)],
       ["Trace id", id(record.trace_id)],
     ])),
