@@ -1,0 +1,94 @@
+import json
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from tests.admin.traffic import TRACE_ID, api, begin
+from tests.support.processes import Proxy, get, wait_for
+
+
+def test_a_stream_is_its_record_and_its_timeline(seen):
+    found = api(seen.proxy, f"streams/{seen.model}")
+    assert found.pop("timeline")["chunk"] == list(range(1, 11))
+    assert found == seen.proxy.record(seen.model)
+
+
+@pytest.mark.parametrize(
+    ("query", "recent", "worst"),
+    [
+        ("q=", "failed buffered model smooth", "model buffered"),
+        ("limit=1", "failed", "model"),
+        ("q=order-1", "model smooth", "model"),
+        (f"q={TRACE_ID[:12]}", "model", "model"),
+        ("model=small", "failed buffered", "buffered"),
+        ("verdict=smooth", "smooth", ""),
+        ("outcome=failed", "failed", ""),
+        ("api=messages", "", ""),
+        ("within=1us", "", ""),
+        ("rank=ttft&limit=1", "failed", "buffered"),
+    ],
+)
+def test_lists_are_filtered_and_ordered(seen, query, recent, worst):
+    lists = {
+        name: [r["id"] for r in records] for name, records in api(seen.proxy, f"streams?{query}").items()
+    }
+    recent, worst = ([getattr(seen, name) for name in names.split()] for names in (recent, worst))
+    assert lists == {"live": [], "recent": recent, "worst": worst}
+
+
+@pytest.mark.parametrize(
+    ("path", "status", "message"),
+    [
+        ("streams?limit=0&verdict=x", 400, 'from 1 to 1000; verdict "x" must be one of smooth'),
+        ("streams?search=%ff", 400, "not a parameter here; try q"),
+        ("streams?q=" + "x" * 200, 400, "over 128 characters"),
+        ("summary?window=5", 400, "has no unit"),
+        ("summary?window=1h", 400, "from 5s to 15m"),
+        ("streams/%ff", 404, "no such request"),
+        ("stream", 404, "no such route"),
+    ],
+)
+def test_mistakes_are_named(seen, path, status, message):
+    answered, body = get(f"{seen.proxy.admin}/api/{path}")
+    assert answered == status
+    assert message in json.loads(body)["error"]
+
+
+def test_the_summary_agrees_with_the_metrics(seen):
+    summary = api(seen.proxy, "summary")
+    for cause in ("model", "upstream_buffer"):
+        seconds = seen.proxy.metric("stall_seconds_sum", cause=cause)
+        assert summary["stall_ms"][cause] == pytest.approx(seconds * 1000, abs=0.01)
+        assert summary["verdicts"][cause] == 1
+    assert summary["budgets"]["tbt_p99"]["samples"] == seen.proxy.metric("tbt_seconds_count")
+    said = " ".join(finding["text"] for finding in summary["findings"])
+    for phrase in ("1 of 4 requests failed", "The model caused", "Time between tokens is over its budget"):
+        assert phrase in said
+    assert api(seen.proxy, "summary?model=small")["stall_ms"]["model"] == 0
+
+
+def test_a_silent_stream_is_listed_and_a_frozen_worker_is_named(start, simulator):
+    proxy = start(Proxy, simulator.url)
+    with begin(proxy, "tokens=10&stall=60s") as response:
+        id = response.headers["X-Tokengap-Id"]
+        wait_for(lambda: any(r["id"] == id and r["silent_ms"] > 500 for r in api(proxy, "streams")["live"]))
+        [worker] = proxy.workers()
+        os.kill(worker, signal.SIGSTOP)
+        try:
+            wait_for(
+                lambda: f"Worker {worker} has been frozen" in api(proxy, "summary")["findings"][0]["text"]
+            )
+            assert api(proxy, "summary")["instance"]["workers"][0]["requests"] == 1
+            assert "frozen" in json.loads(get(f"{proxy.admin}/api/streams/{id}")[1])["advice"][0]
+        finally:
+            os.kill(worker, signal.SIGCONT)
+
+
+def test_the_supervisor_does_not_import_rich():
+    subprocess.run(
+        [sys.executable, "-c", "import sys, tokengap.supervisor; assert 'rich' not in sys.modules"],
+        check=True,
+    )
