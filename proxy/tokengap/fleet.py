@@ -34,7 +34,7 @@ class WorkerProcess:
         self.heard_at: float | None = None
         self.gauges: dict[Pair, StreamGauge] = {}
         self.cpu_seconds = 0.0
-        self.retiring = False
+        self.retiring = self.relieved = False
         self.answers: dict[int, asyncio.Future[list[Finished]]] = {}
 
     async def start(self, start: Start) -> None:
@@ -55,7 +55,7 @@ class WorkerProcess:
 
     @property
     def ready(self) -> bool:
-        return self.heard_at is not None and not self.retiring and self.silent_seconds() < NOT_READY_SECONDS
+        return self.heard_at is not None and not self.relieved and self.silent_seconds() < NOT_READY_SECONDS
 
     async def ask(self, query: Query) -> list[Finished]:
         if self.silent_seconds() > SILENT_SECONDS:
@@ -124,7 +124,7 @@ class Fleet:
         self.workers.remove(worker)
         self._past_cpu_seconds += worker.cpu_seconds
         lost = self.board.active[worker.slot]
-        self.lost_records += lost
+        self.lost_records += self.board.unreported[worker.slot]
         self.board.clear(worker.slot)
         if worker.process.returncode:
             pid, status = worker.process.pid, worker.process.returncode
@@ -132,6 +132,8 @@ class Fleet:
 
     def _on_message(self, worker: WorkerProcess, message: object) -> None:
         if isinstance(message, Report):
+            if worker.heard_at is None:
+                self._relieve_one()
             worker.heard_at, worker.gauges, worker.cpu_seconds = (
                 monotonic(),
                 message.gauges,
@@ -150,7 +152,14 @@ class Fleet:
             worker.retiring = True
             self.restarts += 1
             self._add()
-            worker.channel.send(Order("drain"))
+
+    def _relieve_one(self) -> None:
+        """A new worker is up, so one that waited for it can stop accepting."""
+        for worker in self.workers:
+            if worker.retiring and not worker.relieved:
+                worker.relieved = True
+                worker.channel.send(Order("drain"))
+                return
 
     def tell(self, message: object) -> None:
         for worker in self.workers:

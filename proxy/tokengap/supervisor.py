@@ -107,7 +107,7 @@ class Supervisor:
         for finished in report.finished:
             self.store.add(finished)
             if self._log:
-                self._log.add(finished)
+                self._log.add_record(finished)
             if self._spans:
                 self._spans.add(finished)
         for warning in report.warnings:

@@ -1,8 +1,10 @@
 """Memory is bounded, whatever comes."""
 
 import re
+import socket
 import threading
 import zlib
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -110,3 +112,18 @@ def test_ten_thousand_model_names_and_paths(proxy):
         sample for sample in proxy.samples() if sample.name == "tokengap_requests_total" and sample.value
     ]
     assert (len(counts), sum(sample.value for sample in counts)) == (33, 10_000)
+
+
+def test_a_client_that_pipelines_without_end(proxy):
+    before = peak_mb(proxy.workers()[0])
+    with connect(proxy) as client:
+
+        def flood():
+            with suppress(OSError):
+                client.send(post() * 500_000)
+
+        threading.Thread(target=flood, daemon=True).start()
+        for _ in range(2000):
+            assert client.message().status == 200
+        assert peak_mb(proxy.workers()[0]) - before < 10
+        client.sock.shutdown(socket.SHUT_RDWR)

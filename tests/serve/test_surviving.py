@@ -2,9 +2,12 @@
 
 import json
 import os
+import re
 import resource
 import signal
 import subprocess
+import time
+from contextlib import suppress
 
 import pytest
 
@@ -79,6 +82,9 @@ def test_a_worker_that_is_sent_sigterm_finishes_its_streams_and_is_replaced(star
     client, server = begin_stream(proxy, upstream)
     (worker,) = proxy.workers()
     os.kill(worker, signal.SIGTERM)
+    for _ in range(50):
+        assert get(proxy.admin + "/readyz")[0] == 200
+        time.sleep(0.02)
     wait_for(lambda: len(proxy.workers()) == 2)
     server.send(END)
     assert list(client.chunks()) == []
@@ -169,3 +175,31 @@ def test_running_out_of_descriptors_is_survived(start, upstream):
     upstream.answer(STREAM_HEAD + END)
     wait_for(lambda: ask(proxy, post()).status == 200)
     assert proxy.metric("worker_restarts_total") == 0
+
+
+def test_every_request_of_a_killed_worker_is_recorded_or_counted(start, upstream):
+    proxy = start(Proxy, upstream.url)
+    (worker,) = proxy.workers()
+    for _ in range(20):
+        ask(proxy, post())
+    os.kill(worker, signal.SIGKILL)
+    wait_for(lambda: len(proxy.records()) + proxy.metric("dropped_records_total") == 20)
+
+
+def test_a_blocked_stderr_does_not_stop_the_supervisor(start, upstream):
+    class Unread(Proxy):
+        def ready(self):
+            self.port = int(re.search(rb"forwarding \S+:(\d+)", self.process.stderr.readline())[1])
+
+    proxy = start(Unread, upstream.url, stderr=subprocess.PIPE)
+    filler = os.open(f"/proc/{proxy.process.pid}/fd/2", os.O_WRONLY | os.O_NONBLOCK)
+    with suppress(BlockingIOError):
+        while os.write(filler, b"x" * 4096):
+            pass
+    os.close(filler)
+    (worker,) = proxy.workers()
+    os.kill(worker, signal.SIGKILL)
+    wait_for(lambda: proxy.workers() not in ([], [worker]))
+    assert ask(proxy, post()).status == 200
+    proxy.process.terminate()
+    assert proxy.process.wait(20) == 0

@@ -92,9 +92,10 @@ def test_speculative_decoding_is_no_buffer(proxy, cadence, verdict):
     check(proxy, record, verdict, produced[-1] - produced[0])
 
 
-def test_a_stopped_proxy_blames_itself(proxy):
+@pytest.mark.parametrize("pad", [0, 20_000], ids=["small events", "more than its socket holds"])
+def test_a_stopped_proxy_blames_itself(proxy, pad):
     action, frozen = freeze(proxy)
-    record = stream(proxy, "tokens=100", 20, action)
+    record = stream(proxy, f"tokens=100&pad={pad}", 20, action)
     check(proxy, record, "proxy", 1.98, proxy=frozen[0] - 0.02)
 
 
@@ -114,6 +115,13 @@ def test_a_client_that_stops_reading(proxy):
 
     record = stream(proxy, "tokens=120&pad=4000", 20, stop_reading, receive_buffer=4096)
     check(proxy, record, "client", 2.38, client=stuck[0] - 0.06)  # its buffers hide the first three chunks
+
+
+def test_a_client_that_was_stuck_once_is_not_blamed_for_what_follows(proxy):
+    query = "tokens=110&pad=20000&stall=3s&stall_at=90&catch_up=3"
+    record = stream(proxy, query, 5, lambda: time.sleep(1.2), receive_buffer=65536)
+    assert record["verdict"] == "model"
+    assert record["stall_ms"]["client"] < 2000
 
 
 def test_a_client_that_gives_up_during_a_stall(proxy):

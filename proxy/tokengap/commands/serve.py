@@ -13,6 +13,7 @@ import uvloop
 from tokengap import listen
 from tokengap.config.load import SettingsError, load
 from tokengap.config.settings import SETTINGS, Setting, Settings
+from tokengap.export.log import StderrHandler
 from tokengap.supervisor import Supervisor
 
 
@@ -66,7 +67,7 @@ def command(config: str | None, **flags: Any) -> None:
       tokengap serve --upstream localhost:8000 --log tokengap.jsonl
     """
     settings, sockets = prepare(flags, os.environ, config)
-    logging.basicConfig(format="tokengap: %(message)s")
+    logging.basicConfig(format="%(message)s", handlers=[StderrHandler()])
     logging.getLogger("tokengap").setLevel(logging.INFO)
 
     async def run() -> int:

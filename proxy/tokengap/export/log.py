@@ -1,107 +1,35 @@
-"""The request log. A thread of its own writes it, so a full disk or a blocked pipe only drops records."""
+"""The request log, and the supervisor's own messages. Neither can block it."""
 
 import logging
-import os
-import select
-import threading
-from collections import deque
-from contextlib import suppress
 
 import orjson
 
+from tokengap.export.lines import LineWriter
 from tokengap.messages import Finished
 
-MAX_QUEUED_BYTES = 16 << 20
-STUCK_SECONDS = 2.0  # at exit, without a line written, after which the rest are given up
-
-logger = logging.getLogger("tokengap")
+STDOUT, STDERR = 1, 2
 
 
-class Log:
+class Log(LineWriter):
     def __init__(self, path: str, *, timelines: bool) -> None:
-        self.dropped = 0
-        self._path, self._timelines = path, timelines
-        self._fd: int | None = None
-        self._lines: deque[bytes] = deque()
-        self._queued_bytes = 0
-        self._changed = threading.Condition()
-        self._reopen = self._closing = self._failing = False
-        self._torn = False  # the file ends in part of a line
-        self._thread = threading.Thread(target=self._run, name="log", daemon=True)
-        self._thread.start()
+        super().__init__(STDOUT if path == "-" else path)
+        self._timelines = timelines
 
-    def add(self, finished: Finished) -> None:
+    def add_record(self, finished: Finished) -> None:
         record = finished.record
         if self._timelines and finished.timeline:
             record = record | {"timeline": finished.timeline.fields()}
-        # Copied to its own size, as orjson leaves spare room behind its output.
-        line = orjson.dumps(record) + b"\n"
-        with self._changed:
-            if self._queued_bytes > MAX_QUEUED_BYTES:
-                self.dropped += 1
-                return
-            self._queued_bytes += len(line)
-            self._lines.append(line)
-            self._changed.notify()
+        self.add(orjson.dumps(record) + b"\n")  # a copy, without the spare room that orjson leaves
 
-    def reopen(self) -> None:
-        with self._changed:
-            self._reopen = True
-            self._changed.notify()
+
+class StderrHandler(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__()
+        self._lines = LineWriter(STDERR)
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._lines.add(f"tokengap: {self.format(record)}\n".encode(errors="replace"))
 
     def close(self) -> None:
-        with self._changed:
-            self._closing = True
-            self._changed.notify()
-        queued = None
-        while self._thread.is_alive() and queued != self._queued_bytes:
-            queued = self._queued_bytes
-            self._thread.join(STUCK_SECONDS)
-
-    def _run(self) -> None:
-        self._write(b"")  # creates the file
-        while True:
-            with self._changed:
-                self._changed.wait_for(lambda: self._lines or self._reopen or self._closing)
-                reopen, self._reopen = self._reopen, False
-                line = self._lines.popleft() if self._lines else b""
-            if reopen and self._fd is not None and self._path != "-":
-                with suppress(OSError):
-                    os.close(self._fd)
-                self._fd = None
-            written = self._write(line)
-            with self._changed:
-                self._queued_bytes -= len(line)
-                self.dropped += bool(line) and not written
-                if self._closing and not self._lines:
-                    return
-
-    def _open(self) -> int:
-        if self._path == "-":
-            return 1
-        fd = os.open(self._path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
-        self._torn = False
-        if size := os.fstat(fd).st_size:
-            with suppress(OSError), open(self._path, "rb") as file:
-                self._torn = os.pread(file.fileno(), 1, size - 1) != b"\n"
-        return fd
-
-    def _write(self, line: bytes) -> bool:
-        try:
-            if self._fd is None:
-                self._fd = self._open()
-            rest = b"\n" + line if self._torn and line else line
-            while rest:
-                try:
-                    taken = os.write(self._fd, rest)
-                except BlockingIOError:  # standard output can be inherited non-blocking
-                    select.select([], [self._fd], [])
-                    continue
-                self._torn, rest = rest[taken - 1 : taken] != b"\n", rest[taken:]
-        except OSError as error:
-            if not self._failing:
-                logger.warning("cannot write the log (%s); records are dropped and counted", error.strerror)
-            self._failing = True
-            return False
-        self._failing = False
-        return True
+        self._lines.close()
+        super().close()

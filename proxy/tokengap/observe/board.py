@@ -15,15 +15,16 @@ def create(slots: int) -> int:
     else:
         with tempfile.TemporaryFile() as file:
             fd = os.dup(file.fileno())
-    os.ftruncate(fd, 16 * slots)
+    os.ftruncate(fd, 3 * 8 * slots)
     return fd
 
 
 class Board:
     def __init__(self, fd: int) -> None:
         cells = memoryview(mmap.mmap(fd, 0)).cast("q")
-        self.active = cells[: len(cells) // 2]  # by slot
-        self.waiting = cells[len(cells) // 2 :]
+        slots = len(cells) // 3
+        self.active, self.waiting = cells[:slots], cells[slots : 2 * slots]
+        self.unreported = cells[2 * slots :]  # the records that would be lost with the worker
 
     def clear(self, slot: int) -> None:
-        self.active[slot] = self.waiting[slot] = 0
+        self.active[slot] = self.waiting[slot] = self.unreported[slot] = 0

@@ -198,7 +198,7 @@ class Observation:
         self.recorded = True
         meter, outcome = self._meter, self._outcome
         if meter:
-            self._tally(meter.finish(ended_at, complete=outcome == "ok"))
+            self._tally(meter.finish(ended_at, complete=outcome == "ok", by_close=self.ended_by_close))
             outcome = self._judge(meter)
         elif outcome == "ok" and (self.status or 0) >= 500:
             outcome = "upstream_error"
@@ -221,7 +221,7 @@ class Observation:
             return "upstream_error"
         if outcome == "client_abort" and meter.answered and meter.delivered:
             return "ok"  # SDKs hang up at [DONE]
-        if outcome == "ok" and self.ended_by_close and reader.stream and reader.known and not meter.answered:
+        if outcome == "ok" and meter.cut_short:
             self._error = "upstream closed the connection before the answer's end"
             return "upstream_cut"
         return outcome

@@ -71,6 +71,7 @@ class Observer:
     def begin(self, request: Request, received_at: float) -> Observation:
         self._board.active[self._slot] += 1
         self._board.waiting[self._slot] += 1
+        self._board.unreported[self._slot] += 1
         observation = Observation(self, request, received_at, sum(self._board.active))
         self._live[observation.id] = observation
         self._rota.append((received_at + VISIT_SECONDS, observation))
@@ -196,6 +197,7 @@ class Observer:
         self._reported_at = monotonic()
         self._new_report()
         self._send(report)
+        self._board.unreported[self._slot] -= len(report.finished) + report.dropped_records
 
     def answer(self, query: Query) -> list[Finished]:
         """Running requests, the longest silent first."""

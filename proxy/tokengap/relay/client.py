@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 LINGER_SECONDS = 5.0
 RESET_AFTER_SECONDS = 0.5
-FIRST_REQUEST_GRACE_SECONDS = 1.0
+GRACE_SECONDS = 1.0  # during a drain, for a connection with no request running
 
 
 class Client:
@@ -29,6 +29,7 @@ class Client:
         self.wire.on_data, self.wire.on_end, self.wire.on_drain = self._on_data, self._on_end, self._on_drain
         self._unread = heads.HeadBuffer()
         self._idle = False  # between requests, with no byte of the next
+        self._close_by = 0.0
         self._timer: asyncio.TimerHandle | None = None
         self._after(server.settings.head_timeout, self._on_timeout)
 
@@ -40,9 +41,7 @@ class Client:
     def _on_data(self, data: bytes, _: object = None) -> None:
         if self.exchange:
             # Reading goes on during the response, since that is how we learn that the client has left.
-            self._unread.data += self.exchange.on_client_data(data)
-            if len(self._unread.data) > heads.MAX_HEAD_BYTES:
-                self.wire.pause()
+            self._keep(self.exchange.on_client_data(data))
             return
         received_at = monotonic()
         self._unread.data += data
@@ -59,9 +58,16 @@ class Client:
             self._refuse("rejected", error.status, "bad_request", str(error))
             return
         self._idle, self.exchange = False, Exchange(self, request, received_at)
-        self._unread.data += self.exchange.start(found[1])
+        self.wire.resume()
+        rest = self.exchange.start(found[1])
         if self.exchange:
+            self._keep(rest)
             self._after(None)
+
+    def _keep(self, pipelined: bytes) -> None:
+        self._unread.data += pipelined
+        if len(self._unread.data) > heads.MAX_HEAD_BYTES:
+            self.wire.pause()
 
     def take_unread(self) -> bytes:
         data, self._unread = bytes(self._unread.data), heads.HeadBuffer()
@@ -99,24 +105,38 @@ class Client:
                 kernel.reset_on_close(wire.sock)
             self.close()
             return
-        wire.resume()
         if afterwards == "keep" and not self.server.draining:
             self._idle = True
             self._after(self.server.settings.idle_timeout, self._on_timeout)
+            if len(self._unread.data) <= heads.MAX_HEAD_BYTES:
+                wire.resume()
             if self._unread.data:
                 self.server.loop.call_soon(self._next_pipelined)
             return
-        # Closing with input unread would reset the connection, and could destroy the answer on its way.
         self._unread = heads.HeadBuffer()
-        wire.on_data, wire.on_end = ignore, self._on_end
+        self._close_by = monotonic() + self.server.settings.client_timeout
+        wire.on_end = self._on_end
+        wire.resume()
         if afterwards == "cut":
-            kernel.reset_on_close(wire.sock)
-            self._after(RESET_AFTER_SECONDS, self.close)
-            return
-        wire.on_drain = wire.end_writing
-        if wire.unsent is None:
-            wire.end_writing()
-        self._after(FIRST_REQUEST_GRACE_SECONDS if self.server.draining else LINGER_SECONDS, self.close)
+            wire.on_data = ignore
+            self._after(RESET_AFTER_SECONDS, self._reset_once_delivered)
+        else:
+            wire.on_data, wire.on_drain = self._linger, wire.end_writing
+            if wire.unsent is None:
+                wire.end_writing()
+            self._linger()
+
+    def _linger(self, *_: object) -> None:
+        """Closing while an upload still comes would reset the connection, and destroy the answer."""
+        quiet = GRACE_SECONDS if self.server.draining else LINGER_SECONDS
+        self._after(min(quiet, self._close_by - monotonic()), self.close)
+
+    def _reset_once_delivered(self) -> None:
+        if kernel.undelivered_bytes(self.wire.sock) and monotonic() < self._close_by:
+            self._after(RESET_AFTER_SECONDS, self._reset_once_delivered)
+        else:
+            kernel.reset_on_close(self.wire.sock)
+            self.close()
 
     def _next_pipelined(self) -> None:
         if self._idle and not self.wire.closed:
@@ -128,8 +148,8 @@ class Client:
             self.wire.poll()
         if self._idle and not self._unread.data:
             self.close()
-        elif not (self.exchange or self.wire.closed):
-            self._after(FIRST_REQUEST_GRACE_SECONDS, self.close)
+        elif not (self.exchange or self.wire.closed or self._close_by):
+            self._after(GRACE_SECONDS, self.close)
 
     def close(self) -> None:
         self._after(None)

@@ -6,7 +6,7 @@ from time import monotonic
 from typing import TYPE_CHECKING, Literal
 
 from tokengap.config.values import show_duration
-from tokengap.relay import bodies, headers, heads
+from tokengap.relay import bodies, headers, heads, kernel
 from tokengap.relay.kernel import Ancillary
 from tokengap.relay.outflow import Outflow
 from tokengap.relay.tunnel import Tunnel
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 Afterwards = Literal["keep", "close", "cut", "drop"]  # what becomes of the client's connection
 
 _SAFE_TO_REPEAT = (b"GET", b"HEAD", b"OPTIONS")
+_UPLOAD_CHECK_SECONDS = 0.25
 _TIMEOUTS = {  # by setting: the outcome, the status, and what happened
     "client_timeout": ("client_timeout", 408, "the client made no progress"),
     "first_byte_timeout": ("upstream_timeout", 504, "upstream sent no answer"),
@@ -69,7 +70,7 @@ class Exchange:
             self._attach(upstream)
         else:
             self._connecting = server.loop.create_task(self._connect())
-        self._timer = server.loop.call_later(server.shortest_timeout, self._check_timeouts)
+        self._check_again(math.inf)
         return rest
 
     async def _connect(self) -> None:
@@ -228,16 +229,25 @@ class Exchange:
             since, name = upload.moved_at, "client_timeout" if sending else "first_byte_timeout"
         return since + getattr(settings, name), name
 
-    def _check_timeouts(self) -> None:
+    def _check_again(self, seconds: float) -> None:
         """No deadline can be set nearer than the shortest timeout, so reads need not touch the timer."""
+        assert self._upload
+        longest = min(
+            self._server.shortest_timeout, math.inf if self._upload.body.done else _UPLOAD_CHECK_SECONDS
+        )
+        self._timer = self._server.loop.call_later(min(seconds, longest), self._check_timeouts)
+
+    def _check_timeouts(self) -> None:
+        assert self._upload
+        if self._upload.waits_for_upstream and kernel.peer_has_left(self._client.wire.sock):
+            self.on_client_lost()  # we are not reading from it, so nothing else would tell
         if self._upstream and self._deadline()[0] <= monotonic():
             self._upstream.poll()  # if this process was frozen, the silence was ours
         if self._ended:
             return
         (deadline, name), now = self._deadline(), monotonic()
         if deadline > now:
-            wait = min(deadline - now + 0.002, self._server.shortest_timeout)
-            self._timer = self._server.loop.call_later(wait, self._check_timeouts)
+            self._check_again(deadline - now + 0.002)
             return
         outcome, status, happened = _TIMEOUTS[name]
         limit = show_duration(getattr(self._server.settings, name))

@@ -1,8 +1,11 @@
 """Socket options that tell when bytes really came and went. Where one is missing, we do without."""
 
+import fcntl
+import select
 import socket
 import struct
 import sys
+import termios
 from contextlib import suppress
 
 LINUX = sys.platform == "linux"
@@ -64,6 +67,21 @@ def segments_in(sock: socket.socket) -> tuple[int, int] | None:
     except (OSError, struct.error):
         return None
     return (largest, segments) if largest and segments else None
+
+
+def undelivered_bytes(sock: socket.socket) -> int:
+    """Those that the peer has not acknowledged."""
+    try:
+        return int.from_bytes(fcntl.ioctl(sock, termios.TIOCOUTQ, bytes(4)), sys.byteorder)
+    except OSError:
+        return 0
+
+
+def peer_has_left(sock: socket.socket) -> bool:
+    """Without reading what it sent before."""
+    poll = select.poll()
+    poll.register(sock, getattr(select, "POLLRDHUP", select.POLLHUP))
+    return bool(poll.poll(0))
 
 
 def reset_on_close(sock: socket.socket) -> None:

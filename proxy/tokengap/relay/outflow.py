@@ -75,8 +75,11 @@ class Outflow:
         self._arrived_at = observation.requested_at
         self._queued_bytes = 0
         self._paused = self._abandoned = False
-        self._paused_at: float | None = None  # set until we have caught up with upstream again
-        self._resumed_at = self._merged_until = 0.0
+        # From when we stop reading until we have caught up. That takes several reads, and upstream may
+        # have been waiting for room in our socket.
+        self._unread_since: float | None = None
+        self._unread_for_client = False
+        self._caught_up_at = 0.0
 
     def start(self, head: bytes, data: bytes, ancillary: Ancillary) -> None:
         self._head = head
@@ -97,13 +100,13 @@ class Outflow:
         if ancillary:
             seconds, nanoseconds = unpack_stamp(ancillary[0][2])
             arrived_at -= wall - seconds - nanoseconds * 1e-9
-        delay, unread_since = None, self._watch.looked_at
-        if now - unread_since > BLIND_SECONDS or self._paused_at:
-            delay = self._late_read(len(data), now)
-            unread_since = min(unread_since, self._paused_at or now)
+        delay, looked_at = None, self._watch.looked_at
+        if now - looked_at > BLIND_SECONDS or self._unread_since:
+            delay = self._late_read(len(data), arrived_at, now)
+            looked_at = min(looked_at, self._unread_since or now)
         # The stamp is wall-clock time, so a clock step would put it outside what we know to be possible.
-        if not unread_since <= arrived_at <= now:
-            arrived_at = now if arrived_at > now else self._earliest(arrived_at, unread_since)
+        if not looked_at - BLIND_SECONDS <= arrived_at <= now:
+            arrived_at = now if arrived_at > now else looked_at
         if arrived_at < self._arrived_at:
             arrived_at = self._arrived_at
         self._arrived_at = arrived_at
@@ -115,11 +118,6 @@ class Outflow:
         if body.done or body.error:
             self.on_body_end()
 
-    @staticmethod
-    def _earliest(stamp: float, unread_since: float) -> float:
-        """A backlog that takes several reads has stamps a little older than our last look."""
-        return stamp if unread_since - stamp < BLIND_SECONDS else unread_since
-
     def _frame(self, data: bytes, payload: bytes, used: int) -> bytes:
         self.surplus |= used != len(data)
         head, self._head = self._head, b""
@@ -127,16 +125,21 @@ class Outflow:
             return head + data[:used]
         return head + (bodies.chunk(payload) if self._chunked else payload)
 
-    def _late_read(self, size: int, now: float) -> Delay | None:
-        if self._paused_at:
-            delay = Delay(unread_since=self._paused_at, paused=True)
-            if size < 4096 and now - self._resumed_at > _CATCH_UP_SECONDS:
-                self._paused_at = None
-            return delay
-        if now < self._merged_until or (self._upstream and self._upstream.arrivals_were_merged(size)):
-            self._merged_until = now + _CATCH_UP_SECONDS  # one backlog can take several reads
-            return Delay(unread_since=self._watch.looked_at)
-        return None
+    def _late_read(self, size: int, arrived_at: float, now: float) -> Delay | None:
+        if not self._paused and arrived_at > self._caught_up_at:
+            self._unread_since = None
+        blind = now - self._watch.looked_at > BLIND_SECONDS
+        if (
+            self._unread_since is None
+            and blind
+            and self._upstream
+            and self._upstream.arrivals_were_merged(size)
+        ):
+            self._unread_since, self._unread_for_client = self._watch.looked_at, False
+            self._caught_up_at = now + _CATCH_UP_SECONDS
+        if self._unread_since is None:
+            return None
+        return Delay(unread_since=self._unread_since, paused=self._unread_for_client)
 
     def _enqueue(self, entry: _Queued) -> None:
         if not self.queue:
@@ -146,7 +149,8 @@ class Outflow:
         self._total.bytes += entry.cost
         full = self._queued_bytes > STREAM_QUEUE_BYTES or self._total.bytes > WORKER_QUEUE_BYTES
         if full and self._upstream and not self._paused:
-            self._paused, self._paused_at = True, entry.queued_at
+            self._paused = self._unread_for_client = True
+            self._unread_since = entry.queued_at
             self._upstream.pause()
 
     def _dequeue(self, now: float) -> None:
@@ -168,7 +172,8 @@ class Outflow:
         roomy = self._queued_bytes < STREAM_QUEUE_BYTES // 2 and self._total.bytes < WORKER_QUEUE_BYTES
         if self._paused and self._upstream and (roomy or not self.queue):
             self._paused = False
-            self.read_at = self._resumed_at = monotonic()
+            self.read_at = monotonic()
+            self._caught_up_at = self.read_at + _CATCH_UP_SECONDS
             self._upstream.resume()
         if not self.queue:
             self.on_flushed()

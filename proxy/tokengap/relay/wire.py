@@ -24,6 +24,22 @@ def ignore(*_: object) -> None:
     pass
 
 
+class _Registration:
+    """Lives exactly as long as the loop watches a socket for us.
+
+    When a socket has an error, uvloop calls its reader once and then forgets it without a word. If that
+    read returned data, the rest and the error would never be read. This object's end is the only sign.
+    """
+
+    __slots__ = ("_wire",)
+
+    def __init__(self, wire: "Wire") -> None:
+        self._wire = wire
+
+    def __del__(self) -> None:
+        self._wire.watch_again()
+
+
 class Wire:
     """Whoever owns the wire sets its callbacks.
 
@@ -60,9 +76,18 @@ class Wire:
     def resume(self) -> None:
         if not (self._reading or self.ended or self.closed):
             self._reading = True
-            self._loop.add_reader(self._fd, self.poll)
+            self._loop.add_reader(self._fd, self.poll, _Registration(self))
 
-    def poll(self) -> None:
+    def watch_again(self) -> None:
+        if self._reading and not self._loop.is_closed():
+            self._loop.call_soon(self._register_anew)
+
+    def _register_anew(self) -> None:
+        if self._reading:
+            self.pause()
+            self.resume()
+
+    def poll(self, _: object = None) -> None:
         """Read once, if there is anything."""
         try:
             data, ancillary, _, _ = self.sock.recvmsg(READ_BYTES, ANCILLARY_BYTES)

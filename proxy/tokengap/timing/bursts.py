@@ -60,7 +60,10 @@ class Placer:
             chunk = pending[start]
             arrived_at = chunk[0][0]
             silence = arrived_at - self._arrived_at
-            reach = arrived_at + max(TOGETHER_SECONDS, min(silence / 4, SPREAD_SECONDS))
+            if silence > 4 * SPREAD_SECONDS or (chunk[0][2] and _was_unread(chunk)):
+                reach = arrived_at + SPREAD_SECONDS
+            else:
+                reach = arrived_at + (silence / 4 if silence > 4 * TOGETHER_SECONDS else TOGETHER_SECONDS)
             if (pending[start + 1][0][0] if start + 1 < total else now) > reach:
                 if self._any_settled and not waiting and chunk[1][2] is None and not self.clocked_chunks:
                     # Nearly every chunk: alone, so it was produced when it arrived.
@@ -130,7 +133,7 @@ class Placer:
         delay = burst[0][0][2]
         if delay and delay.paused:
             return pace  # upstream may have been blocked by us, so its silence says nothing of the model
-        held_by_us = delay is not None and delay.unread_since is not None
+        held_by_us = _was_unread(burst[0])
         step_sized = size <= LARGEST_STEP and not held_by_us
         if step_sized and (silence <= self._threshold or not self._any_settled):
             return 0.0
@@ -143,16 +146,22 @@ class Placer:
         return min(pace, median(each[2] for each in near))
 
 
+def _was_unread(chunk: Chunk) -> bool:
+    delay = chunk[0][2]
+    return delay is not None and delay.unread_since is not None
+
+
 def _burst_end(chunks: list[Chunk], start: int, reach: float) -> int:
     """TLS records and slow start spread a burst out, so later multi-chunk reads can extend it."""
     first_at, end = chunks[start][0][0], start + 1
+    unread = _was_unread(chunks[start])  # a backlog of ours is one burst, however many reads it takes
     for index in range(start + 1, min(len(chunks), start + MAX_BURST_CHUNKS)):
         arrived_at = chunks[index][0][0]
         if arrived_at > reach:
             break
         shares_read = arrived_at == chunks[index - 1][0][0]
         allowed = TOGETHER_SECONDS * (index - start + 1 if shares_read else 1)
-        if arrived_at - first_at <= allowed:
+        if arrived_at - first_at <= allowed or (unread and _was_unread(chunks[index])):
             end = index + 1
     return end
 

@@ -44,6 +44,7 @@ class Meter:
             received_at, received_at if requested_at is None else requested_at, thresholds
         )
         self.unmeasured: str | None = None
+        self.cut_short = False
         self._stamp: Stamp = (received_at, received_at, None)  # of the read being taken apart
         self._pieces: Iterator[bytes] | None = None
         self._inflated_bytes = 0
@@ -112,8 +113,8 @@ class Meter:
             self.timing.tracks.clear()
             return Samples()
 
-    def finish(self, ended_at: float, *, complete: bool) -> Samples:
-        """`complete` says that the body ended as HTTP has it, and was not cut."""
+    def finish(self, ended_at: float, *, complete: bool, by_close: bool = False) -> Samples:
+        """`complete`: the body ended as HTTP has it. `by_close`: but only a close marked that end."""
         while self.step():
             pass
         try:
@@ -125,7 +126,8 @@ class Meter:
         self._take_chunks()
         # Silence before an error event is a stall like any other. Past the answer's end there is no gap.
         dialect = self.reader.dialect
-        cut = dialect.failed or not complete
+        self.cut_short = by_close and self.reader.stream and self.reader.known and not self.answered
+        cut = dialect.failed or self.cut_short or not complete
         finished = self.timing.tracks if dialect.ended and not dialect.failed else dialect.finished
         try:
             return self.timing.finish(ended_at if cut and not self.unmeasured else None, finished)

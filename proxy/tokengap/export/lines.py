@@ -1,0 +1,100 @@
+"""Write lines on a thread of their own, so that a full disk or a blocked pipe only drops lines."""
+
+import logging
+import os
+import select
+import threading
+from collections import deque
+from contextlib import suppress
+
+MAX_QUEUED_BYTES = 16 << 20
+STUCK_SECONDS = 2.0  # at exit, without a line written, after which the rest are given up
+
+logger = logging.getLogger("tokengap")
+
+
+class LineWriter:
+    """To a file's path, or to a descriptor that is already open."""
+
+    def __init__(self, target: str | int) -> None:
+        self.dropped = 0
+        self._target = target
+        self._fd: int | None = None
+        self._lines: deque[bytes] = deque()
+        self._queued_bytes = 0
+        self._changed = threading.Condition()
+        self._reopen = self._closing = self._failing = False
+        self._torn = False  # the file ends in part of a line
+        self._thread = threading.Thread(target=self._run, name="log", daemon=True)
+        self._thread.start()
+
+    def add(self, line: bytes) -> None:
+        with self._changed:
+            if self._queued_bytes > MAX_QUEUED_BYTES:
+                self.dropped += 1
+                return
+            self._queued_bytes += len(line)
+            self._lines.append(line)
+            self._changed.notify()
+
+    def reopen(self) -> None:
+        with self._changed:
+            self._reopen = True
+            self._changed.notify()
+
+    def close(self) -> None:
+        with self._changed:
+            self._closing = True
+            self._changed.notify()
+        queued = None
+        while self._thread.is_alive() and queued != self._queued_bytes:
+            queued = self._queued_bytes
+            self._thread.join(STUCK_SECONDS)
+
+    def _run(self) -> None:
+        self._write(b"")  # creates the file
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._lines or self._reopen or self._closing)
+                reopen, self._reopen = self._reopen, False
+                line = self._lines.popleft() if self._lines else b""
+            if reopen and self._fd is not None and isinstance(self._target, str):
+                with suppress(OSError):
+                    os.close(self._fd)
+                self._fd = None
+            written = self._write(line)
+            with self._changed:
+                self._queued_bytes -= len(line)
+                self.dropped += bool(line) and not written
+                if self._closing and not self._lines:
+                    return
+
+    def _open(self) -> int:
+        if isinstance(self._target, int):
+            return self._target
+        fd = os.open(self._target, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
+        self._torn = False
+        if size := os.fstat(fd).st_size:
+            with suppress(OSError), open(self._target, "rb") as file:
+                self._torn = os.pread(file.fileno(), 1, size - 1) != b"\n"
+        return fd
+
+    def _write(self, line: bytes) -> bool:
+        try:
+            if self._fd is None:
+                self._fd = self._open()
+            rest = b"\n" + line if self._torn and line else line
+            while rest:
+                try:
+                    taken = os.write(self._fd, rest)
+                except BlockingIOError:  # standard output can be inherited non-blocking
+                    select.select([], [self._fd], [])
+                    continue
+                self._torn, rest = rest[taken - 1 : taken] != b"\n", rest[taken:]
+        except OSError as error:
+            if not self._failing:
+                logger.warning("cannot write the log (%s); records are dropped and counted", error.strerror)
+            self._failing = True
+            return False
+        self._failing = False
+        return True
