@@ -66,7 +66,7 @@ class Bench:
             print_table(["Times nginx", "CPU per event", "Median delay", "p99 delay"], ratios)
 
     def capacity(self) -> None:
-        counts = (500,) if self._quick else (500, 1000, 1500, 2000, 2500, 3000)
+        counts = (500,) if self._quick else (500, 625, 750, 1000, 1250, 1500)
         rows = {
             f"{name}, {n:,}": (name, Load(n, warmup=3, seconds=3))
             for n in counts
@@ -95,16 +95,16 @@ class Bench:
         self.show("tokengap", self.measure(rows), COST)
 
     def memory(self) -> None:
-        load = Load(5000, rate=4, length=10**6, warmup=10, seconds=5 if self._quick else 50)
+        load = Load(5000, rate=2, length=10**6, warmup=20, seconds=40)
         results = self.measure({"tokengap": ("tokengap", load)})
         for each in results["tokengap"]:
             each["kb"] = (each["loaded_mb"] - each["idle_mb"]) * 1000 / (20 if self._quick else load.streams)
         self.show(
-            "5,000 streams of 4 events/s", results, {"Idle, MB": "idle_mb", "KB a stream": "kb", **DELAY}
+            "5,000 streams of 2 events/s", results, {"Idle, MB": "idle_mb", "KB a stream": "kb", **DELAY}
         )
 
     def stamps(self) -> None:
-        counts = (250,) if self._quick else (250, 1000, 2000)
+        counts = (250,) if self._quick else (250, 500, 1000)
         rows = {
             f"{name}, {n:,}": (name, Load(n, warmup=0.5, seconds=10))
             for n in counts

@@ -166,10 +166,16 @@ class Fleet:
             worker.channel.send(message)
 
     async def running(self, *, id: str | None = None, search: str = "", limit: int = 50) -> list[Finished]:
-        """Requests that have not ended, the longest silent first. A frozen worker's are missing."""
+        """Running requests, the stalled first and then by silence. A frozen worker's are missing."""
         query = Query(next(self._numbers), id, search, limit)
         answers = await asyncio.gather(*(worker.ask(query) for worker in self.workers))
-        return sorted(itertools.chain(*answers), key=lambda each: -each.record.get("silent_ms", -1))[:limit]
+        running = sorted(itertools.chain(*answers), key=lambda each: -each.record.get("silent_ms", -1))
+        threshold_ms = self._settings.stall_threshold * 1000
+
+        def is_stalled(each: Finished) -> bool:
+            return not each.record["waiting"] and each.record.get("silent_ms", 0) > threshold_ms
+
+        return sorted(running, key=is_stalled, reverse=True)[:limit]
 
     @property
     def ready_workers(self) -> int:

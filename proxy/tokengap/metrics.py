@@ -3,7 +3,7 @@
 Workers fill a `Tally` and hand it over whole; the supervisor adds it to its own. Nothing here takes a lock.
 """
 
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
@@ -97,10 +97,19 @@ class Histogram:
             self.exemplars[bucket] = (labels, value, time)
 
     def add_all(self, values: list[float]) -> None:
-        counts, edges = self.counts, self.edges
-        for value in values:
-            counts[bisect_left(edges, value)] += 1
+        """A stream's samples fall in few buckets, so sorting them beats looking each one up."""
+        edges, ordered, start = self.edges, sorted(values), 0
+        while start < len(ordered):
+            bucket = bisect_left(edges, ordered[start])
+            end = bisect_right(ordered, edges[bucket], start) if bucket < len(edges) else len(ordered)
+            self.counts[bucket] += end - start
+            start = end
         self.sum += sum(values)
+
+    def copy(self) -> "Histogram":
+        twin = Histogram(self.edges)
+        twin.counts, twin.sum, twin.exemplars = self.counts.copy(), self.sum, self.exemplars.copy()
+        return twin
 
     def merge(self, other: "Histogram") -> None:
         self.counts = [ours + theirs for ours, theirs in zip(self.counts, other.counts, strict=True)]

@@ -105,6 +105,7 @@ class Supervisor:
         if len(self._totals.labels.pairs) != known:
             self.fleet.tell(KnownLabels(self._totals.labels.pairs))
         for finished in report.finished:
+            os.sched_yield()  # to a worker on this core
             self.store.add(finished)
             if self._log:
                 self._log.add_record(finished)

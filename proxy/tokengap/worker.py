@@ -5,7 +5,6 @@ The supervisor runs it as `python -m tokengap.worker CHANNEL_FD`.
 
 import asyncio
 import ctypes
-import gc
 import logging
 import signal
 import socket
@@ -64,8 +63,6 @@ class Worker:
         logging.getLogger().addHandler(_ReportHandler(self._observer))
         self._stamp_holder = kernel.hold_stamps_on()
         self._server = Server(start.settings, socket.socket(fileno=start.listener_fd), self._observer)
-        gc.collect()
-        gc.freeze()
         self._observer.send_report()
 
     def _on_message(self, message: Start | Order | KnownLabels | Query) -> None:

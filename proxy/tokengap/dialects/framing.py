@@ -36,6 +36,10 @@ class _Lines:
         self._after_cr = False
         self._first = True
 
+    @property
+    def between_lines(self) -> bool:
+        return not (self.partial or self._after_cr or self._first)
+
     def feed(self, data: bytes) -> list[bytes]:
         if not data:
             return []
@@ -64,12 +68,17 @@ class Sse:
         self._lines = _Lines()
         self._data: bytes | bytearray | None = None
         self._name = b""
+        self._between_events = False
 
     @property
     def held_bytes(self) -> int:
         return len(self._lines.partial) + len(self._data or b"")
 
     def feed(self, data: bytes) -> list[bytes]:
+        if self._between_events and data[:6] == b"data: ":  # most reads are one such line
+            payload, _, rest = data[6:].partition(b"\n")
+            if rest == b"\n" and payload and 13 not in payload:
+                return [payload]
         events = []
         for line in self._lines.feed(data):
             if not line:
@@ -88,6 +97,7 @@ class Sse:
                     self._name = value.removeprefix(b" ")[:32]
                 elif field == b"error" or _BARE_ERROR.match(line):  # older llama.cpp; Gemini
                     events.append(_ERROR)
+        self._between_events = self._data is None and not self._name and self._lines.between_lines
         return events
 
     def _add_data(self, value: bytes) -> None:

@@ -6,8 +6,8 @@ from typing import ClassVar
 from tokengap.dialects.base import AUDIO, REASONING, TEXT, TOOL_CALL, Dialect, Event, count, seconds
 
 
-def _kind(delta: Event) -> str | None:
-    if delta.get("content") or delta.get("refusal"):
+def _other_kind(delta: Event) -> str | None:
+    if delta.get("refusal"):
         return TEXT
     if delta.get("reasoning") or delta.get("reasoning_content"):
         return REASONING
@@ -35,20 +35,22 @@ class Chat(Dialect):
         if self.model is None:
             self.note_model(event.get("model"))
         clock = None
-        if timings := event.get("timings"):  # llama.cpp, which sends `usage` only on request
+        if "timings" in event and (timings := event["timings"]):  # llama.cpp, which sends `usage` on request
             clock = seconds(timings.get("predicted_ms"))
             self._note_timings(timings)
         for choice in event.get("choices") or ():
             index = choice.get("index")
             if index != 0 or type(index) is not int:
                 index = count(index) or 0
-            # Azure's filter annotations have no delta. Neither have legacy completions.
-            if kind := _kind(delta) if (delta := choice.get("delta")) else choice.get("text") and TEXT:
-                self.outputs.append((index, kind, clock))
+            if delta := choice.get("delta"):
+                if kind := TEXT if delta.get("content") else _other_kind(delta):
+                    self.outputs.append((index, kind, clock))
+            elif choice.get("text"):  # legacy completions; Azure's filter annotations have neither
+                self.outputs.append((index, TEXT, clock))
             if reason := choice.get("finish_reason"):
                 self.note_finish(index)
                 self.failed |= reason == "error"
-        if usage := event.get("usage"):
+        if "usage" in event and (usage := event["usage"]):
             self.note_usage(usage.get("prompt_tokens"), usage.get("completion_tokens"))
 
     def _note_timings(self, timings: Event) -> None:

@@ -66,8 +66,9 @@ class Reader(Generic[Stamp]):
         self.dialect: Dialect = Unknown()
         self.stream = is_stream(content_type, path)
         self._path_api = registry.api_of_path(path)
-        self._media = media_type(content_type)
-        self._framer: Framer | None = _FRAMERS.get(self._media, JsonArray)() if self.stream else None
+        media = media_type(content_type)
+        framed = self.stream and media != _BINARY_STREAM
+        self._framer: Framer | None = _FRAMERS.get(media, JsonArray)() if framed else None
         self._decided = False
         self._undecided: list[tuple[Stamp, Output]] = []  # chunks, unless a known dialect turns up
         self._start = bytearray()  # of a body that is not known to be a stream
@@ -89,13 +90,13 @@ class Reader(Generic[Stamp]):
         return self._framer.held_bytes if self._framer else len(self._start)
 
     def feed(self, data: bytes, stamp: Stamp) -> None:
-        if self._framer is None:
-            self._feed_unframed(data, stamp)
-        elif self._media == _BINARY_STREAM:
-            raise Unmeasurable("format")
-        else:
+        if self._framer is not None:
             for payload in self._framer.feed(data):
                 self._on_event(payload, stamp)
+        elif self.stream:
+            raise Unmeasurable("format")
+        else:
+            self._feed_unframed(data, stamp)
 
     def finish(self, stamp: Stamp) -> None:
         """The body has ended."""
@@ -155,13 +156,16 @@ class Reader(Generic[Stamp]):
     def _on_event(self, payload: bytes, stamp: Stamp) -> None:
         if len(payload) > _LARGE_EVENT_BYTES and payload.count(b",") > _MAX_VALUES:
             raise Unmeasurable("too_large")
-        if payload.startswith(b"[DONE]"):
-            self.dialect.ended = True
-            return
-        event = _parse(payload)
+        try:
+            event = orjson.loads(payload)
+        except orjson.JSONDecodeError:
+            if payload.startswith(b"[DONE]"):
+                self.dialect.ended = True
+                return
+            event = _parse(payload)
         if type(event) is not dict:
             event = {}
-        if event.get("error") or event.get("type") == "error":
+        if (event.get("error")) or ("type" in event and event["type"] == "error"):
             self.dialect.failed = True
             return
         if not self._decided and (found := registry.recognise(event)):

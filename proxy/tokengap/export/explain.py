@@ -10,8 +10,6 @@ from tokengap.export.wording import ADVICE, CULPRITS, SLOW_START_ADVICE, count, 
 
 Record = dict[str, Any]
 
-SILENCE_LAG_MS = 250  # a worker reads a stream's events five times a second, so `silent_ms` can be this high
-
 _HEADLINES = {
     "model": "The model stalled",
     "upstream_buffer": "A buffer before this proxy held the stream",
@@ -239,7 +237,7 @@ def explain(record: Record, *, stall_threshold_ms: float, ttft_budget_ms: float)
         )
     if record.get("outcome", "ok") != "ok":
         _add_ending(story, record)
-    elif not record.get("waiting") and record.get("silent_ms", 0) > stall_threshold_ms + SILENCE_LAG_MS:
+    elif not record.get("waiting") and record.get("silent_ms", 0) > stall_threshold_ms:
         story.headline = f"Silent for {duration(record['silent_ms'])}"
         story.add(
             "Nothing is being sent now. The cause is known when the next chunk goes, or the stream ends."

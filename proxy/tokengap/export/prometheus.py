@@ -3,15 +3,19 @@
 import asyncio
 import itertools
 import mmap
+import os
 import platform
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
 from time import monotonic, process_time
+from typing import cast
 
 from prometheus_client import Metric as Family
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.exposition import choose_encoder
-from prometheus_client.samples import Exemplar
+from prometheus_client.samples import Exemplar, Sample
 from prometheus_client.utils import floatToGoString
 
 from tokengap import __version__
@@ -23,6 +27,7 @@ from tokengap.metrics import METRICS, Histogram, Metric, Pair, Tally
 from tokengap.relay import kernel
 
 PREFIX = "tokengap_"
+SAMPLES_PER_TURN = 16
 
 
 class _Snapshot:
@@ -36,6 +41,7 @@ class _Snapshot:
 class Exposition:
     def __init__(self, settings: Settings, totals: Totals, fleet: Fleet, dropped: Callable[[], int]) -> None:
         self._settings, self._totals, self._fleet, self._dropped = settings, totals, fleet, dropped
+        self._one_at_a_time = asyncio.Lock()
         self._stamps = "process"
         if not settings.upstream.address.socket_path and (sock := kernel.hold_stamps_on()):
             sock.close()
@@ -45,21 +51,26 @@ class Exposition:
         """The body and its content type: OpenMetrics, with exemplars, if the scraper accepts it."""
         encode, content_type = choose_encoder(accept)
         families = [*map(self._request_family, METRICS), *self._gauges(), *self._own_health()]
-        return await asyncio.to_thread(encode, _Snapshot(families)), content_type
+        async with self._one_at_a_time:
+            return await asyncio.to_thread(encode, _Snapshot(families)), content_type
 
     def _request_family(self, metric: Metric) -> Family:
-        kind = "histogram" if metric.edges else "counter"
-        family = Family(PREFIX + metric.name.removesuffix("_total"), metric.help, kind)
-        for (model, api), tally in self._totals.tallies.items():
-            for value in _label_values(metric, tally):
-                labels = {"model": model, "api": api} | ({metric.label: value} if metric.label else {})
-                if metric.edges:
-                    empty = Histogram(self._totals.edges[metric.name])
-                    _add_histogram(family, labels, tally.histograms.get((metric.name, value), empty))
-                else:
-                    family.add_sample(
-                        PREFIX + metric.name, labels, tally.counters.get((metric.name, value), 0)
-                    )
+        series = [
+            (pair, value, tally)
+            for pair, tally in self._totals.tallies.items()
+            for value in _label_values(metric, tally)
+        ]
+        if metric.edges:
+            empty = Histogram(self._totals.edges[metric.name])
+            histograms = [
+                (_labels(metric, pair, value), tally.histograms.get((metric.name, value), empty).copy())
+                for pair, value, tally in series
+            ]
+            return _histogram_family(metric.name, metric.help, histograms)
+        family = Family(PREFIX + metric.name.removesuffix("_total"), metric.help, "counter")
+        for pair, value, tally in series:
+            count = tally.counters.get((metric.name, value), 0)
+            family.add_sample(PREFIX + metric.name, _labels(metric, pair, value), count)
         return family
 
     def _gauges(self) -> Iterator[Family]:
@@ -113,9 +124,8 @@ class Exposition:
                 PREFIX + "process_resident_memory_bytes", "Memory, workers included.", resident
             )
 
-        lag = Family(PREFIX + "loop_lag_seconds", "How late the workers' timers ran.", "histogram")
-        _add_histogram(lag, {}, self._totals.loop_lag)
-        yield lag
+        lag = self._totals.loop_lag.copy()
+        yield _histogram_family("loop_lag_seconds", "How late the workers' timers ran.", [({}, lag)])
         budgets = GaugeMetricFamily(
             PREFIX + "budget_seconds", "Configured budgets.", labels=["figure", "percentile"]
         )
@@ -142,15 +152,39 @@ def _label_values(metric: Metric, tally: Tally) -> list[str]:
     return list(metric.values or [""])
 
 
-def _add_histogram(family: Family, labels: dict[str, str], histogram: Histogram) -> None:
-    total = 0
-    for bucket, edge in enumerate((*histogram.edges, float("inf"))):
-        total += histogram.counts[bucket]
-        exemplar = Exemplar(*histogram.exemplars[bucket]) if bucket in histogram.exemplars else None
-        le = floatToGoString(edge)  # type: ignore[no-untyped-call]
-        family.add_sample(f"{family.name}_bucket", labels | {"le": le}, total, None, exemplar)
-    family.add_sample(f"{family.name}_count", labels, total)
-    family.add_sample(f"{family.name}_sum", labels, histogram.sum)
+def _labels(metric: Metric, pair: Pair, value: str) -> dict[str, str]:
+    return {"model": pair[0], "api": pair[1]} | ({metric.label: value} if metric.label else {})
+
+
+def _histogram_family(name: str, help: str, histograms: list[tuple[dict[str, str], Histogram]]) -> Family:
+    family = Family(PREFIX + name, help, "histogram")
+    family.samples = cast(list[Sample], _HistogramSamples(family.name, histograms))
+    return family
+
+
+@dataclass
+class _HistogramSamples:
+    """Made as the encoder's thread walks them, since at the label cap there are some 20,000."""
+
+    name: str
+    histograms: list[tuple[dict[str, str], Histogram]]
+
+    def __iter__(self) -> Iterator[Sample]:
+        for labels, histogram in self.histograms:
+            total = 0
+            for bucket, edge in enumerate(_edge_labels(histogram.edges)):
+                if bucket % SAMPLES_PER_TURN == 0:
+                    os.sched_yield()  # a worker on this core must not wait out our whole time slice
+                total += histogram.counts[bucket]
+                exemplar = Exemplar(*histogram.exemplars[bucket]) if bucket in histogram.exemplars else None
+                yield Sample(f"{self.name}_bucket", labels | {"le": edge}, total, None, exemplar)
+            yield Sample(f"{self.name}_count", labels, total)
+            yield Sample(f"{self.name}_sum", labels, histogram.sum)
+
+
+@cache
+def _edge_labels(edges: tuple[float, ...]) -> list[str]:
+    return [floatToGoString(edge) for edge in (*edges, float("inf"))]  # type: ignore[no-untyped-call]
 
 
 def _resident_bytes(pid: int) -> int:

@@ -10,7 +10,6 @@ from typing import Any
 from tokengap import __version__
 from tokengap.config.settings import Settings
 from tokengap.dialects.base import UNMEASURED_REASONS
-from tokengap.export.explain import SILENCE_LAG_MS
 from tokengap.export.findings import findings
 from tokengap.export.history import Counts, History, Row, step_seconds
 from tokengap.fleet import SILENT_SECONDS, Fleet, WorkerProcess
@@ -79,7 +78,6 @@ def instance(settings: Settings, fleet: Fleet, history: History, now: float) -> 
         "upstream": str(settings.upstream),
         "uptime_seconds": round(now - history.started_at, 3),
         "stall_threshold_ms": ms(settings.stall_threshold),
-        "silent_after_ms": ms(settings.stall_threshold) + SILENCE_LAG_MS,
         "log": settings.log,
         "stopping": fleet.stopping,
         "workers": [_worker(fleet, worker) for worker in fleet.workers],

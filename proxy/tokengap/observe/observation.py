@@ -5,6 +5,7 @@ The relay calls the methods up to `end`, and they only take notes. The work is d
 
 import math
 import re
+from collections.abc import Callable
 from datetime import UTC, datetime
 from random import getrandbits
 from time import monotonic, time
@@ -44,6 +45,7 @@ class Observation:
         self.ended_by_close = False
         self.ended_at: float | None = None
         self.recorded = False
+        self.collect: Callable[[], None] = lambda: None  # asks the relay for reads that it has only noted
         self.hurried = False
         self.held_bytes = 0
         self._observer = observer
@@ -58,7 +60,7 @@ class Observation:
         self._requested_model: str | None = None
         self._meter: Meter | None = None
         self._hurry_bytes: float = 0  # every read is looked at soon until the first chunk is found
-        self._waiting = True
+        self.waiting = True
         self._names: Pair | None = None
         self._outcome = "ok"
         self._error: str | None = None
@@ -102,11 +104,11 @@ class Observation:
             self._stop_waiting()
         return self.stream
 
-    def see(self, payload: bytes, stamp: Stamp) -> None:
+    def see(self, reads: list[tuple[bytes, Stamp]]) -> None:
         meter = self._meter
         if meter is not None and not meter.unmeasured:
-            meter.backlog.append((payload, stamp))
-            meter.backlog_bytes += len(payload)
+            meter.backlog += reads
+            meter.backlog_bytes += sum([len(payload) for payload, _ in reads])
             if meter.backlog_bytes > self._hurry_bytes:
                 if meter.backlog_bytes > MAX_BACKLOG_BYTES:
                     meter.give_up("overload")
@@ -119,8 +121,8 @@ class Observation:
 
     def _stop_waiting(self) -> None:
         self._hurry_bytes = HURRY_BYTES
-        if self._waiting:
-            self._waiting = False
+        if self.waiting:
+            self.waiting = False
             self._observer.stopped_waiting()
 
     def visit(self, now: float, looked_at: float) -> bool:
@@ -132,6 +134,7 @@ class Observation:
             if self.ended_at is not None:
                 self._finish(self.ended_at)
             return False
+        self.collect()
         more = meter.step()
         self._observer.account(self, meter)
         if self.ended_at is not None and not more:
@@ -140,7 +143,7 @@ class Observation:
         if meter.reader.stream:
             self._tally(meter.settle(min(looked_at, self.unsent_since or math.inf)))
             last_sent_at = meter.timing.last_sent_at
-            if self._waiting and (last_sent_at is not None or meter.unmeasured):
+            if self.waiting and (last_sent_at is not None or meter.unmeasured):
                 self._stop_waiting()
             if not more:
                 self._show(meter, now)
@@ -148,7 +151,7 @@ class Observation:
 
     def _show(self, meter: Meter, now: float) -> None:
         """Keep this stream's part in the gauges up to date."""
-        if not self._waiting:
+        if not self.waiting:
             self._fix_names()
         elif self._requested() is None or meter.reader.api == "other":
             return  # its labels may yet come from the response
@@ -255,11 +258,14 @@ class Observation:
 
     def quiet_since(self) -> float:
         """When the client last got a chunk or, before the first, when it asked."""
-        return self.received_at if self._waiting else self.silent_since() or math.inf
+        return self.received_at if self.waiting else self.silent_since() or math.inf
 
     def live(self, now: float, *, with_timeline: bool) -> Finished:
         """The record so far, which has no outcome."""
-        record = self._record(None, now) | {"live": True, "waiting": self._waiting}
+        if self._meter:  # or the silence would be as old as the last visit
+            self.collect()
+            self._meter.step()
+        record = self._record(None, now) | {"live": True, "waiting": self.waiting}
         if (since := self.quiet_since()) < math.inf:
             record["silent_ms"] = ms(max(0.0, now - since))
         timeline = self._meter.timing.timeline if with_timeline and self._meter else None

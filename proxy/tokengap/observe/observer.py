@@ -1,6 +1,6 @@
 """Schedule a worker's measuring so that it stays out of the streams' way, and gather it into reports.
 
-Each request is visited a few times a second, and sooner when it asks. Visits run in short slices, with
+Each request is visited twice a second, and sooner when it asks. Visits run in short slices, with
 the sockets polled between them.
 """
 
@@ -15,6 +15,7 @@ from tokengap.config.settings import Settings
 from tokengap.messages import Finished, Query, Report
 from tokengap.metrics import Histogram, Labels, Pair, Tally, edges_by_metric
 from tokengap.observe.board import Board
+from tokengap.observe.garbage import Collector
 from tokengap.observe.gauges import Gauges
 from tokengap.observe.observation import Observation
 from tokengap.observe.watch import Watch
@@ -22,12 +23,14 @@ from tokengap.relay.heads import Request
 from tokengap.timing.meter import Meter
 from tokengap.timing.track import Thresholds
 
-VISIT_SECONDS = 0.2
+VISIT_SECONDS = 0.5
+MAX_VISITS_PER_SECOND = 1500  # with very many streams, fewer and larger batches cost less
 SLICE_SECONDS = 0.0002
 MAX_SLICE_SECONDS = 0.02
 REPORT_SECONDS = 0.25
-RECORD_REPORT_SECONDS = 0.02
-MAX_UNSENT_RECORD_BYTES = 32 << 20
+RECORD_REPORT_SECONDS = 0.1
+RECORDS_PER_REPORT = 16  # if the supervisor keeps up; more would take long to serialise
+MAX_UNSENT_RECORD_BYTES = 128 << 20
 MAX_HELD_BYTES = 128 << 20  # of unread and half-read events, over all streams
 FAIR_HELD_BYTES = 64 << 10
 
@@ -62,6 +65,7 @@ class Observer:
         self._held_bytes = 0
         self._waiting_changes: deque[tuple[float, int]] = deque([(0.0, 0)], maxlen=2048)
         self._reported_at = 0.0
+        self._garbage = Collector(monotonic())
         self._new_report()
 
     def _new_report(self) -> None:
@@ -115,6 +119,8 @@ class Observer:
             self.report.dropped_records += 1
         else:
             self.report.finished.append(finished)
+        if len(self.report.finished) >= RECORDS_PER_REPORT and self._can_send():
+            self.send_report()
 
     def _forget(self, observation: Observation) -> None:
         self._live.pop(observation.id, None)
@@ -134,6 +140,7 @@ class Observer:
 
     def _tick(self, now: float, lag: float) -> bool:
         self.report.loop_lag.add(lag)
+        self._garbage.tick(now, len(self._live))
         if (waiting := sum(self._board.waiting)) != self._waiting_changes[-1][1]:
             self._waiting_changes.append((now, waiting))
         interval = RECORD_REPORT_SECONDS if self.report.finished else REPORT_SECONDS
@@ -157,7 +164,9 @@ class Observer:
             if rota and rota[0][0] <= now:
                 observation = rota.popleft()[1]
                 if not observation.recorded:
-                    rota.append((now + VISIT_SECONDS, observation))
+                    rota.append(
+                        (now + max(VISIT_SECONDS, len(self._live) / MAX_VISITS_PER_SECOND), observation)
+                    )
                     self._visit(observation, now)
             elif not hurried:
                 return
@@ -200,11 +209,12 @@ class Observer:
         self._board.unreported[self._slot] -= len(report.finished) + report.dropped_records
 
     def answer(self, query: Query) -> list[Finished]:
-        """Running requests, the longest silent first."""
+        """Running requests, the longest silent first. A queue of waiting ones cannot hide the stalled."""
         now = monotonic()
         if query.id is not None:
             found = self._live.get(query.id)
             return [found.live(now, with_timeline=True)] if found else []
         matching = [each for each in self._live.values() if not query.search or each.matches(query.search)]
-        quietest = heapq.nsmallest(query.limit, matching, key=Observation.quiet_since)
+        stalled = self.gauges.is_stalled
+        quietest = heapq.nsmallest(query.limit, matching, key=lambda o: (not stalled(o.id), o.quiet_since()))
         return [each.live(now, with_timeline=False) for each in quietest]

@@ -22,6 +22,7 @@ class Watch:
         # All that had arrived by `looked_at` has been read. It is the tick before last, because after a
         # freeze the timer may run before the sockets are polled.
         self.looked_at = self._ticked_at = monotonic()
+        self.blind_after = self.looked_at + BLIND_SECONDS  # a read later than this may have waited for us
         self._schedule(IDLE_TICK_SECONDS)
 
     def _schedule(self, interval: float) -> None:
@@ -33,11 +34,13 @@ class Watch:
         if self._interval != TICK_SECONDS:
             self._timer.cancel()
             self.looked_at = self._ticked_at = monotonic()
+            self.blind_after = self.looked_at + BLIND_SECONDS
             self._schedule(TICK_SECONDS)
 
     def _tick(self) -> None:
         now, busy = monotonic(), True
         self.looked_at, self._ticked_at = self._ticked_at, now
+        self.blind_after = self.looked_at + BLIND_SECONDS
         try:
             busy = self._on_tick(now, max(0.0, now - self.looked_at - self._interval))
         finally:

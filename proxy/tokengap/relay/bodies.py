@@ -48,14 +48,19 @@ class Chunked(Body):
         self._left = 0
         self._line = b""
 
-    def decode(self, data: bytes) -> tuple[bytes, int]:
-        size = len(data)
-        if self._state == _SIZE and not self._line and (found := _PLAIN_SIZE_LINE(data)):
-            start = found.end()
-            if start + int(found[1], 16) + 2 == size > start + 2 and data.endswith(b"\r\n"):
-                return data[start:-2], size  # nearly every read of a stream is exactly one chunk
+    @property
+    def between_chunks(self) -> bool:
+        return self._state == _SIZE and not (self._line or self.done or self.error)
 
-        parts, at = [], 0
+    def decode(self, data: bytes) -> tuple[bytes, int]:
+        parts, at, size = [], 0, len(data)
+        if self.between_chunks:  # whole chunks need no state
+            while (found := _PLAIN_SIZE_LINE(data, at)) and (length := int(found[1], 16)):
+                end = found.end() + length
+                if data[end : end + 2] != b"\r\n":
+                    break
+                parts.append(data[end - length : end])
+                at = end + 2
         while at < size and not (self.done or self.error):
             if self._state == _DATA:
                 parts.append(data[at : at + self._left])

@@ -7,6 +7,7 @@ import struct
 import sys
 import termios
 from contextlib import suppress
+from time import monotonic, time
 
 LINUX = sys.platform == "linux"
 _SO_TIMESTAMPNS = 35  # Python does not export it
@@ -16,6 +17,14 @@ _TCP_INFO = struct.Struct("=84xI64xI")  # tcpi_advmss, tcpi_data_segs_in
 Ancillary = list[tuple[int, int, bytes]]
 ANCILLARY_BYTES = socket.CMSG_SPACE(16)
 unpack_stamp = struct.Struct("@ll").unpack  # wall-clock seconds and nanoseconds
+
+
+def wall_offset() -> float:
+    """What to take from a stamp to put it on the monotonic clock."""
+    while True:
+        before, wall, after = monotonic(), time(), monotonic()
+        if after - before < 0.001:  # or we were preempted in between
+            return wall - (before + after) / 2
 
 
 def prepare(sock: socket.socket) -> None:

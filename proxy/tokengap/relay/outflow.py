@@ -8,12 +8,13 @@ read late would look as if it had been produced late.
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
-from time import monotonic, time
+from time import monotonic
 
 from tokengap.observe.observation import Observation
 from tokengap.observe.watch import BLIND_SECONDS, Watch
 from tokengap.relay import bodies
-from tokengap.relay.kernel import Ancillary, unpack_stamp
+from tokengap.relay.kernel import Ancillary, unpack_stamp, wall_offset
+from tokengap.relay.straight import MAX_NOTES, Straight
 from tokengap.relay.wire import Wire, ignore
 from tokengap.timing.moments import Delay
 
@@ -61,7 +62,6 @@ class Outflow:
         self.queue: deque[_Queued] = deque()
         self.on_body_end: Callable[[], None] = ignore
         self.on_flushed: Callable[[], None] = ignore
-        self.read_at: float | None = None  # when body bytes last came
         self.surplus = False  # upstream sent bytes beyond the body
         self._upstream: Wire | None = upstream
         self._client = client
@@ -71,7 +71,9 @@ class Outflow:
         self._chunked = chunked
         # With the same framing on both sides we send the same bytes: some clients rely on chunk boundaries.
         self._reframe = chunked != isinstance(body, bodies.Chunked)
+        self._straight: Straight | None = None
         self._head = b""
+        self._read_at: float | None = None
         self._arrived_at = observation.requested_at
         self._queued_bytes = 0
         self._paused = self._abandoned = False
@@ -85,36 +87,55 @@ class Outflow:
         self._head = head
         self.on_data(data, ancillary)
         if not data:
-            self.read_at = None
+            self._read_at = None
+        upstream = self._upstream
+        if upstream and self._chunked and not (self._reframe or upstream.tls or self._client.tls):
+            self._straight = Straight(upstream, self._client, self._watch)
+            self._observation.collect = self._collect
+            upstream.read_with(self._straight.read)
+            self._open_straight()
+
+    @property
+    def read_at(self) -> float | None:
+        """When body bytes last came."""
+        self._collect()
+        return self._read_at
+
+    def _collect(self) -> None:
+        if self._straight and (reads := self._straight.take(self._arrived_at)):
+            self._arrived_at, self._read_at, _ = reads[-1][1]
+            self._observation.see(reads)
+
+    def _open_straight(self) -> None:
+        if self._straight and isinstance(self.body, bodies.Chunked):
+            self._straight.open = self.body.between_chunks and not (self.queue or self._unread_since)
+            self._straight.room = 0 if self._observation.waiting else MAX_NOTES
 
     def on_data(self, data: bytes, ancillary: Ancillary) -> None:
         body = self.body
         payload, used = body.decode(data)
-        out = data
-        if used != len(data) or self._reframe or self._head:
-            out = self._frame(data, payload, used)
-        sent = not (self.queue or self._abandoned) and self._client.write(out)
+        out = self._frame(data, payload, used)[self._straight.already_sent if self._straight else 0 :]
+        sent = not (self.queue or self._abandoned) and (not out or self._client.write(out))
+        now = arrived_at = monotonic()
 
-        wall = time()
-        now = self.read_at = arrived_at = monotonic()
+        self._collect()
         if ancillary:
             seconds, nanoseconds = unpack_stamp(ancillary[0][2])
-            arrived_at -= wall - seconds - nanoseconds * 1e-9
+            arrived_at = seconds - wall_offset() + nanoseconds * 1e-9
         delay, looked_at = None, self._watch.looked_at
-        if now - looked_at > BLIND_SECONDS or self._unread_since:
+        if now > self._watch.blind_after or self._unread_since:
             delay = self._late_read(len(data), arrived_at, now)
             looked_at = min(looked_at, self._unread_since or now)
         # The stamp is wall-clock time, so a clock step would put it outside what we know to be possible.
         if not looked_at - BLIND_SECONDS <= arrived_at <= now:
             arrived_at = now if arrived_at > now else looked_at
-        if arrived_at < self._arrived_at:
-            arrived_at = self._arrived_at
-        self._arrived_at = arrived_at
+        self._arrived_at, self._read_at = max(arrived_at, self._arrived_at), now
 
         if not sent:
-            self._enqueue(_Queued(out, payload, arrived_at, now, delay or Delay()))
+            self._enqueue(_Queued(out, payload, self._arrived_at, now, delay or Delay()))
         elif payload:
-            self._observation.see(payload, (arrived_at, now, delay))
+            self._observation.see([(payload, (self._arrived_at, now, delay))])
+        self._open_straight()
         if body.done or body.error:
             self.on_body_end()
 
@@ -128,13 +149,8 @@ class Outflow:
     def _late_read(self, size: int, arrived_at: float, now: float) -> Delay | None:
         if not self._paused and arrived_at > self._caught_up_at:
             self._unread_since = None
-        blind = now - self._watch.looked_at > BLIND_SECONDS
-        if (
-            self._unread_since is None
-            and blind
-            and self._upstream
-            and self._upstream.arrivals_were_merged(size)
-        ):
+        newly_blind = self._unread_since is None and now > self._watch.blind_after
+        if newly_blind and self._upstream and self._upstream.arrivals_were_merged(size):
             self._unread_since, self._unread_for_client = self._watch.looked_at, False
             self._caught_up_at = now + _CATCH_UP_SECONDS
         if self._unread_since is None:
@@ -161,7 +177,7 @@ class Outflow:
         if entry.payload:
             entry.delay.blocked_seconds = max(0.0, now - entry.queued_at)
             entry.delay.undelivered = self._abandoned
-            self._observation.see(entry.payload, (entry.arrived_at, now, entry.delay))
+            self._observation.see([(entry.payload, (entry.arrived_at, now, entry.delay))])
 
     def on_drain(self) -> None:
         """The client has taken the read at the front of the queue."""
@@ -172,13 +188,18 @@ class Outflow:
         roomy = self._queued_bytes < STREAM_QUEUE_BYTES // 2 and self._total.bytes < WORKER_QUEUE_BYTES
         if self._paused and self._upstream and (roomy or not self.queue):
             self._paused = False
-            self.read_at = monotonic()
-            self._caught_up_at = self.read_at + _CATCH_UP_SECONDS
+            self._read_at = monotonic()
+            self._caught_up_at = self._read_at + _CATCH_UP_SECONDS
             self._upstream.resume()
         if not self.queue:
             self.on_flushed()
 
+    def _leave_straight(self) -> None:
+        self._collect()
+        self._straight, self._observation.collect = None, ignore
+
     def upstream_left(self, *, complete: bool) -> None:
+        self._leave_straight()
         self._upstream = None
         if complete and self._reframe and self._chunked:
             out, now = bodies.last_chunk(), monotonic()
@@ -188,6 +209,7 @@ class Outflow:
     def abandon(self) -> None:
         """Nothing more will be sent. What had arrived still shows whose fault the last gap was."""
         self._abandoned = True
+        self._leave_straight()
         self.on_body_end = self.on_flushed = ignore
         if self._upstream and not self._paused:
             self._upstream.on_end = ignore

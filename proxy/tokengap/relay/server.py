@@ -12,6 +12,7 @@ from tokengap.relay.client import Client
 from tokengap.relay.outflow import QueueTotal
 from tokengap.relay.upstream import Pool
 
+ACCEPTS_PER_TURN = 8  # few, so that workers share connections out by how busy each is
 ACCEPT_RETRY_SECONDS = 0.1
 
 logger = logging.getLogger("tokengap")
@@ -45,10 +46,14 @@ class Server:
 
     def _listen(self) -> None:
         if not self.draining:
-            self.loop.add_reader(self._listener.fileno(), self._accept)
+            self.loop.add_reader(self._listener.fileno(), self._accept, ACCEPTS_PER_TURN)
 
-    def _accept(self) -> bool:
-        """One at a time, so that workers share the connections out by how busy each is."""
+    def _accept(self, most: int) -> None:
+        for _ in range(most):
+            if not self._accept_one():
+                return
+
+    def _accept_one(self) -> bool:
         try:
             sock, address = self._listener.accept()
         except (BlockingIOError, ConnectionError):
@@ -72,9 +77,7 @@ class Server:
 
     async def drain(self) -> None:
         """Stop accepting, and wait until every connection has ended."""
-        for _ in range(socket.SOMAXCONN):  # closing would reset those that the kernel has already accepted
-            if not self._accept():
-                break
+        self._accept(socket.SOMAXCONN)  # closing would reset those that the kernel has already accepted
         self._close_listener()
         for client in list(self._clients):
             client.drain()

@@ -58,9 +58,10 @@ class Wire:
         self.broken = self.closed = self.ended = False
         self._loop = asyncio.get_running_loop()
         self._fd = sock.fileno()
-        self._send_flags = 0
+        self.send_flags = 0
         self._reading = False
-        self._reads = self._segments = 0
+        self._reader: Callable[[object], None] | None = None
+        self.reads = self._segments = 0
         kernel.prepare(sock)
         self.resume()
 
@@ -76,7 +77,13 @@ class Wire:
     def resume(self) -> None:
         if not (self._reading or self.ended or self.closed):
             self._reading = True
-            self._loop.add_reader(self._fd, self.poll, _Registration(self))
+            self._loop.add_reader(self._fd, self._reader or self.poll, _Registration(self))
+
+    def read_with(self, reader: Callable[[object], None] | None) -> None:
+        """In place of `poll`. It must pass on what it does not handle, to `received` or `read_failed`."""
+        if reader is not self._reader:
+            self._reader = reader
+            self._register_anew()
 
     def watch_again(self) -> None:
         if self._reading and not self._loop.is_closed():
@@ -91,12 +98,17 @@ class Wire:
         """Read once, if there is anything."""
         try:
             data, ancillary, _, _ = self.sock.recvmsg(READ_BYTES, ANCILLARY_BYTES)
-        except BlockingIOError:
-            return
         except OSError as error:
+            self.read_failed(error)
+        else:
+            self.received(data, ancillary)
+
+    def read_failed(self, error: OSError) -> None:
+        if not isinstance(error, BlockingIOError):
             self._end(error)
-            return
-        self._reads += 1
+
+    def received(self, data: bytes, ancillary: Ancillary) -> None:
+        self.reads += 1
         try:
             if not data:
                 self._end(None)
@@ -144,7 +156,7 @@ class Wire:
             self.unsent += data
             return False
         try:
-            taken = self.sock.send(data, self._send_flags)
+            taken = self.sock.send(data, self.send_flags)
             if taken == len(data):
                 return True
         except BlockingIOError:
@@ -160,7 +172,7 @@ class Wire:
     def _writable(self) -> None:
         assert self.unsent is not None
         try:
-            del self.unsent[: self.sock.send(self.unsent, self._send_flags)]
+            del self.unsent[: self.sock.send(self.unsent, self.send_flags)]
         except BlockingIOError:
             return
         except OSError:
@@ -182,8 +194,8 @@ class Wire:
         self._loop.call_soon(lambda: self.on_drain())  # whoever owns the wire by then
 
     def limit_unsent(self, limited: bool) -> None:
-        if limited != bool(self._send_flags):
-            self._send_flags = kernel.limit_unsent(self.sock, limited)
+        if limited != bool(self.send_flags):
+            self.send_flags = kernel.limit_unsent(self.sock, limited)
 
     def arrivals_were_merged(self, read_bytes: int) -> bool:
         """Whether the last read may have come as several sends. Its stamp is then only the last one's."""
@@ -191,8 +203,8 @@ class Wire:
         if known is None:
             return True
         largest, segments = known
-        in_last_read = (segments - self._segments) % 2**32 - (self._reads - 1)
-        self._segments, self._reads = segments, 0
+        in_last_read = (segments - self._segments) % 2**32 - (self.reads - 1)
+        self._segments, self.reads = segments, 0
         return in_last_read > -(-read_bytes // largest)
 
     def end_writing(self) -> None:
@@ -209,3 +221,4 @@ class Wire:
             self._forget_unsent()
             self.sock.close()
             self.on_data = self.on_end = self.on_drain = ignore
+            self._reader = None

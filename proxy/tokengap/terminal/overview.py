@@ -96,7 +96,7 @@ def _models(summary: Summary, width: int) -> Table:
 
 
 def _silent(summary: Summary, live: list[Record], most: int) -> Table | None:
-    limits = (summary["instance"]["silent_after_ms"], summary["budgets"]["ttft_p50"]["budget_ms"])
+    limits = (summary["instance"]["stall_threshold_ms"], summary["budgets"]["ttft_p50"]["budget_ms"])
     silent = [record for record in live if record.get("silent_ms", 0) > limits[record["waiting"]]]
     made = parts.table("SILENT NOW", "FOR", "MODEL", "", right=(1,))
     for record in sorted(silent, key=lambda record: record["waiting"])[:most]:

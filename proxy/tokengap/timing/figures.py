@@ -1,6 +1,7 @@
 """Figures of one response that follow from its gaps alone."""
 
 from collections.abc import Iterable
+from math import floor
 
 
 def tpot(first_at: float, last_at: float, tokens: float) -> float | None:
@@ -29,7 +30,7 @@ class Fluidity:
     def add(self, gaps: Iterable[float]) -> None:
         deadline, slack = self._gap_deadline, self._slack
         for gap in gaps:
-            slack += deadline - int(gap * 1e6 + 0.5)
+            slack += deadline - floor(gap * 1e6 + 0.5)
             if slack >= 0:
                 self.met += 1
             else:

@@ -74,26 +74,30 @@ class Meter:
 
     def _read_some(self) -> None:
         backlog, feed, room = self.backlog, self.reader.feed, STEP_BYTES
+        plain_bytes = (
+            -1 if self._decoder else compression.PIECE_BYTES
+        )  # a read up to this size needs no pieces
         while room > 0:
             if self._pieces is None:
                 if not backlog:
                     return
-                data, self._stamp = backlog.popleft()
-                self.backlog_bytes -= len(data)
-                if self._decoder or len(data) > compression.PIECE_BYTES:
+                data, stamp = backlog.popleft()
+                self._stamp, size = stamp, len(data)
+                self.backlog_bytes -= size
+                if size <= plain_bytes:
+                    feed(data, stamp)
+                    room -= size + 1
+                else:
                     self._pieces = (self._decoder or compression.Identity()).pieces(data)
                     self._inflated_bytes = 0
-                    continue
             elif (piece := next(self._pieces, None)) is None:
                 self._pieces = None
-                continue
             else:
-                data = piece
                 self._inflated_bytes += len(piece)
                 if self._inflated_bytes > MAX_INFLATED_BYTES:
                     raise Unmeasurable("too_large")
-            feed(data, self._stamp)
-            room -= len(data) + 1
+                feed(piece, self._stamp)
+                room -= len(piece) + 1
 
     def _take_chunks(self) -> None:
         if chunks := self.reader.chunks:

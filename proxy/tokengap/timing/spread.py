@@ -1,6 +1,7 @@
 """The distribution of one stream's gaps, in bounded memory."""
 
 import math
+import struct
 from array import array
 from bisect import bisect_left, bisect_right
 from collections import Counter
@@ -17,6 +18,10 @@ _LIMITS = [edge / 1000 * (1 + 1e-6) for edge in _EDGES_MS[:-1]] + [math.inf]  # 
 
 def nearest_rank(percent: float, samples: int) -> int:
     return max(1, math.ceil(round(percent * samples / 100, 9)))
+
+
+def extend(floats: "array[float]", values: list[float]) -> None:
+    floats.frombytes(struct.pack(f"{len(values)}f", *values))  # several times faster than fromlist()
 
 
 def _bucket(ordered: list[float], counts: Counter[int]) -> None:
@@ -44,8 +49,8 @@ class Spread:
         if values:
             self.count += len(values)
             self.sum += sum(values)
-            self.max = max(self.max, *values)
-            self._recent.fromlist(values)
+            self.max = max(self.max, max(values))
+            extend(self._recent, values)
             if len(self._recent) > EXACT_SAMPLES:
                 self._folded = self._counts()
                 self._recent = array("f")

@@ -4,6 +4,7 @@ from array import array
 from collections.abc import Iterable
 from typing import Any
 
+from tokengap.timing.spread import extend
 from tokengap.timing.stalls import ms
 
 MAX_ROWS = 2048
@@ -24,7 +25,7 @@ class Timeline:
 
     def add(self, rows: list[float], stalls_after: Iterable[int]) -> None:
         """`stalls_after` is read only if thinning is due."""
-        self._rows.fromlist(rows)
+        extend(self._rows, rows)
         if len(self) > MAX_ROWS:
             keep = {chunk + side for chunk in stalls_after for side in (0, 1)} | {
                 1,

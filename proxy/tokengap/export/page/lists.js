@@ -42,7 +42,7 @@ export function requestTable(records, unixTime) {
 export function silentList(summary, live) {
   const { now, instance } = summary;
   const frozen = instance.workers.filter((worker) => worker.state === "frozen");
-  const silent = live.filter((record) => record.silent_ms > (record.waiting ? summary.budgets.ttft_p50.budget_ms : instance.silent_after_ms));
+  const silent = live.filter((record) => record.silent_ms > (record.waiting ? summary.budgets.ttft_p50.budget_ms : instance.stall_threshold_ms));
   const shown = silent.toSorted((a, b) => a.waiting - b.waiting).slice(0, SILENT_ROWS);
   const row = (name, note, ms, kind) => [h("span.name", null, name, h("span.note", null, note)), h(`strong.${kind}`, null, duration(ms))];
   const tally = (value, label) => h("div", null, h("strong", null, number(value)), h("span.note", null, label));

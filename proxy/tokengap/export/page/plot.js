@@ -33,7 +33,7 @@ export class Plot {
   #reset = h("button", { type: "button", hidden: "", onclick: () => this.#zoomTo(null) }, "Show all");
   #cursor = svg("path", { class: "cursor" });
   #brush = svg("rect", { class: "brush", y: TOP, height: BASE - TOP, width: 0 });
-  #record; #threshold; #silentAfter; #scale;
+  #record; #threshold; #scale;
   #chunks = [];
   #zoom = null;
   #dragFrom = null;
@@ -64,12 +64,11 @@ export class Plot {
     new ResizeObserver(() => this.#draw()).observe(canvas);
   }
 
-  show(record, { stall_threshold_ms: threshold, silent_after_ms }) {
+  show(record, { stall_threshold_ms: threshold }) {
     this.element.hidden = !record.timeline;
     if (!record.timeline) return;
     this.#record = record;
     this.#threshold = threshold;
-    this.#silentAfter = silent_after_ms;
     this.#chunks = chunksOf(record, threshold);
     fill(this.#legend, Object.keys(record.stall_ms).map(badge));
     const shown = this.#chunks.length, last = this.#chunks.at(-1).chunk;
@@ -149,7 +148,7 @@ export class Plot {
         ]),
         gapAxis,
         svg("g", { "clip-path": "url(#plot-area)", class: visible.length > (right - left) / 3 ? "dense" : "" },
-          bands(record, this.#chunks, this.#scale, this.#silentAfter),
+          bands(record, this.#chunks, this.#scale, this.#threshold),
           svg("path", { class: "journeys", d: visible.map((each) => journey(each, x, false)).join("") }),
           LANES.map(ticks), gapBars, this.#cursor, this.#brush,
         ),
