@@ -68,7 +68,7 @@ class Bench:
     def capacity(self) -> None:
         counts = (500,) if self._quick else (500, 625, 750, 1000, 1250, 1500)
         rows = {
-            f"{name}, {n:,}": (name, Load(n, warmup=3, seconds=3))
+            f"{name}, {n:,}": (name, Load(n, warmup=3, seconds=2))
             for n in counts
             for name in ("direct", "nginx", "tokengap")
         }
@@ -87,21 +87,22 @@ class Bench:
         loads = {
             "50 streams": Load(50),
             "500 streams": Load(500),
-            "40 events long": Load(100, length=40),
-            "400 events long": Load(100),
-            "4,000 events long": Load(10, rate=400, length=4000, warmup=10, seconds=10),
+            "10 fast streams, 400 events long": Load(10, rate=400, length=400, seconds=10),
+            "10 fast streams, 4,000 events long": Load(10, rate=400, length=4000, seconds=10),
         }
-        rows = {row: ("tokengap", load) for row, load in list(loads.items())[: 1 if self._quick else None]}
+        rows = {row: ("tokengap", load) for row, load in loads.items()}
         self.show("tokengap", self.measure(rows), COST)
 
     def memory(self) -> None:
-        load = Load(5000, rate=2, length=10**6, warmup=20, seconds=40)
-        results = self.measure({"tokengap": ("tokengap", load)})
-        for each in results["tokengap"]:
-            each["kb"] = (each["loaded_mb"] - each["idle_mb"]) * 1000 / (20 if self._quick else load.streams)
-        self.show(
-            "5,000 streams of 2 events/s", results, {"Idle, MB": "idle_mb", "KB a stream": "kb", **DELAY}
-        )
+        loads = {
+            "5,000 streams of 2 events/s": Load(5000, rate=2, length=10**7, warmup=20, seconds=20),
+            "400 streams, 2,000 events in": Load(400, length=10**7, seconds=48),  # the most that one keeps
+        }
+        results = self.measure({row: ("tokengap", load) for row, load in loads.items()})
+        for row, rounds in results.items():
+            for each in rounds:
+                each["kb"] = (each["loaded_mb"] - each["idle_mb"]) * 1000 / loads[row].streams
+        self.show("tokengap", results, {"Idle, MB": "idle_mb", "KB a stream": "kb", **DELAY})
 
     def stamps(self) -> None:
         counts = (250,) if self._quick else (250, 500, 1000)

@@ -35,7 +35,7 @@ def told(record):
             ["Slow to start", "9,000 input tokens", "budget of 2.00 s"],
         ),
         (RUNNING | {"silent_ms": 4000.0}, ["Silent for 4.00 s"]),
-        (RUNNING | {"silent_ms": 200.0}, ["Smooth so far"]),
+        (RUNNING | {"silent_ms": 100.0}, ["Smooth so far"]),
         (BARE, ["Not a stream"]),
         (BARE | {"status": 404}, ["Upstream answered 404"]),
         (BARE | {"outcome": "upstream_unreachable", "error": "refused"}, ["not be reached", ": refused."]),

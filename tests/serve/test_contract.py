@@ -171,3 +171,14 @@ def test_ids_that_break_the_rules_are_not_kept(pair, headers):
     assert (
         not {"request_id", "trace_id"} & proxy.record(ask(proxy, post(headers=headers + b"\r\n")).id).keys()
     )
+
+
+def test_a_queue_of_waiting_requests_does_not_hide_a_stalled_stream(start, simulator):
+    proxy = start(Proxy, simulator.url)
+    with connect(proxy) as waiting, connect(proxy) as stalled:
+        waiting.send(post(f"{CHAT}?ttft=1m"))
+        stalled.send(post(f"{CHAT}?stall=1m&stall_at=3"))
+        id = stalled.head().id
+        wait_for(lambda: proxy.metric("stalled_streams") == 1)
+        live = json.loads(get(proxy.admin + "/api/streams?live_limit=1")[1])["live"]
+    assert [record["id"] for record in live] == [id]

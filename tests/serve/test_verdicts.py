@@ -140,6 +140,17 @@ def test_a_client_that_gives_up_during_a_stall(proxy):
     assert (proxy.metric("tbt_seconds_count"), proxy.metric("stalled_streams")) == (19, 0)
 
 
+def test_a_wait_for_a_stopped_proxy_shows_in_ttft_and_not_in_upstreams(proxy):
+    (worker,) = proxy.workers()
+    os.kill(worker, signal.SIGSTOP)
+    with connect(proxy) as client:
+        client.send(post(f"{CHAT}?tokens=1"))
+        time.sleep(1)
+        os.kill(worker, signal.SIGCONT)
+        client.message()
+    assert proxy.record()["ttft_ms"] - proxy.record()["upstream_ttft_ms"] > 900
+
+
 def test_a_client_that_gives_up_on_a_stopped_proxy(proxy):
     (worker,) = proxy.workers()
     with connect(proxy) as client:

@@ -4,7 +4,6 @@ The relay calls the methods up to `end`, and they only take notes. The work is d
 """
 
 import math
-import re
 from collections.abc import Callable
 from datetime import UTC, datetime
 from random import getrandbits
@@ -12,11 +11,10 @@ from time import monotonic, time
 from typing import TYPE_CHECKING, Any
 
 from tokengap.dialects import registry
-from tokengap.dialects.base import model_name
-from tokengap.dialects.peek import TopLevelKeys
 from tokengap.messages import Finished
 from tokengap.metrics import Pair
 from tokengap.observe import tallying
+from tokengap.observe.request import RequestFacts
 from tokengap.relay.heads import Request, Response
 from tokengap.timing.meter import Meter
 from tokengap.timing.moments import Stamp
@@ -27,17 +25,14 @@ if TYPE_CHECKING:
     from tokengap.observe.observer import Observer
 
 RECORD_VERSION = 1
-MAX_PATH_CHARS = 1024
-MAX_PEEK_BYTES = 64 << 20
 HURRY_BYTES = 64 << 10
 MAX_BACKLOG_BYTES = 8 << 20
-_REQUEST_ID = re.compile(r"[ -~]{1,128}")
-_TRACEPARENT = re.compile(r"(?!ff)[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}")
 
 
 class Observation:
     def __init__(self, observer: "Observer", request: Request, received_at: float, concurrency: int) -> None:
         self.id = f"{getrandbits(64):016x}"
+        self.request = RequestFacts(request)
         self.concurrency = concurrency
         self.received_at = self.requested_at = received_at
         self.status: int | None = None
@@ -49,15 +44,7 @@ class Observation:
         self.hurried = False
         self.held_bytes = 0
         self._observer = observer
-        self._method, self._path = request.method.decode(), request.path
-        self._request_id = request.text(b"x-request-id")
-        self._traceparent = _TRACEPARENT.match(request.text(b"traceparent"))
-        self._tracestate = request.text(b"tracestate")[:512]
         self._started = time() - (monotonic() - received_at)
-        self._unpeeked: bytes | None = None
-        self._peek: TopLevelKeys | None = None
-        self._peek_room = 0 if b"content-encoding" in request.values else MAX_PEEK_BYTES
-        self._requested_model: str | None = None
         self._meter: Meter | None = None
         self._hurry_bytes: float = 0  # every read is looked at soon until the first chunk is found
         self.waiting = True
@@ -69,30 +56,12 @@ class Observation:
     def stream(self) -> bool:
         return self._meter is not None and self._meter.reader.stream
 
-    def see_request_body(self, payload: bytes) -> None:
-        if self._peek_room > 0 and payload:
-            # The first piece is usually the whole body, and can wait until it has been forwarded.
-            if self._peek is None and self._unpeeked is None:
-                self._unpeeked = payload
-            else:
-                self._peek_at(payload)
-
-    def _peek_at(self, payload: bytes) -> TopLevelKeys:
-        if self._peek is None:
-            self._peek = TopLevelKeys(["model"])
-            payload, self._unpeeked = (self._unpeeked or b"") + payload, None
-            if payload.lstrip(b"\xef\xbb\xbf \t\r\n")[:1] not in b"{":
-                self._peek_room, payload = 0, b""
-        self._peek_room -= len(payload)
-        self._peek.feed(payload)
-        return self._peek
-
     def respond(self, response: Response, *, has_body: bool) -> bool:
         """Returns whether the response is known to be a stream."""
         self.status = response.status
         if has_body and 200 <= response.status < 300:
             self._meter = Meter(
-                self._path,
+                self.request.path,
                 response.text(b"content-type"),
                 response.text(b"content-encoding"),
                 received_at=self.received_at,
@@ -128,8 +97,8 @@ class Observation:
     def visit(self, now: float, looked_at: float) -> bool:
         """Do a bounded amount of measuring, and say whether there is more to do."""
         meter = self._meter
-        if self._unpeeked and self._requested_model is None:
-            self._peek_at(b"")
+        if self._names is None:
+            self.request.model()  # frees the piece of the body that it holds
         if meter is None:
             if self.ended_at is not None:
                 self._finish(self.ended_at)
@@ -153,7 +122,7 @@ class Observation:
         """Keep this stream's part in the gauges up to date."""
         if not self.waiting:
             self._fix_names()
-        elif self._requested() is None or meter.reader.api == "other":
+        elif self.request.model() is None or meter.reader.api == "other":
             return  # its labels may yet come from the response
         silent_since = self.silent_since()
         stalled = silent_since is not None and now - silent_since > self._observer.thresholds.stall
@@ -166,31 +135,26 @@ class Observation:
             return None
         return meter.timing.last_sent_at
 
-    def _requested(self) -> str | None:
-        if self._requested_model is None:
-            in_body = self._peek_at(b"").found().get("model") if self._peek or self._unpeeked else None
-            self._requested_model = registry.model_in_path(self._path) or model_name(in_body)
-        return self._requested_model
-
     def _current_names(self) -> Pair:
         if self._names:
             return self._names
         reader = self._meter.reader if self._meter else None
-        model = self._requested() or (reader and reader.dialect.model) or "unknown"
-        return model, reader.api if reader else registry.api_of_path(self._path)
+        model = self.request.model() or (reader and reader.dialect.model) or "unknown"
+        return model, reader.api if reader else registry.api_of_path(self.request.path)
 
     def _fix_names(self) -> None:
         """From the first sample on, a request's labels never change."""
         if self._names is None:
             self._names = self._current_names()
-            self._peek, self._peek_room = None, 0
+            self.request.stop_looking()
 
     def _labels(self) -> Pair:
         succeeded = self.status is not None and 200 <= self.status < 300
         return self._observer.labels.choose(self._current_names(), succeeded)
 
     def _exemplar(self) -> dict[str, str]:
-        return {"id": self.id, "trace_id": self._traceparent[1]} if self._traceparent else {"id": self.id}
+        trace_id = self.request.trace_id
+        return {"id": self.id, "trace_id": trace_id} if trace_id else {"id": self.id}
 
     def _tally(self, samples: Samples) -> None:
         if samples.hold or samples.stalls:
@@ -209,11 +173,8 @@ class Observation:
         record = self._record(outcome, ended_at)
         tallying.add_record(self._observer.tally(self._labels()), record, self._exemplar())
         timeline = meter.timing.timeline if meter and record.get("chunks") else None
-        context = (
-            {"traceparent": self._traceparent[0], "tracestate": self._tracestate} if self._traceparent else {}
-        )
         self._meter = None
-        self._observer.record(self, Finished(record, self._started, timeline, context))
+        self._observer.record(self, Finished(record, self._started, timeline, self.request.trace_context))
 
     def _judge(self, meter: Meter) -> str:
         """The relay saw only HTTP. The stream's own events can say more."""
@@ -235,11 +196,8 @@ class Observation:
         record = {
             "v": RECORD_VERSION,
             "id": self.id,
-            "request_id": self._request_id if _REQUEST_ID.fullmatch(self._request_id) else None,
-            "trace_id": self._traceparent and self._traceparent[1],
             "time": started.replace("+00:00", "Z"),
-            "method": self._method or None,
-            "path": self._path[:MAX_PATH_CHARS] or None,
+            **self.request.fields(),
             "status": self.status,
             "outcome": outcome,
             "error": self._error,
@@ -253,8 +211,7 @@ class Observation:
 
     def matches(self, wanted: str) -> bool:
         """Whether `wanted` is part of this request's id, request id or trace id."""
-        trace_id = self._traceparent[1] if self._traceparent else ""
-        return wanted in self.id or wanted in self._request_id or wanted in trace_id
+        return any(wanted in each for each in (self.id, self.request.request_id, self.request.trace_id))
 
     def quiet_since(self) -> float:
         """When the client last got a chunk or, before the first, when it asked."""
@@ -277,5 +234,4 @@ class Observation:
             self._meter.give_up("internal")
         else:
             self._meter = None
-        self._peek = self._unpeeked = None
-        self._peek_room = 0
+        self.request.stop_looking()

@@ -38,12 +38,13 @@ class Client:
             self._timer.cancel()
         self._timer = None if seconds is None else self.server.loop.call_later(seconds, callback)
 
-    def _on_data(self, data: bytes, _: object = None) -> None:
+    def _on_data(self, data: bytes, ancillary: kernel.Ancillary) -> None:
         if self.exchange:
             # Reading goes on during the response, since that is how we learn that the client has left.
             self._keep(self.exchange.on_client_data(data))
             return
-        received_at = monotonic()
+        now = monotonic()  # a wait for this process belongs in TTFT; the limit is for a clock step
+        received_at = max(kernel.arrived_at(ancillary, now), now - self.server.settings.head_timeout)
         self._unread.data += data
         try:
             found = self._unread.take()
@@ -140,7 +141,7 @@ class Client:
 
     def _next_pipelined(self) -> None:
         if self._idle and not self.wire.closed:
-            self._on_data(b"")
+            self._on_data(b"", [])
 
     def drain(self) -> None:
         """The proxy is stopping. A request that is already on its way is still served."""

@@ -56,7 +56,7 @@ class Exchange:
             self.fail("rejected", 503, "too_many_requests", message)
             return b""
         head = headers.for_upstream(request, settings, self._client.peer)
-        self._upload = Upload(request, head, self._client.wire, self._observation)
+        self._upload = Upload(request, head, self._client.wire, self._observation.request)
         rest = self.on_client_data(data)
         if self._ended:
             return b""

@@ -27,6 +27,14 @@ def wall_offset() -> float:
             return wall - (before + after) / 2
 
 
+def arrived_at(ancillary: Ancillary, now: float) -> float:
+    """On the monotonic clock; `now` without a stamp. It is too early if the wall clock has just stepped."""
+    if not ancillary:
+        return now
+    seconds, nanoseconds = unpack_stamp(ancillary[0][2])
+    return min(now, float(seconds - wall_offset() + nanoseconds * 1e-9))
+
+
 def prepare(sock: socket.socket) -> None:
     sock.setblocking(False)
     with suppress(OSError):  # a Unix socket, or one that is already reset

@@ -12,8 +12,8 @@ from time import monotonic
 
 from tokengap.observe.observation import Observation
 from tokengap.observe.watch import BLIND_SECONDS, Watch
-from tokengap.relay import bodies
-from tokengap.relay.kernel import Ancillary, unpack_stamp, wall_offset
+from tokengap.relay import bodies, kernel
+from tokengap.relay.kernel import Ancillary
 from tokengap.relay.straight import MAX_NOTES, Straight
 from tokengap.relay.wire import Wire, ignore
 from tokengap.timing.moments import Delay
@@ -116,19 +116,16 @@ class Outflow:
         payload, used = body.decode(data)
         out = self._frame(data, payload, used)[self._straight.already_sent if self._straight else 0 :]
         sent = not (self.queue or self._abandoned) and (not out or self._client.write(out))
-        now = arrived_at = monotonic()
+        now = monotonic()
 
         self._collect()
-        if ancillary:
-            seconds, nanoseconds = unpack_stamp(ancillary[0][2])
-            arrived_at = seconds - wall_offset() + nanoseconds * 1e-9
+        arrived_at = kernel.arrived_at(ancillary, now)
         delay, looked_at = None, self._watch.looked_at
         if now > self._watch.blind_after or self._unread_since:
             delay = self._late_read(len(data), arrived_at, now)
             looked_at = min(looked_at, self._unread_since or now)
-        # The stamp is wall-clock time, so a clock step would put it outside what we know to be possible.
-        if not looked_at - BLIND_SECONDS <= arrived_at <= now:
-            arrived_at = now if arrived_at > now else looked_at
+        if arrived_at < looked_at - BLIND_SECONDS:  # we would have seen it, so the wall clock has stepped
+            arrived_at = looked_at
         self._arrived_at, self._read_at = max(arrived_at, self._arrived_at), now
 
         if not sent:

@@ -7,7 +7,7 @@ import ssl
 
 from tokengap.config.settings import Settings
 from tokengap.observe.observer import Observer
-from tokengap.relay import tls
+from tokengap.relay import kernel, tls
 from tokengap.relay.client import Client
 from tokengap.relay.outflow import QueueTotal
 from tokengap.relay.upstream import Pool
@@ -37,6 +37,7 @@ class Server:
         self._drained = asyncio.Event()
         self.load_certificates()
         listener.setblocking(False)
+        kernel.ask_for_stamps(listener)  # its connections inherit that
         self._listen()
 
     def load_certificates(self) -> None:

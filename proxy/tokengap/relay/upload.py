@@ -2,7 +2,7 @@
 
 from time import monotonic
 
-from tokengap.observe.observation import Observation
+from tokengap.observe.request import RequestFacts
 from tokengap.relay import bodies
 from tokengap.relay.heads import Request
 from tokengap.relay.wire import Wire
@@ -11,14 +11,14 @@ EARLY_BYTES = 256 << 10  # taken from the client while the connection to upstrea
 
 
 class Upload:
-    def __init__(self, request: Request, head: bytes, client: Wire, observation: Observation) -> None:
+    def __init__(self, request: Request, head: bytes, client: Wire, facts: RequestFacts) -> None:
         self.body = bodies.of_request(request)
         self.head = head
         self.moved_at = monotonic()
         self.waits_for_upstream = False
         self._chunked = request.chunked
         self._client = client
-        self._observation = observation
+        self._facts = facts
         self._upstream: Wire | None = None
         self._early = bytearray(head)
 
@@ -48,7 +48,7 @@ class Upload:
         if blocked and not self.body.done:
             self.waits_for_upstream = True
             self._client.pause()
-        self._observation.see_request_body(payload)
+        self._facts.see_body(payload)
         return data[used:]
 
     def _resume(self) -> None:
