@@ -66,7 +66,8 @@ METRICS = (
 
 
 def edges_by_metric(settings: Settings) -> dict[str, tuple[float, ...]]:
-    gap = {*settings.gap_buckets, settings.tbt_p50_budget, settings.tbt_p99_budget, settings.stall_threshold}
+    budgets = [value for name, value in vars(settings).items() if name.endswith("_budget")]
+    gap = {*settings.gap_buckets, *budgets, settings.stall_threshold}
     request = {*settings.request_buckets, settings.ttft_p50_budget, settings.ttft_p99_budget}
     sets = {
         "gap": tuple(sorted(gap)),

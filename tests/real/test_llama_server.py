@@ -59,7 +59,7 @@ def test_requests_back_to_back_all_succeed(start, llama):
     proxy = start(Proxy, llama.url)
     client = sdk(proxy.url)
     for _ in range(30):
-        assert list(client.completions.create(model=MODEL, prompt="Once", max_tokens=1, stream=True))
+        assert list(client.chat.completions.create(model=MODEL, messages=STORY, max_tokens=1, stream=True))
 
 
 def test_a_neighbours_prefill_is_charged_to_the_model(start, llama):

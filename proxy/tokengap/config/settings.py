@@ -115,7 +115,7 @@ class Settings:
     tbt_p50_budget: float = _duration("40ms", "Budget for the median time between tokens.")
     tbt_p99_budget: float = _duration("150ms", "Budget for p99 time between tokens; fluidity's gap deadline.")
     gap_buckets: tuple[float, ...] = _setting(
-        values.second_edges, GAP_EDGES, "EDGES", "Edges of the gap histograms. The TBT budgets are added."
+        values.second_edges, GAP_EDGES, "EDGES", "Edges of the gap histograms. The budgets are added."
     )
     hold_buckets: tuple[float, ...] = _setting(
         values.second_edges, HOLD_EDGES, "EDGES", "Edges of the hold and loop lag histograms."
