@@ -48,6 +48,7 @@ def test_kernel_stamps_survive_tls(start, certificates):
             client.send(post())
             client.head()
             next(client.chunks())
+            wait_for(lambda: proxy.metric("ttft_seconds_count"))  # or it may stop before it stamps this chunk
             os.kill(worker, signal.SIGSTOP)
             upstream.peers[0].send(chunk(WORD + DONE) + END)
             time.sleep(1)

@@ -10,8 +10,10 @@ from contextlib import suppress
 from time import monotonic, time
 
 LINUX = sys.platform == "linux"
-_SO_TIMESTAMPNS = 35  # Python does not export it
-_TCP_NOTSENT_LOWAT = getattr(socket, "TCP_NOTSENT_LOWAT", None)
+# Linux's numbers are spelled out: a Python built against old headers, as conda's is, lacks their names.
+_SO_TIMESTAMPNS = 35
+_TCP_NOTSENT_LOWAT = 25 if LINUX else getattr(socket, "TCP_NOTSENT_LOWAT", None)
+_POLLRDHUP = 0x2000 if LINUX else select.POLLHUP
 _TCP_INFO = struct.Struct("=84xI64xI")  # tcpi_advmss, tcpi_data_segs_in
 
 Ancillary = list[tuple[int, int, bytes]]
@@ -97,7 +99,7 @@ def undelivered_bytes(sock: socket.socket) -> int:
 def peer_has_left(sock: socket.socket) -> bool:
     """Without reading what it sent before."""
     poll = select.poll()
-    poll.register(sock, getattr(select, "POLLRDHUP", select.POLLHUP))
+    poll.register(sock, _POLLRDHUP)
     return bool(poll.poll(0))
 
 
