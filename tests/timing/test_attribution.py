@@ -49,6 +49,12 @@ def test_a_model_stall_inside_a_buffered_stream_is_split():
     assert total_ms(record, "buffering_ms") == pytest.approx(6 * 380, abs=1)
 
 
+@pytest.mark.parametrize("prefill", [0.02, 0.4, 5.0])
+def test_a_prefill_and_a_stall_together_do_not_stretch_the_cadence(prefill):
+    record = arrive(buffered(paced(50, prefill) + paced(30, prefill + 2.5), 20))
+    assert total_ms(record, "buffering_ms") == pytest.approx(3 * 380, abs=1)
+
+
 def test_the_servers_clock_finds_a_model_stall_in_the_middle_of_a_burst():
     produced = paced(70) + paced(70, 3.58)
     record = by_clock(produced, buffered(produced, 20))

@@ -6,7 +6,7 @@ is silence and then the usual trickle. docs/measurement.md gives the rule in wor
 
 from collections import deque
 from dataclasses import dataclass
-from statistics import median
+from statistics import median_low
 
 from tokengap.dialects.base import TOOL_CALL
 from tokengap.timing.moments import Chunk, Placed
@@ -143,7 +143,8 @@ class Placer:
         if not held_by_us and self._came_alone and _looks_parsed(burst, after, self._threshold):
             return 0.0
         near = [*before[-CADENCE_NEIGHBOURS:], shape, *after[:CADENCE_NEIGHBOURS]]
-        return min(pace, median(each[2] for each in near))
+        # Of two in the middle, the lower: a prefill or a stall only ever adds to a pace.
+        return min(pace, median_low(each[2] for each in near))
 
 
 def _was_unread(chunk: Chunk) -> bool:
