@@ -31,7 +31,7 @@ def told(record):
         (record(verdict="upstream_buffer", ttft_ms=3000.0), ["Nothing came for 3.00 s", "came at once"]),
         (record(), ["smooth", "buffer after this proxy"]),
         (
-            record(ttft_ms=5000.0, input_tokens=9000),
+            record(ttft_ms=5000.0, upstream_ttft_ms=4999.0, input_tokens=9000),
             ["Slow to start", "9,000 input tokens", "budget of 2.00 s"],
         ),
         (RUNNING | {"silent_ms": 4000.0}, ["Silent for 4.00 s"]),
@@ -43,6 +43,20 @@ def told(record):
 )
 def test_the_story_holds_the_evidence_and_the_fix(given, phrases):
     assert [phrase for phrase in phrases if phrase not in told(given)] == []
+
+
+@pytest.mark.parametrize(
+    ("given", "upstream_ms", "phrase"),
+    [
+        (record(), 4999.0, "model server's queue"),
+        (record(), 200.0, "Upstream took only 200 ms"),
+        (stalled("upstream_buffer", burst_chunks=20), 4999.0, "A buffer holds the first token"),
+    ],
+)
+def test_a_slow_start_is_laid_on_the_model_only_if_nothing_else_explains_it(given, upstream_ms, phrase):
+    story = told(given | {"ttft_ms": 5000.0, "upstream_ttft_ms": upstream_ms})
+    assert phrase in story
+    assert ("queue" in story) == ("queue" in phrase)
 
 
 def test_every_outcome_and_every_reason_has_its_own_words():

@@ -1,3 +1,5 @@
+import pytest
+
 from tokengap.export.findings import findings
 from tokengap.metrics import OUTCOMES
 from tokengap.timing.stalls import CAUSES, VERDICTS
@@ -7,7 +9,7 @@ def budgets(met):
     return {name: {"samples": 100, "met": met} for name in ("ttft_p50", "ttft_p99", "tbt_p50", "tbt_p99")}
 
 
-def said(**changes):
+def found(**changes):
     healthy = {
         "instance": {"workers": [{"state": "running"}], "stopping": False},
         "now": {"active_requests": 0},
@@ -20,7 +22,11 @@ def said(**changes):
     }
     for name, value in changes.items():
         healthy[name] = healthy.get(name, {}) | value if isinstance(value, dict) else value
-    return [(finding["level"], finding["text"]) for finding in findings(healthy)]
+    return findings(healthy)
+
+
+def said(**changes):
+    return [(finding["level"], finding["text"]) for finding in found(**changes)]
 
 
 def test_clients_that_hang_up_are_no_failure():
@@ -44,3 +50,21 @@ def test_a_slow_model_is_not_hidden_by_the_others():
     models = [{"budgets": budgets(met=True)}, {"budgets": budgets(met=False)}]
     assert said(models=models) == [("warning", "The budgets are met overall, but not by 1 model.")]
     assert said(models=models, model="the fast one")[0][0] == "good"
+
+
+@pytest.mark.parametrize(
+    ("verdicts", "for_ttft", "for_tbt"),
+    [
+        ({}, "queue", "decoding slowly"),
+        ({"upstream_buffer": 1}, "queue", "decoding slowly"),
+        ({"upstream_buffer": 10, "model": 50}, "queue", "decoding slowly"),
+        ({"upstream_buffer": 50, "model": 10}, "deal with a buffer", "deal with a buffer"),
+        ({"proxy": 10}, "deal with this proxy", "deal with this proxy"),
+        ({"client": 10}, "queue", "deal with the client"),
+    ],
+)
+def test_a_missed_budget_points_at_whoever_holds_the_streams(verdicts, for_ttft, for_tbt):
+    everything = found(budgets=budgets(met=False), verdicts=verdicts)
+    ttft, tbt = (finding["advice"] for finding in everything if "over its budget" in finding["text"])
+    assert for_ttft in ttft
+    assert for_tbt in tbt

@@ -179,6 +179,18 @@ def _smooth(record: Record, ttft_budget_ms: float) -> _Story:
     return story
 
 
+def _slow_start_advice(record: Record) -> str:
+    upstream_ms: float = record.get("upstream_ttft_ms", record["ttft_ms"])
+    if upstream_ms < record["ttft_ms"] / 2:
+        return (
+            f"Upstream took only {duration(upstream_ms)} of the wait for the first token. Look at this"
+            " proxy's CPU, and at how long it takes to connect to upstream."
+        )
+    if record["verdict"] == "upstream_buffer":
+        return "A buffer holds the first token too: measure it again once the buffer is gone."
+    return SLOW_START_ADVICE
+
+
 def _without_chunks(record: Record) -> _Story:
     took = duration(record["duration_ms"])
     if "unmeasured" in record:
@@ -233,7 +245,7 @@ def explain(record: Record, *, stall_threshold_ms: float, ttft_budget_ms: float)
         story.add(
             f"The first token's {duration(record['ttft_ms'])}{prompt and prompt + ','} is over the p99 budget"
             f" of {duration(ttft_budget_ms)}.",
-            SLOW_START_ADVICE,
+            _slow_start_advice(record),
         )
     if record.get("outcome", "ok") != "ok":
         _add_ending(story, record)

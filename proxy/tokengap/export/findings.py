@@ -8,6 +8,7 @@ from tokengap.export.wording import ADVICE, CULPRITS, SLOW_START_ADVICE, count, 
 
 LEVELS = ("bad", "warning", "good", "idle")
 BAD_SHARE = 0.05  # of requests failing, or of streams not smooth
+TAIL_SHARE = 0.01  # of streams: enough to move a p99
 NOTABLE_SHARE = 0.25  # of stall time
 LONG_SILENCE_MS = 5000
 
@@ -71,11 +72,15 @@ def _stalls(summary: Summary) -> Iterator[Finding]:
 
 def _budgets(summary: Summary) -> Iterator[Finding]:
     slow_decode = "If the stalls are few, the model is decoding slowly: look at its batch size and load."
-    for prefix, name, advice in (
-        ("ttft", "Time to first token", SLOW_START_ADVICE),
-        ("tbt", "Time between tokens", slow_decode),
+    verdicts = summary["verdicts"]
+    for prefix, name, others, advice in (
+        ("ttft", "Time to first token", ("upstream_buffer", "proxy"), SLOW_START_ADVICE),
+        ("tbt", "Time between tokens", ("upstream_buffer", "proxy", "client"), slow_decode),
     ):
         if missed := [p for p in ("p50", "p99") if summary["budgets"][f"{prefix}_{p}"].get("met") is False]:
+            other = max(others, key=verdicts.get)
+            if verdicts[other] > max(verdicts["model"], TAIL_SHARE * sum(verdicts.values())):
+                advice = f"Before looking at the model, deal with {CULPRITS[other]}, which adds to it."
             yield _finding("bad", f"{name} is over its budget at {' and '.join(missed)}.", advice)
 
 
