@@ -1,5 +1,6 @@
 """The official SDKs, a real llama-server and a real HAProxy."""
 
+import json
 from concurrent.futures import ThreadPoolExecutor
 
 import anthropic
@@ -8,7 +9,7 @@ import pytest
 
 from tests.support.hops import HaProxy
 from tests.support.llama import MODEL, LlamaServer
-from tests.support.processes import Proxy, wait_for
+from tests.support.processes import Proxy, run, wait_for
 
 STORY = [{"role": "user", "content": "Write a long story about a lighthouse keeper."}]
 EXACT = {"temperature": 0, "cache_prompt": False}  # a cached prompt can change the arithmetic
@@ -84,3 +85,10 @@ def test_haproxy_is_charged_until_it_is_fixed(start, llama, options, clock):
     record = proxy.record()
     assert record["basis"] == ("server_clock" if clock else "inferred")
     assert (record["verdict"] == "upstream_buffer") == (options == ""), record
+
+
+@pytest.mark.parametrize("api", ["chat", "completions", "responses", "messages", "llamacpp"])
+def test_the_probes_own_requests_make_a_real_model_talk(llama, api):
+    result = run("probe", llama.url, "--api", api, "--tokens", 16, "--runs", 1, "--json")
+    (only,) = json.loads(result.stdout)["hops"][0]["runs"]
+    assert only["chunks"] >= 8

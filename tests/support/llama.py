@@ -16,7 +16,7 @@ class LlamaServer(Process):
         self.url = f"http://127.0.0.1:{self.port}"
         where = ["--host", "127.0.0.1", "--port", self.port]
         size = ["--threads", 1, "--threads-batch", 1, "--ctx-size", 8192, "--parallel", 2]
-        super().__init__(folder, [program, "--model", model, "--alias", MODEL, *where, *size])
+        super().__init__(folder, [program, "--model", model, "--alias", MODEL, *where, *size, "--seed", 1])
 
     def ready(self):
         self.wait_until(lambda: accepts(self.port) and get(self.url + "/health")[0] == 200, 120)

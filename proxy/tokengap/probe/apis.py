@@ -7,6 +7,8 @@ from typing import Any
 Body = dict[str, Any]
 
 PROMPT = "Tell a long story about a lighthouse keeper, in at least 2000 words of plain prose."
+# For APIs that apply no chat template: there a model may meet an instruction by stopping at once.
+OPENING = "The Lighthouse Keeper, a novel\n\nChapter 1\n\nOn the night of the storm, the keeper climbed the"
 _MESSAGES = [{"role": "user", "content": PROMPT}]
 _CLOCK = {"timings_per_token": True}  # llama.cpp's. Ollama's own API always carries its clock.
 
@@ -42,14 +44,14 @@ _MODELS, _TAGS = "/v1/models", "/api/tags"
 RAW = Api("raw", "", None, lambda n: {})
 _KNOWN = (  # a path that ends another comes after it
     Api("chat", "/v1/chat/completions", _MODELS, lambda n: {"messages": _MESSAGES, "max_tokens": n}, True),
-    Api("completions", "/v1/completions", _MODELS, lambda n: {"prompt": PROMPT, "max_tokens": n}, True),
+    Api("completions", "/v1/completions", _MODELS, lambda n: {"prompt": OPENING, "max_tokens": n}, True),
     Api("responses", "/v1/responses", _MODELS, lambda n: {"input": PROMPT, "max_output_tokens": n}),
     Api("messages", "/v1/messages", _MODELS, lambda n: {"messages": _MESSAGES, "max_tokens": n}),
     Api("ollama", "/api/chat", _TAGS, lambda n: {"messages": _MESSAGES, "options": {"num_predict": n}}),
     Api(
         "ollama-generate", "/api/generate", _TAGS, lambda n: {"prompt": PROMPT, "options": {"num_predict": n}}
     ),
-    Api("llamacpp", "/completion", None, lambda n: {"prompt": PROMPT, "n_predict": n}, True),
+    Api("llamacpp", "/completion", None, lambda n: {"prompt": OPENING, "n_predict": n}, True),
 )
 APIS = {api.name: api for api in (*_KNOWN, RAW)}
 
