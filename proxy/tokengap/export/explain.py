@@ -180,7 +180,7 @@ def _smooth(record: Record, ttft_budget_ms: float) -> _Story:
 
 
 def _slow_start_advice(record: Record) -> str:
-    upstream_ms: float = record.get("upstream_ttft_ms", record["ttft_ms"])
+    upstream_ms = record["upstream_ttft_ms"]
     if upstream_ms < record["ttft_ms"] / 2:
         return (
             f"Upstream took only {duration(upstream_ms)} of the wait for the first token. Look at this"
