@@ -20,6 +20,7 @@ from tokengap.export.store import Store
 from tokengap.export.totals import Totals
 from tokengap.fleet import Fleet
 from tokengap.messages import KnownLabels, Order, Report
+from tokengap.observe.garbage import Collector
 
 START_SECONDS = 60.0
 STOP_SECONDS = 2.0  # for a worker to write its last records, after which it is killed
@@ -49,6 +50,7 @@ class Supervisor:
         self.stop_asked, self._stop_insisted = asyncio.Event(), asyncio.Event()
         self.started = asyncio.Event()
         self._warned_at: dict[str, float] = {}
+        self._garbage = Collector(monotonic())  # a worker may be waiting for this core
 
     async def run(self) -> int:
         loop = asyncio.get_running_loop()
@@ -111,6 +113,7 @@ class Supervisor:
                 self._log.add_record(finished)
             if self._spans:
                 self._spans.add(finished)
+        self._garbage.tick(monotonic(), sum(self.fleet.board.active))
         for warning in report.warnings:
             now = monotonic()
             self._warned_at = {

@@ -4,7 +4,7 @@ The relay calls the methods up to `end`, and they only take notes. The work is d
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 from random import getrandbits
 from time import monotonic, time
@@ -94,29 +94,30 @@ class Observation:
             self.waiting = False
             self._observer.stopped_waiting()
 
-    def visit(self, now: float, looked_at: float) -> bool:
-        """Do a bounded amount of measuring, and say whether there is more to do."""
-        meter = self._meter
+    def visit(self, now: float, looked_at: float) -> Iterator[None]:
+        """Do a bounded amount of measuring. It yields wherever the relay may take a turn."""
+        meter, ended_at = self._meter, self.ended_at
         if self._names is None:
             self.request.model()  # frees the piece of the body that it holds
-        if meter is None:
-            if self.ended_at is not None:
-                self._finish(self.ended_at)
-            return False
-        self.collect()
-        more = meter.step()
-        self._observer.account(self, meter)
-        if self.ended_at is not None and not more:
-            self._finish(self.ended_at)
-            return False
-        if meter.reader.stream:
-            self._tally(meter.settle(min(looked_at, self.unsent_since or math.inf)))
+        more = False
+        if meter is not None:
+            self.collect()
+            seen_until = min(looked_at, self.unsent_since or math.inf)
+            yield
+            more = meter.step()
+            self._observer.account(self, meter)
+            yield
+        if ended_at is not None and not more:
+            yield from self._finish(ended_at)
+        elif meter is not None and meter.reader.stream:
+            self._tally(meter.settle(seen_until))
             last_sent_at = meter.timing.last_sent_at
             if self.waiting and (last_sent_at is not None or meter.unmeasured):
                 self._stop_waiting()
             if not more:
                 self._show(meter, now)
-        return more
+        if more:
+            self._observer.hurry(self, at_once=False)
 
     def _show(self, meter: Meter, now: float) -> None:
         """Keep this stream's part in the gauges up to date."""
@@ -161,16 +162,18 @@ class Observation:
             self._fix_names()
             tallying.add_samples(self._observer.tally(self._labels()), samples, self._exemplar())
 
-    def _finish(self, ended_at: float) -> None:
+    def _finish(self, ended_at: float) -> Iterator[None]:
         self.recorded = True
         meter, outcome = self._meter, self._outcome
         if meter:
             self._tally(meter.finish(ended_at, complete=outcome == "ok", by_close=self.ended_by_close))
             outcome = self._judge(meter)
+            yield
         elif outcome == "ok" and (self.status or 0) >= 500:
             outcome = "upstream_error"
         self._fix_names()
         record = self._record(outcome, ended_at)
+        yield
         tallying.add_record(self._observer.tally(self._labels()), record, self._exemplar())
         timeline = meter.timing.timeline if meter and record.get("chunks") else None
         self._meter = None

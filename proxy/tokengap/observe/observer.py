@@ -1,21 +1,21 @@
 """Schedule a worker's measuring so that it stays out of the streams' way, and gather it into reports.
 
-Each request is visited twice a second, and sooner when it asks. Visits run in short slices, with
-the sockets polled between them.
+Each request is visited twice a second, and sooner when it asks. A visit goes in short steps, and
+the sockets are polled between them.
 """
 
 import asyncio
 import heapq
 import logging
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from time import monotonic, process_time
 
 from tokengap.config.settings import Settings
 from tokengap.messages import Finished, Query, Report
 from tokengap.metrics import Histogram, Labels, Pair, Tally, edges_by_metric
 from tokengap.observe.board import Board
-from tokengap.observe.garbage import Collector
+from tokengap.observe.garbage import FEW_REQUESTS, Collector
 from tokengap.observe.gauges import Gauges
 from tokengap.observe.observation import Observation
 from tokengap.observe.watch import Watch
@@ -25,7 +25,7 @@ from tokengap.timing.track import Thresholds
 
 VISIT_SECONDS = 0.5
 MAX_VISITS_PER_SECOND = 1500  # with very many streams, fewer and larger batches cost less
-SLICE_SECONDS = 0.0002
+SLICE_SECONDS = 0.00005
 MAX_SLICE_SECONDS = 0.02
 REPORT_SECONDS = 0.25
 RECORD_REPORT_SECONDS = 0.1
@@ -33,6 +33,7 @@ RECORDS_PER_REPORT = 16  # if the supervisor keeps up; more would take long to s
 MAX_UNSENT_RECORD_BYTES = 128 << 20
 MAX_HELD_BYTES = 128 << 20  # of unread and half-read events, over all streams
 FAIR_HELD_BYTES = 64 << 10
+_NO_MORE = object()
 
 logger = logging.getLogger("tokengap")
 
@@ -61,6 +62,7 @@ class Observer:
         self._live: dict[str, Observation] = {}
         self._rota: deque[tuple[float, Observation]] = deque()  # with the time of the next visit
         self._hurried: deque[Observation] = deque()
+        self._steps: Iterator[None] | None = None  # what is left of the visit under way
         self._slice_due = False
         self._held_bytes = 0
         self._waiting_changes: deque[tuple[float, int]] = deque([(0.0, 0)], maxlen=2048)
@@ -143,7 +145,8 @@ class Observer:
         self._garbage.tick(now, len(self._live))
         if (waiting := sum(self._board.waiting)) != self._waiting_changes[-1][1]:
             self._waiting_changes.append((now, waiting))
-        interval = RECORD_REPORT_SECONDS if self.report.finished else REPORT_SECONDS
+        early = self.report.finished and len(self._live) < FEW_REQUESTS  # a report delays the others
+        interval = RECORD_REPORT_SECONDS if early else REPORT_SECONDS
         if now - self._reported_at >= interval and self._can_send():
             self.send_report()
         if self._rota or self._hurried:
@@ -159,44 +162,45 @@ class Observer:
         self._slice_due, now = False, monotonic()
         # The busier the relay keeps the loop, the longer a slice must be for measuring to keep up.
         until = now + min(MAX_SLICE_SECONDS, max(SLICE_SECONDS, (now - asked_at) / 2))
-        rota, hurried = self._rota, self._hurried
-        while True:
-            if rota and rota[0][0] <= now:
-                observation = rota.popleft()[1]
-                if not observation.recorded:
-                    rota.append(
-                        (now + max(VISIT_SECONDS, len(self._live) / MAX_VISITS_PER_SECOND), observation)
-                    )
-                    self._visit(observation, now)
-            elif not hurried:
-                return
-            if hurried:
-                observation = hurried.popleft()
-                observation.hurried = False
-                self._visit(observation, now)
+        while self._steps or self._begin_visit(now):
+            if self._steps and next(self._steps, _NO_MORE) is _NO_MORE:
+                self._steps = None
             now = monotonic()
             if now > until:
                 self._slice_soon()
                 return
 
-    def _visit(self, observation: Observation, now: float) -> None:
+    def _begin_visit(self, now: float) -> bool:
+        """Whether anything was due."""
+        rota = self._rota
+        due = bool(rota) and rota[0][0] <= now
+        if due and not (observation := rota.popleft()[1]).recorded:
+            rota.append((now + max(VISIT_SECONDS, len(self._live) / MAX_VISITS_PER_SECOND), observation))
+            self.hurry(observation, at_once=False)
+        if not self._hurried:
+            return due
+        observation = self._hurried.popleft()
+        observation.hurried = False
+        self._steps = self._visit(observation)
+        return True
+
+    def _visit(self, observation: Observation) -> Iterator[None]:
         if observation.recorded:
             return
         try:
-            more = observation.visit(now, self.watch.looked_at)
+            yield from observation.visit(monotonic(), self.watch.looked_at)
         except Exception as error:
             logger.error("measuring failed with %s; the stream is still forwarded", type(error).__name__)
             observation.abandon()
-            more = not observation.recorded
             if observation.recorded:
                 self._forget(observation)
                 self.report.dropped_records += 1
-        if more:
-            self.hurry(observation, at_once=False)
+            else:
+                self.hurry(observation, at_once=False)
 
     def finish(self) -> None:
         """Every request has ended. Write their records now."""
-        while self._hurried:
+        while self._hurried or self._steps:
             self._slice(0.0)
         self.send_report()
 
