@@ -137,6 +137,12 @@ class Tally:
     def count(self, name: str, value: str, amount: float = 1) -> None:
         self.counters[name, value] = self.counters.get((name, value), 0) + amount
 
+    def copy(self) -> "Tally":
+        twin = Tally(self.edges)
+        twin.histograms = {series: histogram.copy() for series, histogram in self.histograms.items()}
+        twin.counters = self.counters.copy()
+        return twin
+
     def merge(self, other: "Tally") -> None:
         for series, histogram in other.histograms.items():
             self.histogram(*series).merge(histogram)

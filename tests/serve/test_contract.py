@@ -2,6 +2,8 @@
 
 import json
 import re
+from collections import Counter
+from types import SimpleNamespace
 
 import pytest
 from prometheus_client.openmetrics.parser import text_string_to_metric_families
@@ -182,3 +184,19 @@ def test_a_queue_of_waiting_requests_does_not_hide_a_stalled_stream(start, simul
         wait_for(lambda: proxy.metric("stalled_streams") == 1)
         live = json.loads(get(proxy.admin + "/api/streams?live_limit=1")[1])["live"]
     assert [record["id"] for record in live] == [id]
+
+
+def test_a_scrape_is_of_one_moment_and_may_be_left_half_read(start, simulator):
+    proxy = start(Proxy, simulator.url, *(f"--model={name}" for name in "abcdefghijklm"))
+    admin = SimpleNamespace(port=int(proxy.admin.rpartition(":")[2]))
+    with connect(proxy) as client:
+        client.send(post(f"{CHAT}?tokens=3000&cadence=10ms"))
+        wait_for(lambda: proxy.metric("tbt_seconds_count"))
+        for _ in range(10):
+            with connect(admin) as scraper:
+                scraper.send(b"GET /metrics HTTP/1.1\r\nHost: h\r\n\r\n")
+                assert scraper.head().status == 200
+            counts = Counter()
+            for sample in proxy.samples():
+                counts[sample.name.removeprefix("tokengap_")] += sample.value
+            assert counts["tbt_seconds_count"] == counts["hold_seconds_count"] - 1

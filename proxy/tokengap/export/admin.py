@@ -49,10 +49,6 @@ async def _add_headers(request: web.Request, response: web.StreamResponse) -> No
 def make_app(
     settings: Settings, fleet: Fleet, store: Store, totals: Totals, exposition: Exposition
 ) -> web.Application:
-    async def metrics(request: web.Request) -> web.Response:
-        body, content_type = await exposition.render(request.headers.get("Accept", ""))
-        return web.Response(body=body, headers={"Content-Type": content_type})
-
     async def healthz(request: web.Request) -> web.Response:
         return web.Response(text="ok\n")
 
@@ -65,7 +61,8 @@ def make_app(
 
     app = web.Application(middlewares=[_guard(settings.admin_token)] if settings.admin_token else [])
     app.on_response_prepare.append(_add_headers)
-    app.add_routes([web.get("/metrics", metrics), web.get("/healthz", healthz), web.get("/readyz", readyz)])
+    app.add_routes([web.get("/metrics", exposition.respond)])
+    app.add_routes([web.get("/healthz", healthz), web.get("/readyz", readyz)])
     Api(settings, fleet, store, totals).add_to(app)
     assets.add_to(app)
     return app

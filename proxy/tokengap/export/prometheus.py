@@ -1,25 +1,23 @@
-"""/metrics, through a prometheus-client collector over our plain arrays."""
+"""/metrics, from our plain arrays."""
 
 import asyncio
 import itertools
 import mmap
-import os
 import platform
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
 from time import monotonic, process_time
-from typing import cast
+from typing import NamedTuple
 
+from aiohttp import web
 from prometheus_client import Metric as Family
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.exposition import choose_encoder
-from prometheus_client.samples import Exemplar, Sample
-from prometheus_client.utils import floatToGoString
 
 from tokengap import __version__
 from tokengap.config.settings import Settings
+from tokengap.export import sample_lines
 from tokengap.export.totals import Totals
 from tokengap.fleet import Fleet
 from tokengap.messages import StreamGauge
@@ -27,53 +25,90 @@ from tokengap.metrics import METRICS, Histogram, Metric, Pair, Tally
 from tokengap.relay import kernel
 
 PREFIX = "tokengap_"
-SAMPLES_PER_TURN = 16
+# Work comes in short turns, so that a worker on this core never waits out a whole time slice of ours.
+TURN_SECONDS = 0.0002
+PAUSE_SECONDS = 0.001
+WRITE_BYTES = 32 << 10
+_END = b"# EOF\n"  # of an OpenMetrics body
 
 
-class _Snapshot:
-    def __init__(self, families: list[Family]) -> None:
-        self._families = families
+@dataclass
+class _Families:
+    families: list[Family]
 
     def collect(self) -> list[Family]:
-        return self._families
+        return self.families
+
+
+_Series = tuple[dict[str, str], Histogram | float]
+
+
+class _Table(NamedTuple):
+    name: str
+    help: str
+    kind: str
+    series: Iterable[_Series]
 
 
 class Exposition:
     def __init__(self, settings: Settings, totals: Totals, fleet: Fleet, dropped: Callable[[], int]) -> None:
         self._settings, self._totals, self._fleet, self._dropped = settings, totals, fleet, dropped
-        self._one_at_a_time = asyncio.Lock()
         self._stamps = "process"
         if not settings.upstream.address.socket_path and (sock := kernel.hold_stamps_on()):
             sock.close()
             self._stamps = "kernel"
 
-    async def render(self, accept: str) -> tuple[bytes, str]:
-        """The body and its content type: OpenMetrics, with exemplars, if the scraper accepts it."""
-        encode, content_type = choose_encoder(accept)
-        families = [*map(self._request_family, METRICS), *self._gauges(), *self._own_health()]
-        async with self._one_at_a_time:
-            return await asyncio.to_thread(encode, _Snapshot(families)), content_type
+    async def respond(self, request: web.Request) -> web.StreamResponse:
+        """In OpenMetrics, with exemplars, if the scraper accepts it."""
+        encode, content_type = choose_encoder(request.headers.get("Accept", ""))
+        response = web.StreamResponse(headers={"Content-Type": content_type})
+        if request.method == "HEAD":
+            return response
+        text, pause_at = bytearray(), 0.0
+        with suppress(ConnectionError):
+            await response.prepare(request)
+            for part in self._parts(encode, exemplars="openmetrics" in content_type):
+                text += part
+                if len(text) > WRITE_BYTES:
+                    await response.write(bytes(text))
+                    text.clear()
+                if monotonic() > pause_at:
+                    await asyncio.sleep(PAUSE_SECONDS)
+                    pause_at = monotonic() + TURN_SECONDS
+            await response.write_eof(bytes(text))
+        return response
 
-    def _request_family(self, metric: Metric) -> Family:
-        series = [
-            (pair, value, tally)
-            for pair, tally in self._totals.tallies.items()
-            for value in _label_values(metric, tally)
-        ]
-        if metric.edges:
-            empty = Histogram(self._totals.edges[metric.name])
-            histograms = [
-                (_labels(metric, pair, value), tally.histograms.get((metric.name, value), empty).copy())
-                for pair, value, tally in series
-            ]
-            return _histogram_family(metric.name, metric.help, histograms)
-        family = Family(PREFIX + metric.name.removesuffix("_total"), metric.help, "counter")
-        for pair, value, tally in series:
-            count = tally.counters.get((metric.name, value), 0)
-            family.add_sample(PREFIX + metric.name, _labels(metric, pair, value), count)
-        return family
+    def _parts(self, encode: Callable[[_Families], bytes], *, exemplars: bool) -> Iterator[bytes]:
+        """Everything is read before the first part, since reports come in during the pauses."""
+        tables, own_health = [*self._tables(), *self._gauges()], [*self._own_health()]
+        for table in tables:
+            name = PREFIX + table.name
+            heading = Family(name.removesuffix("_total"), table.help, table.kind)
+            yield encode(_Families([heading])).removesuffix(_END)
+            for labels, value in table.series:
+                if isinstance(value, Histogram):
+                    yield sample_lines.of_histogram(name, labels, value, exemplars=exemplars)
+                else:
+                    yield sample_lines.of_value(name, labels, value)
+        yield encode(_Families(own_health))
 
-    def _gauges(self) -> Iterator[Family]:
+    def _tables(self) -> Iterator[_Table]:
+        tallies = {pair: tally.copy() for pair, tally in self._totals.tallies.items()}
+        for metric in METRICS:
+            kind = "histogram" if metric.edges else "counter"
+            yield _Table(metric.name, metric.help, kind, self._series(metric, tallies))
+        lag = self._totals.loop_lag.copy()
+        yield _Table("loop_lag_seconds", "How late the workers' timers ran.", "histogram", [({}, lag)])
+
+    def _series(self, metric: Metric, tallies: dict[Pair, Tally]) -> Iterator[_Series]:
+        zero = Histogram(self._totals.edges[metric.name]) if metric.edges else 0
+        for (model, api), tally in tallies.items():
+            values = tally.histograms if metric.edges else tally.counters
+            for value in _label_values(metric, tally):
+                labels = {"model": model, "api": api} | ({metric.label: value} if metric.label else {})
+                yield labels, values.get((metric.name, value), zero)
+
+    def _gauges(self) -> Iterator[_Table]:
         sums: dict[Pair, StreamGauge] = {pair: StreamGauge() for pair in self._totals.tallies}
         for pair, gauge in self._fleet.gauges():
             total = sums[self._totals.labels.choose(pair, succeeded=False)]
@@ -95,10 +130,9 @@ class Exposition:
             ),
         )
         for name, help, read in readers:
-            family = GaugeMetricFamily(PREFIX + name, help, labels=["model", "api"])
-            for pair, gauge in sums.items():
-                family.add_metric(pair, read(gauge))
-            yield family
+            yield _Table(
+                name, help, "gauge", [({"model": m, "api": a}, read(g)) for (m, a), g in sums.items()]
+            )
 
     def _own_health(self) -> Iterator[Family]:
         fleet, settings = self._fleet, self._settings
@@ -124,8 +158,6 @@ class Exposition:
                 PREFIX + "process_resident_memory_bytes", "Memory, workers included.", resident
             )
 
-        lag = self._totals.loop_lag.copy()
-        yield _histogram_family("loop_lag_seconds", "How late the workers' timers ran.", [({}, lag)])
         budgets = GaugeMetricFamily(
             PREFIX + "budget_seconds", "Configured budgets.", labels=["figure", "percentile"]
         )
@@ -150,41 +182,6 @@ def _label_values(metric: Metric, tally: Tally) -> list[str]:
     if metric.label == "code":
         return sorted(value for name, value in tally.counters if name == metric.name)
     return list(metric.values or [""])
-
-
-def _labels(metric: Metric, pair: Pair, value: str) -> dict[str, str]:
-    return {"model": pair[0], "api": pair[1]} | ({metric.label: value} if metric.label else {})
-
-
-def _histogram_family(name: str, help: str, histograms: list[tuple[dict[str, str], Histogram]]) -> Family:
-    family = Family(PREFIX + name, help, "histogram")
-    family.samples = cast(list[Sample], _HistogramSamples(family.name, histograms))
-    return family
-
-
-@dataclass
-class _HistogramSamples:
-    """Made as the encoder's thread walks them, since at the label cap there are some 20,000."""
-
-    name: str
-    histograms: list[tuple[dict[str, str], Histogram]]
-
-    def __iter__(self) -> Iterator[Sample]:
-        for labels, histogram in self.histograms:
-            total = 0
-            for bucket, edge in enumerate(_edge_labels(histogram.edges)):
-                if bucket % SAMPLES_PER_TURN == 0:
-                    os.sched_yield()  # a worker on this core must not wait out our whole time slice
-                total += histogram.counts[bucket]
-                exemplar = Exemplar(*histogram.exemplars[bucket]) if bucket in histogram.exemplars else None
-                yield Sample(f"{self.name}_bucket", labels | {"le": edge}, total, None, exemplar)
-            yield Sample(f"{self.name}_count", labels, total)
-            yield Sample(f"{self.name}_sum", labels, histogram.sum)
-
-
-@cache
-def _edge_labels(edges: tuple[float, ...]) -> list[str]:
-    return [floatToGoString(edge) for edge in (*edges, float("inf"))]  # type: ignore[no-untyped-call]
 
 
 def _resident_bytes(pid: int) -> int:
