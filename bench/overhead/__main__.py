@@ -66,7 +66,7 @@ class Bench:
             print_table(["Times nginx", "CPU per event", "Median delay", "p99 delay"], ratios)
 
     def capacity(self) -> None:
-        counts = (500,) if self._quick else (500, 625, 750, 1000, 1250, 1500)
+        counts = (500,) if self._quick else (375, 500, 625, 750, 1000, 1250, 1500)
         rows = {
             f"{name}, {n:,}": (name, Load(n, warmup=3, seconds=2))
             for n in counts

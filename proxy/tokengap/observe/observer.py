@@ -1,6 +1,6 @@
 """Schedule a worker's measuring so that it stays out of the streams' way, and gather it into reports.
 
-Each request is visited twice a second, and sooner when it asks. A visit goes in short steps, and
+Each request is visited once or twice a second, and sooner when it asks. A visit goes in short steps, and
 the sockets are polled between them.
 """
 
@@ -24,7 +24,8 @@ from tokengap.timing.meter import Meter
 from tokengap.timing.track import Thresholds
 
 VISIT_SECONDS = 0.5
-MAX_VISITS_PER_SECOND = 1500  # with very many streams, fewer and larger batches cost less
+BUSY_VISIT_SECONDS = 1.0
+MAX_VISITS_PER_SECOND = 1500
 SLICE_SECONDS = 0.00005
 MAX_SLICE_SECONDS = 0.02
 REPORT_SECONDS = 0.25
@@ -69,6 +70,11 @@ class Observer:
         self._reported_at = 0.0
         self._garbage = Collector(monotonic())
         self._new_report()
+
+    @property
+    def _busy(self) -> bool:
+        """Then visits and reports come in fewer and larger batches, which cost less."""
+        return len(self._live) >= FEW_REQUESTS
 
     def _new_report(self) -> None:
         self.report = Report(Histogram(self._edges["loop_lag_seconds"]))
@@ -145,8 +151,7 @@ class Observer:
         self._garbage.tick(now, len(self._live))
         if (waiting := sum(self._board.waiting)) != self._waiting_changes[-1][1]:
             self._waiting_changes.append((now, waiting))
-        early = self.report.finished and len(self._live) < FEW_REQUESTS  # a report delays the others
-        interval = RECORD_REPORT_SECONDS if early else REPORT_SECONDS
+        interval = RECORD_REPORT_SECONDS if self.report.finished and not self._busy else REPORT_SECONDS
         if now - self._reported_at >= interval and self._can_send():
             self.send_report()
         if self._rota or self._hurried:
@@ -175,7 +180,8 @@ class Observer:
         rota = self._rota
         due = bool(rota) and rota[0][0] <= now
         if due and not (observation := rota.popleft()[1]).recorded:
-            rota.append((now + max(VISIT_SECONDS, len(self._live) / MAX_VISITS_PER_SECOND), observation))
+            busy_interval = max(BUSY_VISIT_SECONDS, len(self._live) / MAX_VISITS_PER_SECOND)
+            rota.append((now + (busy_interval if self._busy else VISIT_SECONDS), observation))
             self.hurry(observation, at_once=False)
         if not self._hurried:
             return due
