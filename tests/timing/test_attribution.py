@@ -256,3 +256,37 @@ def test_shares_add_up_and_nothing_is_produced_after_it_arrived(reads, settle_of
         assert stall["model_ms"] + stall["buffering_ms"] == pytest.approx(stall["gap_ms"], abs=0.01)
         assert stall["cause"] in ("model", "upstream_buffer")
     assert all(p <= a + 0.02 for p, a in zip(timeline["produced_ms"], timeline["arrived_ms"], strict=True))
+
+
+@pytest.mark.parametrize("visit", [2.5, 2.7])
+def test_a_burst_that_comes_after_anothers_wait_is_over_is_not_its_neighbour(visit):
+    arrived = buffered(paced(50) + paced(30, 2.68), 20)
+    meter = fed(at for at in arrived if at < visit)
+    meter.settle(visit)
+    record = finished(fed((at for at in arrived if at >= visit), meter))
+    assert record["model_gap_ms"]["mean"] * 79 == pytest.approx(3060, abs=1)
+
+
+@given(
+    st.lists(
+        st.tuples(
+            st.sampled_from([0.0001, 0.001, 0.02, 0.2, 0.4, 1.0, 1.9, 3.0]),
+            st.integers(1, 30),
+            st.none() | st.floats(0, 1),
+        ),
+        min_size=2,
+        max_size=40,
+    )
+)
+def test_the_result_is_the_same_whenever_the_stream_is_visited(reads):
+    visited, unvisited, at = new_meter(), new_meter(), 0.0
+    for wait, chunks, visit in reads:
+        if visit is not None:
+            visited.settle(at + visit * wait)
+        at += wait
+        for meter in (visited, unvisited):
+            meter.feed(WORD * chunks, at, at)
+    records = [finished(meter, at) for meter in (visited, unvisited)]
+    assert records[0]["verdict"] == records[1]["verdict"]
+    assert records[0]["stalls"] == records[1]["stalls"]
+    assert visited.timing.timeline.fields() == unvisited.timing.timeline.fields()

@@ -56,6 +56,8 @@ class Placer:
         """`now` promises that no chunk still to come arrived before it. Infinity settles everything."""
         placed: list[Placed] = []
         pending, waiting, start, total = self.pending, self._waiting, 0, len(self.pending)
+        if waiting and pending:  # a wait that ran out since the last call must not gain a neighbour
+            self._settle_waiting(pending[0][0][0], placed)
         while start < total:
             chunk = pending[start]
             arrived_at = chunk[0][0]
