@@ -128,7 +128,7 @@ def test_the_gauges_follow_a_request(start, upstream):
         wait_for(lambda: gauges() == [1, 1, 1, 0])
         upstream.peers[0].send(chunk(WORD))
         wait_for(lambda: gauges() == [1, 0, 1, 1])
-        assert proxy.metric("ttft_seconds_count") == 1
+        wait_for(lambda: proxy.metric("ttft_seconds_count") == 1)
     wait_for(lambda: gauges() == [0, 0, 0, 0])
 
 

@@ -111,7 +111,7 @@ def test_a_frozen_worker_fails_readiness_and_its_streams_count_as_stalled(start,
         assert proxy.metric("stalled_streams") == 1
         os.kill(worker, signal.SIGCONT)
         wait_for(lambda: get(proxy.admin + "/readyz")[0] == 200)
-        assert proxy.metric("loop_lag_seconds_sum") > 2
+        wait_for(lambda: proxy.metric("loop_lag_seconds_sum") > 2)
 
 
 def test_a_frozen_supervisor_delays_nothing_and_loses_nothing(start, upstream):
