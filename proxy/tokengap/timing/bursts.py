@@ -56,8 +56,8 @@ class Placer:
         """`now` promises that no chunk still to come arrived before it. Infinity settles everything."""
         placed: list[Placed] = []
         pending, waiting, start, total = self.pending, self._waiting, 0, len(self.pending)
-        if waiting and pending:  # a wait that ran out since the last call must not gain a neighbour
-            self._settle_waiting(pending[0][0][0], placed)
+        if waiting:  # first: a wait that ran out since the last call must not gain a neighbour
+            self._settle_waiting(pending[0][0][0] if pending else now, placed)
         while start < total:
             chunk = pending[start]
             arrived_at = chunk[0][0]
@@ -84,8 +84,6 @@ class Placer:
             self._settle_waiting(now if end == total else pending[end][0][0], placed)
             start = end
         del pending[:start]
-        if waiting:
-            self._settle_waiting(pending[0][0][0] if pending else now, placed)
         return placed
 
     def _close(self, burst: list[Chunk], silence: float) -> None:
