@@ -47,7 +47,7 @@ class WorkerProcess:
                 stdout=subprocess.DEVNULL,
                 process_group=0,  # Ctrl-C is for the supervisor, even before the worker can ignore it
             )
-        await asyncio.get_running_loop().create_unix_connection(lambda: self.channel, sock=ours)
+        await self.channel.open(ours)
         self.channel.send(start)
 
     def silent_seconds(self) -> float:

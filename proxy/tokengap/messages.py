@@ -3,7 +3,9 @@
 import asyncio
 import math
 import pickle
+import socket
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Literal, cast
 
@@ -95,6 +97,11 @@ class Channel(asyncio.Protocol):
         self._on_message = on_message
         self._buffer = bytearray()
 
+    async def open(self, sock: socket.socket) -> None:
+        sock.setblocking(False)
+        self._sock = sock  # outlives the transport, which gets a copy
+        await asyncio.get_running_loop().create_unix_connection(lambda: self, sock=sock.dup())
+
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
 
@@ -107,7 +114,11 @@ class Channel(asyncio.Protocol):
             self._on_message(message)
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self.closed.set()
+        """A write to a peer that has exited ends the transport, with the peer's last messages unread."""
+        self.closed.set()  # those who wait for it run after this call
+        with self._sock, suppress(OSError):
+            while exc and (data := self._sock.recv(1 << 16)):
+                self.data_received(data)
 
     def is_free(self) -> bool:
         return self._transport.get_write_buffer_size() == 0

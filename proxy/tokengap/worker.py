@@ -45,7 +45,7 @@ class Worker:
 
     async def run(self, channel_socket: socket.socket) -> None:
         loop = asyncio.get_running_loop()
-        await loop.create_unix_connection(lambda: self._channel, sock=channel_socket)
+        await self._channel.open(channel_socket)
         loop.add_signal_handler(signal.SIGTERM, self._channel.send, Retiring())
         orphaned, done = loop.create_task(self._channel.closed.wait()), loop.create_task(self._done.wait())
         await asyncio.wait([orphaned, done], return_when=asyncio.FIRST_COMPLETED)

@@ -64,6 +64,19 @@ def test_streams_that_outlast_the_drain_are_cut_and_recorded(start, upstream, fl
     assert [record["outcome"] for record in proxy.records()] == ["shutdown"]
 
 
+def test_a_supervisor_that_is_late_still_writes_a_workers_last_records(start, upstream):
+    proxy = start(Proxy, upstream.url, "--drain-timeout=1s")
+    with begin_stream(proxy, upstream)[0]:
+        (worker,) = proxy.workers()
+        proxy.process.terminate()
+        wait_for(lambda: not accepts(proxy.port))
+        proxy.process.send_signal(signal.SIGSTOP)
+        wait_for(lambda: is_gone(worker))
+        proxy.process.send_signal(signal.SIGCONT)
+        assert proxy.process.wait(20) == 0
+    assert [record["outcome"] for record in proxy.records()] == ["shutdown"]
+
+
 def test_a_killed_worker_is_replaced_and_counters_keep_their_values(start, upstream):
     proxy = start(Proxy, upstream.url)
     proxy.record(ask(proxy, post()).id)
