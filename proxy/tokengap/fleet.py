@@ -22,6 +22,7 @@ NOT_READY_SECONDS = 3.0
 ANSWER_SECONDS = 0.5
 RESTART_PAUSE_SECONDS = 1.0
 GROUP_SIGNAL_SECONDS = 0.25
+STUCK_SECONDS = 2.0  # at exit, without a heartbeat or a request ended, after which workers are killed
 
 logger = logging.getLogger("tokengap")
 
@@ -123,12 +124,13 @@ class Fleet:
             await asyncio.sleep(0.01)
         self.workers.remove(worker)
         self._past_cpu_seconds += worker.cpu_seconds
-        lost = self.board.active[worker.slot]
-        self.lost_records += self.board.unreported[worker.slot]
+        cut, lost = self.board.active[worker.slot], self.board.unreported[worker.slot]
+        self.lost_records += lost
         self.board.clear(worker.slot)
         if worker.process.returncode:
             pid, status = worker.process.pid, worker.process.returncode
-            logger.warning("worker %d ended with status %d, cutting %d requests", pid, status, lost)
+            message = "worker %d ended with status %d, cutting %d requests and losing %d records"
+            logger.warning(message, pid, status, cut, lost)
 
     def _on_message(self, worker: WorkerProcess, message: object) -> None:
         if isinstance(message, Report):
@@ -202,7 +204,15 @@ class Fleet:
         """Whether every worker has exited in that time."""
         return not self._tasks or not (await asyncio.wait(self._tasks, timeout=seconds))[1]
 
-    def kill(self) -> None:
+    async def stop(self) -> None:
+        """Cut what still runs, and wait for its records. Thousands of them take seconds."""
+        before = None
+        while (progress := [(w.heard_at, self.board.active[w.slot]) for w in self.workers]) != before:
+            before = progress
+            self.tell(Order("stop"))  # each time, for a worker that was still starting
+            if await self.wait(STUCK_SECONDS):
+                return
         for worker in self.workers:
             with suppress(ProcessLookupError):
                 worker.process.kill()
+        await self.wait(STUCK_SECONDS)

@@ -23,7 +23,6 @@ from tokengap.messages import KnownLabels, Order, Report
 from tokengap.observe.garbage import Collector
 
 START_SECONDS = 60.0
-STOP_SECONDS = 2.0  # for a worker to write its last records, after which it is killed
 REPEAT_WARNING_SECONDS = 10.0
 
 logger = logging.getLogger("tokengap")
@@ -75,7 +74,8 @@ class Supervisor:
             await self._drain()
             return 0
         finally:
-            await self._stop_workers()
+            listen.release(self._settings.listen, self._listener)
+            await self.fleet.stop()
             if self._log:
                 self._log.close()
             if self._spans:
@@ -148,10 +148,3 @@ class Supervisor:
         deadline = monotonic() + settings.drain_timeout
         while not (self._stop_insisted.is_set() or monotonic() > deadline or await fleet.wait(0.05)):
             pass
-
-    async def _stop_workers(self) -> None:
-        listen.release(self._settings.listen, self._listener)
-        self.fleet.tell(Order("stop"))
-        if not await self.fleet.wait(STOP_SECONDS):
-            self.fleet.kill()
-            await self.fleet.wait(STOP_SECONDS)

@@ -51,7 +51,7 @@ class Worker:
         await asyncio.wait([orphaned, done], return_when=asyncio.FIRST_COMPLETED)
         if done.done():
             self._server.stop()
-            self._observer.finish()
+            await self._observer.finish()
             self._channel.close()
             await orphaned
 

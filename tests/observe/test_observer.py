@@ -54,7 +54,7 @@ async def reports_of_one_stream(turns_before_end=0, turns_before_stop=0):
     observation.end("ok", monotonic(), None)
     observer.hurry(observation, at_once=True)
     await turns(turns_before_stop)
-    observer.finish()
+    await observer.finish()
     return reports
 
 

@@ -1,4 +1,4 @@
-"""Signals, dying processes, a log that cannot be written, and running out of descriptors."""
+"""Dying processes, a log that cannot be written, and running out of descriptors."""
 
 import json
 import os
@@ -9,72 +9,9 @@ import subprocess
 import time
 from contextlib import suppress
 
-import pytest
-
-from tests.support.events import DONE, WORD
-from tests.support.processes import Proxy, accepts, get, wait_for
-from tests.support.sockets import END, STREAM_HEAD, ask, chunk, connect, post
-
-
-def begin_stream(proxy, upstream):
-    """A client in the middle of a stream, and upstream's end of it."""
-    upstream.answer(STREAM_HEAD + chunk(WORD))
-    client = connect(proxy)
-    client.send(post())
-    client.head()
-    assert next(client.chunks()) == WORD
-    return client, upstream.peers[-1]
-
-
-def is_gone(pid):
-    state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True).stdout
-    return not state or state.startswith("Z")
-
-
-@pytest.mark.parametrize("to_all", [False, True], ids=["to the supervisor", "to every process"])
-def test_sigterm_drains(start, upstream, to_all):
-    proxy = start(Proxy, upstream.url, "--drain-delay=2s")
-    idle = connect(proxy)
-    idle.ask(post())
-    client, server = begin_stream(proxy, upstream)
-    for pid in [*(proxy.workers() if to_all else []), proxy.process.pid]:
-        os.kill(pid, signal.SIGTERM)
-    wait_for(lambda: get(proxy.admin + "/readyz")[0] == 503)
-    upstream.answer(STREAM_HEAD + END)
-    wait_for(lambda: ask(proxy, post()).header(b"connection") == b"close")
-    wait_for(lambda: not accepts(proxy.port))
-    assert idle.is_closed()
-    assert (get(proxy.admin + "/healthz")[0], proxy.metric("worker_restarts_total")) == (200, 0)
-    server.send(chunk(DONE) + END)
-    assert list(client.chunks()) == [DONE]
-    assert proxy.process.wait(20) == 0
-    assert (proxy.records()[-1]["outcome"], proxy.records()[-1]["chunks"]) == ("ok", 1)
-
-
-@pytest.mark.parametrize("flags", [["--drain-timeout=300ms"], []], ids=["drain timeout", "second signal"])
-def test_streams_that_outlast_the_drain_are_cut_and_recorded(start, upstream, flags):
-    proxy = start(Proxy, upstream.url, *flags)
-    client, _ = begin_stream(proxy, upstream)
-    proxy.process.terminate()
-    if not flags:
-        wait_for(lambda: not accepts(proxy.port))
-        proxy.process.send_signal(signal.SIGINT)
-    assert proxy.process.wait(20) == 0
-    assert client.is_closed()
-    assert [record["outcome"] for record in proxy.records()] == ["shutdown"]
-
-
-def test_a_supervisor_that_is_late_still_writes_a_workers_last_records(start, upstream):
-    proxy = start(Proxy, upstream.url, "--drain-timeout=1s")
-    with begin_stream(proxy, upstream)[0]:
-        (worker,) = proxy.workers()
-        proxy.process.terminate()
-        wait_for(lambda: not accepts(proxy.port))
-        proxy.process.send_signal(signal.SIGSTOP)
-        wait_for(lambda: is_gone(worker))
-        proxy.process.send_signal(signal.SIGCONT)
-        assert proxy.process.wait(20) == 0
-    assert [record["outcome"] for record in proxy.records()] == ["shutdown"]
+from tests.support.events import DONE
+from tests.support.processes import Proxy, get, is_gone, wait_for
+from tests.support.sockets import END, STREAM_HEAD, ask, begin_stream, chunk, connect, post
 
 
 def test_a_killed_worker_is_replaced_and_counters_keep_their_values(start, upstream):

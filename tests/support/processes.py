@@ -51,6 +51,11 @@ def accepts(port):
         return sock.connect_ex(("127.0.0.1", port)) == 0
 
 
+def is_gone(pid):
+    state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True).stdout
+    return not state or state.startswith("Z")
+
+
 def get(url, headers=None):
     """The status and the body."""
     try:

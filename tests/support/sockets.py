@@ -9,7 +9,7 @@ import threading
 from contextlib import suppress
 from dataclasses import dataclass
 
-from tests.support.events import CHAT
+from tests.support.events import CHAT, WORD
 
 STREAM_HEAD = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n"
 END = b"0\r\n\r\n"
@@ -170,3 +170,13 @@ class Upstream(socketserver.ThreadingTCPServer):
     def __exit__(self, *_):
         self.shutdown()
         self.server_close()
+
+
+def begin_stream(proxy, upstream):
+    """A client in the middle of a stream, and upstream's end of it."""
+    upstream.answer(STREAM_HEAD + chunk(WORD))
+    client = connect(proxy)
+    client.send(post())
+    client.head()
+    assert next(client.chunks()) == WORD
+    return client, upstream.peers[-1]

@@ -28,6 +28,7 @@ BUSY_VISIT_SECONDS = 1.0
 MAX_VISITS_PER_SECOND = 1500
 SLICE_SECONDS = 0.00005
 MAX_SLICE_SECONDS = 0.02
+FINISH_POLL_SECONDS = 0.005
 REPORT_SECONDS = 0.25
 RECORD_REPORT_SECONDS = 0.1
 RECORDS_PER_REPORT = 16  # if the supervisor keeps up; more would take long to serialise
@@ -204,10 +205,11 @@ class Observer:
             else:
                 self.hurry(observation, at_once=False)
 
-    def finish(self) -> None:
-        """Every request has ended. Write their records now."""
+    async def finish(self) -> None:
+        """Every request has ended. Write their records, while heartbeats and reports keep leaving."""
         while self._hurried or self._steps:
-            self._slice(0.0)
+            self._slice_soon()
+            await asyncio.sleep(FINISH_POLL_SECONDS)
         self.send_report()
 
     def send_report(self) -> None:
