@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import os
 import resource
 import signal
@@ -74,12 +75,7 @@ class Supervisor:
             await self._drain()
             return 0
         finally:
-            listen.release(self._settings.listen, self._listener)
-            await self.fleet.stop()
-            if self._log:
-                self._log.close()
-            if self._spans:
-                self._spans.close()
+            await self._stop()
             await runner.cleanup()
             listen.release(self._settings.admin_listen, self._admin_listener)
 
@@ -148,3 +144,15 @@ class Supervisor:
         deadline = monotonic() + settings.drain_timeout
         while not (self._stop_insisted.is_set() or monotonic() > deadline or await fleet.wait(0.05)):
             pass
+
+    async def _stop(self) -> None:
+        listen.release(self._settings.listen, self._listener)
+        if self._log:  # the running requests' records come all at once, and no more follow
+            self._log.max_queued_bytes = math.inf
+        await self.fleet.stop()
+        if self._log:
+            self._log.close()
+        if self._spans:
+            self._spans.close()
+        if dropped := self._dropped_records():  # no scrape will see the last of them
+            logger.warning("%d records were dropped since the start", dropped)

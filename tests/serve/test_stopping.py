@@ -85,6 +85,21 @@ def test_records_that_take_seconds_to_make_are_waited_for(start, upstream, tmp_p
     assert time.monotonic() - stopped_at > STUCK_SECONDS
 
 
+def test_the_last_records_do_not_overflow_the_logs_queue(start, upstream, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(
+        "from tokengap.export import lines\nlines.MAX_QUEUED_BYTES = 0"
+    )
+    proxy = start(Proxy, upstream.url, env={"PYTHONPATH": str(tmp_path)})
+    with ExitStack() as stack:
+        for _ in range(50):
+            stack.enter_context(begin_stream(proxy, upstream)[0])
+        proxy.process.terminate()
+        wait_for(lambda: not accepts(proxy.port))
+        proxy.process.terminate()
+        assert proxy.process.wait(20) == 0
+    assert len(proxy.records()) == 50
+
+
 def test_a_frozen_worker_is_killed_and_its_loss_is_reported(start, upstream):
     proxy = start(Proxy, upstream.url, "--drain-timeout=1ms")
     with begin_stream(proxy, upstream)[0] as client:

@@ -89,6 +89,8 @@ def test_a_blocked_stdout_drops_and_counts_records(start, upstream):
     wait_for(lambda: proxy.metric("dropped_records_total"))
     proxy.process.terminate()
     assert proxy.process.wait(20) == 0
+    written = proxy.process.stdout.read().count(b"\n")
+    assert f"{4500 - written} records were dropped" in proxy.stderr
 
 
 def test_sighup_reopens_the_log(start, upstream):

@@ -18,10 +18,11 @@ class LineWriter:
 
     def __init__(self, target: str | int) -> None:
         self.dropped = 0
+        self.max_queued_bytes: float = MAX_QUEUED_BYTES
         self._target = target
         self._fd: int | None = None
         self._lines: deque[bytes] = deque()
-        self._queued_bytes = 0
+        self._queued_bytes = self._unwritten = 0
         self._changed = threading.Condition()
         self._reopen = self._closing = self._failing = False
         self._torn = False  # the file ends in part of a line
@@ -30,10 +31,11 @@ class LineWriter:
 
     def add(self, line: bytes) -> None:
         with self._changed:
-            if self._queued_bytes > MAX_QUEUED_BYTES:
+            if self._queued_bytes > self.max_queued_bytes:
                 self.dropped += 1
                 return
             self._queued_bytes += len(line)
+            self._unwritten += 1
             self._lines.append(line)
             self._changed.notify()
 
@@ -50,6 +52,7 @@ class LineWriter:
         while self._thread.is_alive() and queued != self._queued_bytes:
             queued = self._queued_bytes
             self._thread.join(STUCK_SECONDS)
+        self.dropped += self._unwritten
 
     def _run(self) -> None:
         self._write(b"")  # creates the file
@@ -65,6 +68,7 @@ class LineWriter:
             written = self._write(line)
             with self._changed:
                 self._queued_bytes -= len(line)
+                self._unwritten -= bool(line)
                 self.dropped += bool(line) and not written
                 if self._closing and not self._lines:
                     return
