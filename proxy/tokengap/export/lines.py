@@ -21,8 +21,8 @@ class LineWriter:
         self.max_queued_bytes: float = MAX_QUEUED_BYTES
         self._target = target
         self._fd: int | None = None
-        self._lines: deque[bytes] = deque()
-        self._queued_bytes = self._unwritten = 0
+        self._lines: deque[bytes] = deque()  # with the one that is being written
+        self._queued_bytes = 0
         self._changed = threading.Condition()
         self._reopen = self._closing = self._failing = False
         self._torn = False  # the file ends in part of a line
@@ -35,7 +35,6 @@ class LineWriter:
                 self.dropped += 1
                 return
             self._queued_bytes += len(line)
-            self._unwritten += 1
             self._lines.append(line)
             self._changed.notify()
 
@@ -52,7 +51,7 @@ class LineWriter:
         while self._thread.is_alive() and queued != self._queued_bytes:
             queued = self._queued_bytes
             self._thread.join(STUCK_SECONDS)
-        self.dropped += self._unwritten
+        self.dropped += len(self._lines)
 
     def _run(self) -> None:
         self._write(b"")  # creates the file
@@ -60,16 +59,16 @@ class LineWriter:
             with self._changed:
                 self._changed.wait_for(lambda: self._lines or self._reopen or self._closing)
                 reopen, self._reopen = self._reopen, False
-                line = self._lines.popleft() if self._lines else b""
+                line = self._lines[0] if self._lines else b""
             if reopen and self._fd is not None and isinstance(self._target, str):
                 with suppress(OSError):
                     os.close(self._fd)
                 self._fd = None
             written = self._write(line)
             with self._changed:
-                self._queued_bytes -= len(line)
-                self._unwritten -= bool(line)
-                self.dropped += bool(line) and not written
+                if line:
+                    self._queued_bytes -= len(self._lines.popleft())
+                    self.dropped += not written
                 if self._closing and not self._lines:
                     return
 
