@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from pathlib import Path
 
@@ -16,7 +17,6 @@ HERE = Path(__file__).parent
 CHECKOUT = Path(os.environ.get("RELEASE_CHECKOUT", HERE.parents[1]))
 COMMAND = os.environ.get("RELEASE_COMMAND", str(Path(sys.executable).with_name("tokengap")))
 PATIENCE_SECONDS = 60
-ANY_PORT = "127.0.0.1:0"
 
 
 def _environment(variables):
@@ -35,10 +35,16 @@ def run(*args, stdin="", **variables):
     )
 
 
-def run_json(*args, **variables):
-    done = run(*args, "--json", **variables)
-    assert done.stdout, f"tokengap {args} exited with {done.returncode}: {done.stderr}"
+def printed(done):
+    """The JSON that a command printed."""
+    assert done.stdout, f"{done.args} exited with {done.returncode}: {done.stderr}"
     return json.loads(done.stdout)
+
+
+def each(function, items):
+    """`map`, a few at a time, since most of the time goes on starting processes and on waiting."""
+    with ThreadPoolExecutor(4) as pool:
+        return list(pool.map(function, items))
 
 
 def wait_for(condition):
@@ -65,49 +71,65 @@ def _accepts(port):
 
 @contextmanager
 def running(port, *args, cwd=None, **variables):
-    """A command that serves on `port`."""
-    with tempfile.TemporaryFile("w+") as output:
+    """A command that serves on `port`. Its `output()` is all that it has printed so far."""
+    with tempfile.NamedTemporaryFile("a") as output:
         process = subprocess.Popen(
             [COMMAND, *map(str, args)], stdout=output, stderr=output, cwd=cwd, env=_environment(variables)
         )
+        process.output = Path(output.name).read_text
         try:
             wait_for(lambda: process.poll() is not None or _accepts(port))
-            assert process.poll() is None, os.pread(output.fileno(), 10_000, 0).decode()
+            assert process.poll() is None, process.output()
             yield process
         finally:
-            process.terminate()
-            try:
-                process.wait(PATIENCE_SECONDS)
-            finally:
-                process.kill()
+            stop(process)
 
 
-def send(port, path, body=None, headers=None):
-    """The connection, with a request sent on it."""
-    connection = http.client.HTTPConnection("127.0.0.1", port, timeout=PATIENCE_SECONDS)
-    if body is None:
-        connection.request("GET", path, headers=headers or {})
-    else:
-        headers = {"Content-Type": "application/json"} | (headers or {})
-        connection.request("POST", path, json.dumps(body).encode(), headers)
-    return connection
+def stop(process):
+    """Its exit code after SIGTERM."""
+    process.terminate()
+    try:
+        return process.wait(PATIENCE_SECONDS)
+    finally:
+        process.kill()
+
+
+def json_lines(text):
+    return [json.loads(line) for line in re.findall(r"^\{.*\n", text, re.M)]
+
+
+def connect(port):
+    return socket.create_connection(("127.0.0.1", port), PATIENCE_SECONDS)
+
+
+def request(path, body=None, headers=None):
+    data = b"" if body is None else json.dumps(body).encode()
+    fields = {"Host": "localhost"} | (headers or {})
+    if data:
+        fields |= {"Content-Type": "application/json", "Content-Length": len(data)}
+    lines = [f"{'POST' if data else 'GET'} {path} HTTP/1.1", *(f"{name}: {fields[name]}" for name in fields)]
+    return "\r\n".join([*lines, "", ""]).encode() + data
 
 
 def receive(sock):
     """A response, read to its end or to where it was cut, with the bytes in `body`."""
-    response = http.client.HTTPResponse(sock)
-    response.begin()
-    try:
-        response.body = response.read()
-    except http.client.IncompleteRead as cut:
-        response.body = cut.partial
-    response.close()
+    with closing(http.client.HTTPResponse(sock)) as response:
+        response.begin()
+        try:
+            response.body = response.read()
+        except http.client.IncompleteRead as cut:
+            response.body = cut.partial
     return response
 
 
+def exchange(port, data):
+    with connect(port) as sock:
+        sock.sendall(data)
+        return receive(sock)
+
+
 def ask(port, path, body=None, headers=None):
-    with closing(send(port, path, body, headers)) as connection:
-        return receive(connection.sock)
+    return exchange(port, request(path, body, headers))
 
 
 class Proxy:
@@ -119,14 +141,20 @@ class Proxy:
         return json.loads(ask(self.admin_port, path).body)
 
     def records(self):
-        return [json.loads(line) for line in re.findall(r".+\n", self.log.read_text())]
+        return json_lines(self.log.read_text())
+
+    def logged(self, response):
+        """The record of this response, once it is in the log."""
+        id = response.headers["X-Tokengap-Id"]
+        return wait_for(lambda: [record for record in self.records() if record["id"] == id])[0]
 
 
 @contextmanager
-def serving(*args, cwd=None, **variables):
+def serving(upstream, *args):
     with reserved_port() as port, reserved_port() as admin_port, tempfile.TemporaryDirectory() as folder:
         log = Path(folder, "log.jsonl")
         ports = ("--listen", f"127.0.0.1:{port}", "--admin-listen", f"127.0.0.1:{admin_port}")
-        with running(admin_port, "serve", *ports, "--log", log, *args, cwd=cwd, **variables) as process:
+        usual = ("--upstream", upstream, "--log", log, "--log-timelines", "--drain-timeout", "0s")
+        with running(admin_port, "serve", *ports, *usual, *args) as process:
             wait_for(lambda: ask(admin_port, "/readyz").status == 200)
             yield Proxy(process, port, admin_port, log)

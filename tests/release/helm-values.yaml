@@ -1,0 +1,89 @@
+# The LLM server, such as http://vllm:8000. Required.
+upstream: ""
+
+# No image is published. Build the Dockerfile, push it to your registry, and name it here.
+image:
+  repository: localhost/tokengap
+  tag: ""  # the chart's appVersion
+  pullPolicy: IfNotPresent
+  pullSecrets: []  # names
+
+replicas: 2
+
+# Any other setting of `tokengap serve`, by its key in the config file.
+settings:
+  log: "-"
+  # Name your models, so that the replicas agree on labels.
+  # model: [llama-3.1-8b]
+  # tbt_p99_budget: 150ms
+  # workers: 2
+
+# The pod's grace period is the sum of these, and 10 seconds to write the last records.
+drain:
+  # Keep accepting while load balancers learn that the pod is leaving.
+  delaySeconds: 10
+  # Then let running streams finish. Make it longer than your longest response.
+  timeoutSeconds: 300
+
+# A Secret with a token for the admin page and API. /metrics and the probes stay open.
+adminToken:
+  secretName: ""
+  key: token
+
+# For clients. It never exposes the admin port, which has a headless Service of its own.
+service:
+  type: ClusterIP
+  port: 8470
+  annotations: {}
+
+# Set no CPU limit: a throttled proxy stalls every stream that it carries. Request up to a core per worker.
+resources:
+  requests: {cpu: 500m, memory: 256Mi}
+  limits: {memory: 1Gi}
+
+podDisruptionBudget:
+  enabled: true
+  maxUnavailable: 1
+
+autoscaling:
+  enabled: false
+  minReplicas: 2
+  maxReplicas: 10
+  # Of the CPU request. A new replica takes only new connections, so scale early.
+  targetCPUUtilization: 60
+
+# Lets anyone reach the proxy, and only these NetworkPolicy peers reach the admin port.
+networkPolicy:
+  enabled: false
+  adminFrom:
+    - namespaceSelector:
+        matchLabels: {kubernetes.io/metadata.name: monitoring}
+
+# These two need Prometheus Operator. Give them the labels that your Prometheus selects by.
+serviceMonitor:
+  enabled: false
+  labels: {}
+  interval: 15s
+prometheusRule:
+  enabled: false
+  labels: {}
+  # Where people who are paged can read the runbook. Until you host a copy, this is its path in the source.
+  runbookUrl: docs/runbook.md
+  alertLabels: {}
+  disabledAlerts: []
+
+# A ConfigMap for Grafana's dashboard sidecar.
+dashboard:
+  enabled: false
+  labels: {grafana_dashboard: "1"}
+  annotations: {}
+
+extraEnv: []
+extraVolumes: []  # such as the Secret that holds settings.tls_cert or settings.upstream_ca
+extraVolumeMounts: []
+podLabels: {}
+podAnnotations: {}
+priorityClassName: ""
+nodeSelector: {}
+tolerations: []
+affinity: {}
