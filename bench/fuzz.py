@@ -13,7 +13,7 @@ with atheris.instrument_imports(include=["tokengap"]):
     from tokengap.config.settings import SETTINGS, Settings
     from tokengap.config.values import upstream
     from tokengap.dialects.peek import TopLevelKeys
-    from tokengap.relay import bodies, headers, heads
+    from tokengap.http import bodies, headers, heads
     from tokengap.timing.meter import Meter
     from tokengap.timing.moments import Delay
 

@@ -1,3 +1,3 @@
-from tokengap.commands import main
+from tokengap.cli import main
 
 main(prog_name="tokengap")

@@ -89,6 +89,6 @@ def test_a_silent_stream_is_listed_and_a_frozen_worker_is_named(start, simulator
 
 def test_the_supervisor_does_not_import_rich():
     subprocess.run(
-        [sys.executable, "-c", "import sys, tokengap.supervisor; assert 'rich' not in sys.modules"],
+        [sys.executable, "-c", "import sys, tokengap.supervisor.process; assert 'rich' not in sys.modules"],
         check=True,
     )

@@ -2,7 +2,7 @@ import pickle
 import tracemalloc
 
 from tests.admin.traffic import finished, record, stalled
-from tokengap.export.store import RING_BYTES, WORST_SECONDS, Store
+from tokengap.admin.store import RING_BYTES, WORST_SECONDS, Store
 
 
 def flood(store, record, started=0.0):

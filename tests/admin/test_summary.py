@@ -1,10 +1,10 @@
 import pytest
 
+from tokengap.admin.history import History
+from tokengap.admin.summary import against_budget
 from tokengap.config.settings import Settings
-from tokengap.export.history import History
-from tokengap.export.summary import against_budget
 from tokengap.export.totals import Totals
-from tokengap.metrics import Tally
+from tokengap.model.metrics import Tally
 
 EDGES = (0.1, 0.15, 0.2)
 

@@ -4,7 +4,7 @@ import http.client
 import json
 
 from tests.support.processes import get
-from tokengap.messages import Finished
+from tokengap.ipc.messages import Finished
 
 TRACE_ID = "4bf92f3577b34da6a3ce929d0e0e4736"
 ODD_MODEL = "<b id=odd>[red]x\x1b[2J</b>"

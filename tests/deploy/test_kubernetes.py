@@ -10,7 +10,7 @@ import yaml
 from tests.deploy.servers import ApiServer, Etcd, output
 from tests.support.processes import ROOT, need
 from tokengap import __version__
-from tokengap.commands import serve
+from tokengap.cli import serve
 from tokengap.config.load import load
 
 CHART = ROOT / "deploy/helm/tokengap"

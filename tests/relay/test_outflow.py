@@ -9,9 +9,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tokengap.relay import bodies, kernel, straight
+from tokengap.core import kernel
+from tokengap.core import short_path as straight
+from tokengap.core.wire import Wire
+from tokengap.http import bodies
 from tokengap.relay.outflow import Outflow, QueueTotal
-from tokengap.relay.wire import Wire
 
 
 def tcp_pair():

@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from tokengap.relay import bodies, heads
+from tokengap.http import bodies, heads
 from tokengap.timing.meter import Meter
 
 CAPTURES = sorted((Path(__file__).parents[1] / "captures").glob("*.json"))

@@ -2,7 +2,7 @@ import pytest
 
 from tests.support.events import WORD, arrive, delta, new_meter, paced, sse
 from tokengap.timing.figures import Fluidity, estimate
-from tokengap.timing.spread import EXACT_SAMPLES, Spread
+from tokengap.timing.gap_summary import EXACT_SAMPLES, Spread
 from tokengap.timing.timeline import MAX_ROWS
 
 

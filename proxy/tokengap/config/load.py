@@ -8,7 +8,7 @@ from collections.abc import Container, Iterator, Mapping
 from typing import Any
 
 from tokengap.config.settings import SETTINGS, Settings
-from tokengap.relay import tls
+from tokengap.core import tls
 
 _SECRETS = r"[^/]*(?=@)|(?<=\?).*"  # a URL's credentials and query
 

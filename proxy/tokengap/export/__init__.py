@@ -1,1 +1,1 @@
-"""What the supervisor makes of the workers' reports: metrics, the log, spans, the API and the page."""
+"""What leaves the proxy for other systems: metrics, the log, spans, rules and the dashboard."""

@@ -4,8 +4,8 @@ import logging
 
 import orjson
 
-from tokengap.export.lines import LineWriter
-from tokengap.messages import Finished
+from tokengap.export.line_writer import LineWriter
+from tokengap.ipc.messages import Finished
 
 STDOUT, STDERR = 1, 2
 

@@ -17,12 +17,12 @@ from prometheus_client.exposition import choose_encoder
 
 from tokengap import __version__
 from tokengap.config.settings import Settings
+from tokengap.core import kernel
 from tokengap.export import sample_lines
 from tokengap.export.totals import Totals
-from tokengap.fleet import Fleet
-from tokengap.messages import StreamGauge
-from tokengap.metrics import METRICS, Histogram, Metric, Pair, Tally
-from tokengap.relay import kernel
+from tokengap.ipc.messages import StreamGauge
+from tokengap.model.metrics import METRICS, Histogram, Metric, Pair, Tally
+from tokengap.supervisor.fleet import Fleet
 
 PREFIX = "tokengap_"
 # Work comes in short turns, so that a worker on this core never waits out a whole time slice of ours.

@@ -1,8 +1,8 @@
 """Every worker's increments, added up. They outlive the workers, so counters never go backwards."""
 
 from tokengap.config.settings import Settings
-from tokengap.messages import Report
-from tokengap.metrics import Histogram, Labels, Pair, Tally, edges_by_metric
+from tokengap.ipc.messages import Report
+from tokengap.model.metrics import Histogram, Labels, Pair, Tally, edges_by_metric
 
 
 class Totals:

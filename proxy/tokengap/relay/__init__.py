@@ -1,1 +1,1 @@
-"""Sockets and HTTP: everything that stands between a client and the LLM server."""
+"""One request's life: connecting, heads, timeouts and errors."""

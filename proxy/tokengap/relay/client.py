@@ -7,10 +7,11 @@ from time import monotonic
 from typing import TYPE_CHECKING
 
 from tokengap.config.values import show_duration
-from tokengap.relay import heads, kernel
+from tokengap.core import kernel
+from tokengap.core.tls import Tls
+from tokengap.core.wire import Wire, ignore
+from tokengap.http import heads
 from tokengap.relay.exchange import Afterwards, Exchange
-from tokengap.relay.tls import Tls
-from tokengap.relay.wire import Wire, ignore
 
 if TYPE_CHECKING:
     from tokengap.relay.server import Server

@@ -6,13 +6,14 @@ from time import monotonic
 from typing import TYPE_CHECKING, Literal
 
 from tokengap.config.values import show_duration
-from tokengap.relay import bodies, headers, heads, kernel
-from tokengap.relay.kernel import Ancillary
+from tokengap.core import kernel
+from tokengap.core.kernel import Ancillary
+from tokengap.core.wire import Wire
+from tokengap.http import bodies, headers, heads
 from tokengap.relay.outflow import Outflow
 from tokengap.relay.tunnel import Tunnel
 from tokengap.relay.upload import Upload
 from tokengap.relay.upstream import Unreachable
-from tokengap.relay.wire import Wire
 
 if TYPE_CHECKING:
     from tokengap.relay.client import Client

@@ -10,13 +10,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from time import monotonic
 
-from tokengap.observe.observation import Observation
-from tokengap.observe.watch import BLIND_SECONDS, Watch
-from tokengap.relay import bodies, kernel
-from tokengap.relay.kernel import Ancillary
-from tokengap.relay.straight import MAX_NOTES, Straight
-from tokengap.relay.wire import Wire, ignore
+from tokengap.core import kernel
+from tokengap.core.kernel import Ancillary
+from tokengap.core.loop_lag import BLIND_SECONDS, Watch
+from tokengap.core.short_path import MAX_NOTES, Straight
+from tokengap.core.wire import Wire, ignore
+from tokengap.http import bodies
 from tokengap.timing.moments import Delay
+from tokengap.worker.observation import Observation
 
 STREAM_QUEUE_BYTES = 512 << 10
 WORKER_QUEUE_BYTES = 64 << 20

@@ -6,11 +6,11 @@ import socket
 import ssl
 
 from tokengap.config.settings import Settings
-from tokengap.observe.observer import Observer
-from tokengap.relay import kernel, tls
+from tokengap.core import kernel, tls
 from tokengap.relay.client import Client
 from tokengap.relay.outflow import QueueTotal
 from tokengap.relay.upstream import Pool
+from tokengap.worker.observer import Observer
 
 ACCEPTS_PER_TURN = 8  # few, so that workers share connections out by how busy each is
 ACCEPT_RETRY_SECONDS = 0.1

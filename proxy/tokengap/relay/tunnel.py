@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
-from tokengap.relay.wire import Wire
+from tokengap.core.wire import Wire
 
 
 class Tunnel:

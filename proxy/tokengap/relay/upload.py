@@ -2,10 +2,10 @@
 
 from time import monotonic
 
-from tokengap.observe.request import RequestFacts
-from tokengap.relay import bodies
-from tokengap.relay.heads import Request
-from tokengap.relay.wire import Wire
+from tokengap.core.wire import Wire
+from tokengap.http import bodies
+from tokengap.http.heads import Request
+from tokengap.worker.request import RequestFacts
 
 EARLY_BYTES = 256 << 10  # taken from the client while the connection to upstream is being made
 

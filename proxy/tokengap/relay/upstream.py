@@ -13,8 +13,8 @@ import aiohappyeyeballs
 
 from tokengap.config.settings import Settings
 from tokengap.config.values import show_duration
-from tokengap.relay import kernel, tls
-from tokengap.relay.wire import Wire, ignore
+from tokengap.core import kernel, tls
+from tokengap.core.wire import Wire, ignore
 
 DNS_SECONDS = 1.0
 # llama-server closes the connection just after a stream's last byte, without having said that it would.

@@ -6,8 +6,8 @@ from typing import Any
 
 from tokengap.dialects.base import MAX_CHOICES
 from tokengap.timing import figures
+from tokengap.timing.gap_summary import Spread
 from tokengap.timing.moments import Chunk
-from tokengap.timing.spread import Spread
 from tokengap.timing.stalls import CAUSES, Stall, ms
 from tokengap.timing.timeline import Timeline
 from tokengap.timing.track import Samples, Thresholds, Track

@@ -4,7 +4,7 @@ from array import array
 from collections.abc import Iterable
 from typing import Any
 
-from tokengap.timing.spread import extend
+from tokengap.timing.gap_summary import extend
 from tokengap.timing.stalls import ms
 
 MAX_ROWS = 2048

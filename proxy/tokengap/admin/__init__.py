@@ -1,0 +1,1 @@
+"""The admin port: the API, the page, and what memory keeps for them."""

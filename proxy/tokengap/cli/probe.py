@@ -1,0 +1,145 @@
+"""`tokengap probe`: find the hop that buffers."""
+
+import asyncio
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, TypeVar
+
+import click
+from rich.text import Text
+
+from tokengap.config import values
+from tokengap.tools.probe import apis, document, drawing, plan, rounds
+from tokengap.tools.probe.judge import judge
+from tokengap.tools.probe.notes import notes
+from tokengap.tools.terminal import admin_client, output
+
+Value = TypeVar("Value")
+_INTERRUPTED = 130  # click would exit with 1, which means buffering
+
+
+@click.command(short_help="Find the hop that buffers a stream.")
+@click.argument("urls", metavar="URL [URL...]", nargs=-1, required=True)
+@click.option(
+    "--api",
+    type=click.Choice(list(apis.APIS)),
+    metavar="NAME",
+    help=f"One of {', '.join(apis.APIS)}. By default the one that the URL's path names, or chat.",
+)
+@click.option("--model", metavar="NAME", help="By default the first that a hop lists.")
+@click.option("--header", "-H", multiple=True, metavar="'NAME: VALUE'", help="Send this header. Repeatable.")
+@click.option(
+    "--api-key-env", metavar="VARIABLE", help="Send the key in this environment variable to every URL."
+)
+@click.option("--body", metavar="JSON|@FILE", help="Send this request in place of the built-in one.")
+@click.option(
+    "--tokens", default="100", show_default=True, metavar="N", help="Length of the answer to ask for."
+)
+@click.option(
+    "--runs", metavar="N", help="Requests to each URL. By default 2, and up to 4 where they disagree."
+)
+@click.option(
+    "--admin", metavar="URL", help="The admin port of a tokengap on the path, to measure each side of it."
+)
+@admin_client.token_option
+@click.option(
+    "--stall-threshold",
+    default="150ms",
+    show_default=True,
+    metavar="DURATION",
+    help="A longer gap is a stall.",
+)
+@click.option(
+    "--timeout", default="60s", show_default=True, metavar="DURATION", help="Limit on each request."
+)
+@click.option("--ca-file", metavar="FILE", help="Trust these PEM certificates in place of the system's.")
+@click.option("--insecure", "-k", is_flag=True, help="Do not verify certificates.")
+@output.json_option
+def command(as_json: bool, **typed: Any) -> None:
+    """Stream a request through each URL, and name the first hop that buffers it.
+
+    List the URLs from the model outwards. Each is a base URL, or an API's full URL. Nothing needs to be
+    deployed, and the model generates a short answer for each request.
+
+    \b
+    Exit status:
+      0  no buffering (a model stall is reported, but is not buffering)
+      1  buffering
+      2  could not tell
+
+    \b
+    Examples:
+      tokengap probe http://gpu-1:8000 http://gateway:4000 https://llm.example.com
+      tokengap probe https://llm.example.com --api-key-env LLM_KEY --admin http://localhost:9470
+    """
+    checked = _plan(typed)
+    try:
+        with _progress() as progress:
+            model, hops = asyncio.run(rounds.probe(checked, progress))
+    except KeyboardInterrupt:
+        sys.exit(_INTERRUPTED)
+    except admin_client.AdminError as error:
+        if as_json:
+            output.print_json(document.failure(error.message))
+        raise
+    judgement = judge(hops)
+    remarks = notes(hops, judgement, admin=bool(checked.admin))
+    if as_json:
+        output.print_json(document.document(model, hops, judgement, remarks))
+    else:
+        drawing.draw(output.console(), model, hops, judgement, remarks)
+    sys.exit(judgement.exit_code)
+
+
+def _plan(typed: dict[str, Any]) -> plan.Plan:
+    """Reports every mistake together."""
+    mistakes = []
+
+    def check(name: str, parse: Callable[[Any], Value], value: object) -> Value | None:
+        try:
+            return None if value is None else parse(value)
+        except ValueError as error:
+            mistakes.append(f"{name} {error}")
+            return None
+
+    def option(name: str, parse: Callable[[Any], Any]) -> Any:
+        return check("--" + name.replace("_", "-"), parse, typed[name])
+
+    parse_url = partial(plan.target, api_name=typed["api"])
+    targets = [check(f"URL {number}", parse_url, url) for number, url in enumerate(typed["urls"], 1)]
+    headers = [
+        check(f"--header {number}", plan.header, each) for number, each in enumerate(typed["header"], 1)
+    ]
+    if typed["body"] is None and any(target and target.api is apis.RAW for target in targets):
+        mistakes.append("the probe has no request of its own for this API; give one with --body")
+    option("admin", values.upstream)
+    tls = partial(plan.tls, verify=not typed["insecure"])
+    checked = plan.Plan(
+        targets=[target for target in targets if target],
+        model=option("model", plan.one_line),
+        tokens=option("tokens", values.whole_number(1, 100_000)),
+        runs=option("runs", values.whole_number(1, 100)),
+        timeout_seconds=option("timeout", values.positive_duration),
+        stall_seconds=option("stall_threshold", values.positive_duration),
+        tls=option("ca_file", tls) or tls(None),
+        admin=typed["admin"],
+        admin_token=option("admin_token", plan.one_line),
+        key=option("api_key_env", plan.key),
+        headers=[header for header in headers if header],
+        body=option("body", plan.body),
+    )
+    if mistakes:
+        raise click.UsageError("\n".join(mistakes))
+    return checked
+
+
+@contextmanager
+def _progress() -> Iterator[Callable[[str], None]]:
+    console = output.console(stderr=True)
+    if not console.is_terminal:
+        yield lambda step: click.echo(f"tokengap: {output.safe(step)}", err=True)
+        return
+    with console.status("", refresh_per_second=4) as status:
+        yield lambda step: status.update(Text(output.safe(step)))

@@ -1,0 +1,161 @@
+"""`tokengap top`: the page's overview, in a terminal."""
+
+import asyncio
+import signal
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Any
+
+import click
+from rich.console import Console, Group
+from rich.live import Live
+from rich.text import Text
+
+from tokengap.admin.listing import OUTCOME_FILTERS
+from tokengap.config import values
+from tokengap.timing.stalls import VERDICTS
+from tokengap.tools.terminal.admin_client import AdminError, fetch, token_option
+from tokengap.tools.terminal.keys import pressed_keys
+from tokengap.tools.terminal.output import console, json_option, print_json, safe
+from tokengap.tools.terminal.overview import overview
+from tokengap.tools.terminal.parts import admin_option, print_trimmed
+
+LEAST_INTERVAL_SECONDS = 0.2
+LIVE_ROWS = 30
+
+Snapshot = dict[str, Any]
+
+
+def _duration(ctx: click.Context, param: click.Parameter, value: str) -> float:
+    try:
+        return values.positive_duration(value)
+    except ValueError as error:
+        raise click.BadParameter(f'"{safe(value)}" {error}') from None
+
+
+async def _snapshot(admin: str, token: str | None, window: float, filters: dict[str, str]) -> Snapshot:
+    within = values.show_duration(window)
+    summary = await fetch(admin, "/api/summary", token, {"window": within, "model": filters["model"]})
+    if summary is None or "findings" not in summary:
+        raise AdminError(
+            f"{safe(admin)} is not a tokengap admin port; that is --admin-listen, 9470 by default"
+        )
+    streams = await fetch(admin, "/api/streams", token, filters | {"live_limit": str(LIVE_ROWS)})
+    if not filters["q"]:  # a search looks through all of memory
+        lately = await fetch(admin, "/api/streams", token, filters | {"live_limit": "0", "within": within})
+        streams["worst"] = lately["worst"]
+    return {"summary": summary, **streams}
+
+
+async def _keep_drawing(out: Console, look: Callable[[], Awaitable[Snapshot]], interval: float) -> None:
+    snapshot, trouble, paused = await look(), "", False
+
+    def draw() -> None:
+        status = Text("q quits, space pauses; `tokengap show ID` explains a request", "dim")
+        if trouble or paused:
+            status = Text(f"Not up to date: {trouble}" if trouble else "Paused; space resumes", "reverse")
+        status.truncate(out.width, overflow="ellipsis")
+        live.update(Group(status, overview(out, snapshot["summary"], snapshot, out.height - 1)), refresh=True)
+
+    async def poll() -> None:
+        nonlocal snapshot, trouble
+        while True:
+            await asyncio.sleep(interval)
+            if not paused:
+                try:
+                    snapshot, trouble = await look(), ""
+                except AdminError as error:
+                    trouble = safe(error.message)
+                draw()
+
+    loop = asyncio.get_running_loop()
+    with pressed_keys() as keys, Live(console=out, screen=True, auto_refresh=False) as live:
+        loop.add_signal_handler(signal.SIGWINCH, keys.put_nowait, "")
+        loop.add_signal_handler(signal.SIGTERM, keys.put_nowait, "q")
+        draw()
+        polling = asyncio.create_task(poll())
+        polling.add_done_callback(lambda _: keys.put_nowait("q"))
+        while (key := await keys.get()) not in ("q", "Q"):
+            paused ^= key == " "
+            draw()
+        polling.cancel()
+        with suppress(asyncio.CancelledError):
+            await polling
+
+
+@click.command()
+@admin_option
+@token_option
+@click.option(
+    "--window",
+    default="5m",
+    show_default=True,
+    metavar="DURATION",
+    callback=_duration,
+    help="How far back the figures and the worst streams go, from 5s to 15m.",
+)
+@click.option("--model", metavar="NAME", help="Only this model.")
+@click.option("--verdict", type=click.Choice(VERDICTS), help="List only streams with this verdict.")
+@click.option(
+    "--outcome",
+    type=click.Choice(OUTCOME_FILTERS),
+    metavar="OUTCOME",
+    help='List only requests with this outcome, or "failed" for any failure of upstream or the proxy.',
+)
+@click.option(
+    "--search", "q", metavar="TEXT", help="List only those with this in an id, request id or trace id."
+)
+@click.option(
+    "--limit",
+    type=click.IntRange(1, 1000),
+    metavar="N",
+    help="Rows in each list.  [default: what fits, or 10 when printing once]",
+)
+@click.option(
+    "--interval",
+    default="2s",
+    show_default=True,
+    metavar="DURATION",
+    callback=_duration,
+    help="Time between updates.",
+)
+@click.option("--once", is_flag=True, help="Print once and exit, as when the output is piped.")
+@json_option
+def command(
+    admin: str,
+    admin_token: str | None,
+    window: float,
+    limit: int | None,
+    interval: float,
+    once: bool,
+    as_json: bool,
+    **chosen: str | None,
+) -> None:
+    """Watch a running proxy: budgets, stalls by cause, and the worst streams.
+
+    On a terminal it keeps updating: q quits and space pauses. Piped, it prints once.
+    It exits with 2 if the proxy cannot be asked.
+
+    \b
+    Examples:
+      tokengap top
+      tokengap top --window 1m --verdict upstream_buffer
+      tokengap top --json | jq .summary.findings
+    """
+    out = console()
+    once = once or as_json or not out.file.isatty() or out.is_dumb_terminal
+    filters = {name: value or "" for name, value in chosen.items()}
+
+    async def look() -> Snapshot:
+        rows = limit or (10 if once else min(100, out.height))
+        return await _snapshot(admin, admin_token, window, filters | {"limit": str(rows)})
+
+    if not once:
+        with suppress(KeyboardInterrupt):
+            asyncio.run(_keep_drawing(out, look, max(interval, LEAST_INTERVAL_SECONDS)))
+        return
+    snapshot = asyncio.run(look())
+    if as_json:
+        print_json(snapshot)
+    else:
+        print_trimmed(out, overview(out, snapshot["summary"], snapshot, None))

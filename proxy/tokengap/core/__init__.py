@@ -1,0 +1,1 @@
+"""Move bytes between sockets, and stamp them. It reports facts and decides nothing."""

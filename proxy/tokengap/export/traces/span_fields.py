@@ -1,0 +1,128 @@
+"""What a request's span says, worked out from its record alone. Nothing here needs the OpenTelemetry SDK.
+
+The `gen_ai.*` names follow the GenAI conventions' client inference span. What those have no name for is
+`tokengap.` and then the name it has in the log.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from tokengap.config.values import Upstream
+from tokengap.ipc.messages import Finished
+
+MAX_CHUNKS = 128
+
+_STANDARD = {"method": "http.request.method", "path": "url.path", "status": "http.response.status_code"}
+_USAGE = {"input_tokens": "gen_ai.usage.input_tokens", "output_tokens": "gen_ai.usage.output_tokens"}
+# Listed by name, so that a field added to the log does not leave the machine unnoticed.
+_OWN = (
+    *("id", "request_id", "api", "outcome", "concurrency", "chunks", "choices", "unmeasured"),
+    *("verdict", "basis", "stall_count", "ttft_ms", "upstream_ttft_ms", "tpot_ms", "fluidity"),
+)
+_OWN_TABLES = ("gap_ms", "model_gap_ms", "hold_ms", "stall_ms")
+_METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "CONNECT", "TRACE", "QUERY")
+_BY_API = {
+    "chat": ("chat", "openai"),
+    "responses": ("chat", "openai"),
+    "completions": ("text_completion", "openai"),
+    "messages": ("chat", "anthropic"),
+    "generate": ("text_completion", None),  # TGI, SGLang or llama.cpp: the record does not say which
+}
+_BY_PATH_END = {
+    "/api/chat": ("chat", "ollama"),
+    "/api/generate": ("text_completion", "ollama"),
+    "/api/embed": ("embeddings", "ollama"),
+    "/api/embeddings": ("embeddings", "ollama"),
+    "/embeddings": ("embeddings", "openai"),
+    ":generateContent": ("generate_content", "gcp.gen_ai"),
+    ":streamGenerateContent": ("generate_content", "gcp.gen_ai"),
+}
+
+
+@dataclass
+class SpanFields:
+    name: str
+    start_ns: int
+    end_ns: int
+    attributes: dict[str, Any]
+    stalls: list[tuple[int, dict[str, Any]]]  # when each began, and its attributes
+    error: str | None
+
+
+def describe(finished: Finished, upstream: Upstream) -> SpanFields:
+    record = finished.record
+    start_ns = round(finished.started * 1e9)
+    attributes = _own(record) | _http(record, upstream)
+    gen_ai = _gen_ai(record)
+    if finished.timeline:
+        timeline = _thinned(finished.timeline.fields(), record.get("stalls", []))
+        attributes |= {f"tokengap.timeline.{name}": column for name, column in timeline.items()}
+        if gen_ai:
+            gen_ai["gen_ai.response.time_to_first_chunk"] = round(timeline["arrived_ms"][0] / 1000, 6)
+    if error_type := _error_type(record):
+        attributes["error.type"] = error_type
+    name = " ".join(gen_ai[key] for key in ("gen_ai.operation.name", "gen_ai.request.model") if key in gen_ai)
+    return SpanFields(
+        name=name or (record["method"] if record.get("method") in _METHODS else "HTTP"),
+        start_ns=start_ns,
+        end_ns=start_ns + round(record["duration_ms"] * 1e6),
+        attributes=attributes | gen_ai,
+        stalls=[
+            (start_ns + round(stall["at_ms"] * 1e6), {f"tokengap.stall.{k}": v for k, v in stall.items()})
+            for stall in record.get("stalls", ())
+        ],
+        error=error_type and record.get("error", error_type),
+    )
+
+
+def _own(record: dict[str, Any]) -> dict[str, Any]:
+    attributes = {f"tokengap.{name}": record[name] for name in _OWN if name in record}
+    for table in _OWN_TABLES:
+        attributes |= {f"tokengap.{table}.{name}": value for name, value in record.get(table, {}).items()}
+    return attributes
+
+
+def _http(record: dict[str, Any], upstream: Upstream) -> dict[str, Any]:
+    attributes = {key: record[name] for name, key in _STANDARD.items() if name in record}
+    if record.get("method", "GET") not in _METHODS:
+        attributes["http.request.method"] = "_OTHER"
+    address = upstream.address
+    if address.socket_path:
+        return attributes | {"server.address": address.socket_path}
+    return attributes | {"server.address": address.host, "server.port": address.port}
+
+
+def _gen_ai(record: dict[str, Any]) -> dict[str, Any]:
+    """Empty for a request that asks no model for anything, such as a health check."""
+    path = record.get("path", "").rstrip("/")
+    known = next((v for end, v in _BY_PATH_END.items() if path.endswith(end)), _BY_API.get(record["api"]))
+    if known is None or not (record.get("method") == "POST" or record["stream"]):
+        return {}
+    attributes = {
+        "gen_ai.operation.name": known[0],
+        "gen_ai.provider.name": known[1],
+        "gen_ai.request.model": None if record["model"] == "unknown" else record["model"],
+        "gen_ai.request.stream": record["stream"] or None,
+        "gen_ai.request.choice.count": record.get("choices"),
+    } | {key: record.get(name) for name, key in _USAGE.items()}
+    return {key: value for key, value in attributes.items() if value is not None}
+
+
+def _error_type(record: dict[str, Any]) -> str | None:
+    """A caller who hangs up has cancelled, which the HTTP conventions do not count as an error."""
+    outcome: str = record["outcome"]
+    if outcome in ("ok", "upstream_error") and record.get("status", 0) >= 400:
+        return str(record["status"])
+    return None if outcome in ("ok", "client_abort") else outcome
+
+
+def _thinned(timeline: dict[str, list[Any]], stalls: list[dict[str, Any]]) -> dict[str, list[Any]]:
+    """Evenly spaced rows, with the first, the last, and those on both sides of each stall."""
+    chunks = timeline["chunk"]
+    if len(chunks) <= MAX_CHUNKS:
+        return timeline
+    keep = {chunks[-1], *(stall["chunk"] + side for stall in stalls for side in (0, 1))}
+    stride = math.ceil(len(chunks) / (MAX_CHUNKS - len(keep)))
+    rows = [row for row, chunk in enumerate(chunks) if row % stride == 0 or chunk in keep]
+    return {name: [column[row] for row in rows] for name, column in timeline.items()}

@@ -1,0 +1,81 @@
+"""Decide from the standard OTEL_* variables whether to export spans, and load the SDK only if so.
+
+Kubernetes operators put these variables into every pod, so no value of theirs may stop the proxy.
+"""
+
+import logging
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
+
+from tokengap.config.values import Upstream
+
+if TYPE_CHECKING:
+    from tokengap.export.traces.otlp import Spans
+
+PROTOCOL = "http/protobuf"
+DEFAULT_ENDPOINT = "http://localhost:4318"
+
+logger = logging.getLogger("tokengap")
+
+
+def _otlp_variable(environ: Mapping[str, str], ending: str) -> tuple[str, str]:
+    """Its name and value. The one for traces beats the one for all signals, and empty is unset."""
+    for name in (f"OTEL_EXPORTER_OTLP_TRACES_{ending}", f"OTEL_EXPORTER_OTLP_{ending}"):
+        if value := environ.get(name, "").strip():
+            break
+    return name, value
+
+
+def wanted_endpoint(environ: Mapping[str, str]) -> str | None:
+    """The URL to post spans to, or None if none are asked for. Raises ValueError if we cannot oblige."""
+    exporters = {name.strip() for name in environ.get("OTEL_TRACES_EXPORTER", "").lower().split(",")} - {""}
+    endpoint_name, endpoint = _otlp_variable(environ, "ENDPOINT")
+    disabled = environ.get("OTEL_SDK_DISABLED", "").strip().lower() == "true"
+    if disabled or "none" in exporters or not (exporters or endpoint):
+        return None
+    if exporters and not exporters & {"otlp", "otlp_proto_http"}:
+        asked = environ["OTEL_TRACES_EXPORTER"]
+        raise ValueError(f'OTEL_TRACES_EXPORTER "{asked}" is not supported; set it to otlp, or to none')
+    protocol_name, protocol = _otlp_variable(environ, "PROTOCOL")
+    if protocol.lower() not in ("", PROTOCOL):
+        raise ValueError(
+            f'{protocol_name} "{protocol}" is not supported; set it to {PROTOCOL}, '
+            "and the endpoint to the collector's HTTP port (usually 4318)"
+        )
+    endpoint = endpoint or DEFAULT_ENDPOINT
+    try:
+        url = urlsplit(endpoint)
+        sound = url.scheme in ("http", "https") and url.hostname and url.port != 0
+    except ValueError:
+        sound = False
+    if not sound:
+        raise ValueError(f"{endpoint_name} is not an http or https URL; try {DEFAULT_ENDPOINT}")
+    if "TRACES" in endpoint_name:
+        return endpoint
+    return url._replace(path=url.path.rstrip("/") + "/v1/traces").geturl()
+
+
+def start(upstream: Upstream, environ: Mapping[str, str]) -> "Spans | None":
+    try:
+        endpoint = wanted_endpoint(environ)
+    except ValueError as error:
+        logger.warning("traces are off: %s", error)
+        return None
+    if endpoint is None:
+        return None
+    try:
+        from tokengap.export.traces.otlp import Spans
+
+        spans = Spans(upstream, endpoint)
+    except ImportError:
+        logger.warning(
+            "traces are off: OTEL_* variables ask for them, but the OpenTelemetry SDK is not installed; "
+            "install tokengap[otel], or set OTEL_TRACES_EXPORTER=none"
+        )
+        return None
+    except Exception as error:  # the SDK raises many kinds, some of them while it is imported
+        logger.warning("traces are off: the OpenTelemetry SDK refused an OTEL_* variable: %s", error)
+        return None
+    logger.info("sending spans to %s", spans.collector)
+    return spans

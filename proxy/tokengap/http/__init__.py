@@ -1,0 +1,1 @@
+"""Heads, header rules and body framing. No I/O."""

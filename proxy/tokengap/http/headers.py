@@ -1,0 +1,94 @@
+"""The heads we send. Apart from the hop-by-hop headers, they are the heads we were sent."""
+
+from http import HTTPStatus
+
+import orjson
+
+from tokengap.config.settings import Settings
+from tokengap.http.heads import Fields, Head, Request, Response
+
+_HOP_BY_HOP = frozenset(
+    b"connection keep-alive proxy-connection proxy-authenticate proxy-authorization te transfer-encoding"
+    b" upgrade".split()
+)
+_CHUNKED = (b"Transfer-Encoding", b"chunked")
+
+
+def _end_to_end(head: Head, *also_drop: bytes) -> Fields:
+    # Dropping Content-Length because Connection names it would turn a body into a second request.
+    named = (token for token in head.tokens(b"connection") if token != b"content-length")
+    drop = _HOP_BY_HOP.union(named, also_drop)
+    return [field for field in head.fields if field[0].lower() not in drop]
+
+
+def _serialise(line: bytes, fields: Fields) -> bytes:
+    return b"\r\n".join([line, *map(b": ".join, fields), b"\r\n"])
+
+
+def upstream_target(prefix: str, target: bytes) -> bytes:
+    if target == b"*":
+        return target
+    if prefix.endswith("/v1") and target.startswith(b"/v1/"):  # an SDK's base URL was pasted as the upstream
+        prefix = prefix.removesuffix("/v1")
+    return prefix.encode() + target
+
+
+def expects_continue(request: Request) -> bool:
+    return request.values.get(b"expect", b"").lower() == b"100-continue"
+
+
+def for_upstream(request: Request, settings: Settings, peer: str | None) -> bytes:
+    caller_host = request.values.get(b"host")
+    host = caller_host if settings.preserve_host and caller_host else settings.upstream.host_header.encode()
+    added: Fields = []
+    if settings.unbuffer:
+        added.append((b"Accept-Encoding", b"identity"))
+    if settings.forwarded_headers:
+        chain = [hop for hop in (request.values.get(b"x-forwarded-for"), (peer or "").encode()) if hop]
+        if chain:
+            added.append((b"X-Forwarded-For", b", ".join(chain)))
+        if b"x-forwarded-proto" not in request.values:
+            added.append((b"X-Forwarded-Proto", b"https" if settings.tls_cert else b"http"))
+        if b"x-forwarded-host" not in request.values and caller_host:
+            added.append((b"X-Forwarded-Host", caller_host))
+    if request.chunked:
+        added.append(_CHUNKED)
+    if request.wants_websocket:
+        added += [(b"Connection", b"Upgrade"), (b"Upgrade", b"websocket")]
+    drop = [b"host", *(name.lower() for name, _ in added)]
+    if expects_continue(request):
+        drop.append(b"expect")  # we answer it ourselves
+    line = b"%b %b HTTP/1.1" % (request.method, upstream_target(settings.upstream.path, request.target))
+    fields = _end_to_end(request, *drop)
+    position = next((at for at, field in enumerate(request.fields) if field[0].lower() == b"host"), 0)
+    fields.insert(position, (b"Host", host))
+    return _serialise(line, fields + added)
+
+
+def for_client(response: Response, added: Fields) -> bytes:
+    """`added` replaces any headers of the same names."""
+    fields = _end_to_end(response, *(name.lower() for name, _ in added))
+    return _serialise(b"HTTP/1.1 %d %b" % (response.status, response.reason), fields + added)
+
+
+def own_fields(id: str, request: Request, *, chunked: bool = False, keep_alive: bool = True) -> Fields:
+    fields = [(b"X-Tokengap-Id", id.encode())]
+    if chunked:
+        fields.append(_CHUNKED)
+    if not keep_alive:
+        fields.append((b"Connection", b"close"))
+    elif not request.http11:
+        fields.append((b"Connection", b"keep-alive"))
+    return fields
+
+
+def own_error(id: str, request: Request, status: int, code: str, message: str) -> bytes:
+    """A whole response, in the shape that OpenAI's SDKs read."""
+    error = {"message": f"tokengap: {message}", "type": "tokengap_error", "param": None, "code": code}
+    body = orjson.dumps({"error": error})
+    fields = [(b"Content-Type", b"application/json"), (b"Content-Length", b"%d" % len(body))]
+    if status == 503:
+        fields.append((b"Retry-After", b"1"))
+    line = b"HTTP/1.1 %d %b" % (status, HTTPStatus(status).phrase.encode())
+    head = _serialise(line, fields + own_fields(id, request, keep_alive=False))
+    return head if request.method == b"HEAD" else head + body

@@ -1,1 +1,0 @@
-"""A worker's measuring, done between reads: it feeds each response to `timing` and fills the next report."""

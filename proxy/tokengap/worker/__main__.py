@@ -1,0 +1,104 @@
+"""A worker process: it relays and measures, and leaves everything slow to the supervisor.
+
+The supervisor runs it as `python -m tokengap.worker CHANNEL_FD`.
+"""
+
+import asyncio
+import ctypes
+import logging
+import signal
+import socket
+import sys
+from contextlib import suppress
+
+import uvloop
+
+from tokengap.core import kernel
+from tokengap.ipc.messages import Answer, Channel, KnownLabels, Order, Query, Retiring, Start
+from tokengap.ipc.request_counts import Board
+from tokengap.relay.server import Server
+from tokengap.worker.observer import Observer
+
+MAX_WARNINGS = 20
+_PR_SET_PDEATHSIG = 1
+
+logger = logging.getLogger("tokengap")
+
+
+class _ReportHandler(logging.Handler):
+    """Warnings travel in the report, because a write to a blocked stderr would stop every stream."""
+
+    def __init__(self, observer: Observer) -> None:
+        super().__init__()
+        self._observer = observer
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if len(warnings := self._observer.report.warnings) < MAX_WARNINGS:
+            warnings.add(self.format(record))
+
+
+class Worker:
+    def __init__(self) -> None:
+        self._channel = Channel(self._on_message)
+        self._done = asyncio.Event()
+        self._draining: asyncio.Task[None] | None = None
+
+    async def run(self, channel_socket: socket.socket) -> None:
+        loop = asyncio.get_running_loop()
+        await self._channel.open(channel_socket)
+        loop.add_signal_handler(signal.SIGTERM, self._channel.send, Retiring())
+        orphaned, done = loop.create_task(self._channel.closed.wait()), loop.create_task(self._done.wait())
+        await asyncio.wait([orphaned, done], return_when=asyncio.FIRST_COMPLETED)
+        if done.done():
+            self._server.stop()
+            await self._observer.finish()
+            self._channel.close()
+            await orphaned
+
+    def _start(self, start: Start) -> None:
+        channel = self._channel
+        self._observer = Observer(
+            start.settings, Board(start.board_fd), start.slot, channel.is_free, channel.send
+        )
+        logging.getLogger().addHandler(_ReportHandler(self._observer))
+        self._stamp_holder = kernel.hold_stamps_on()
+        self._server = Server(start.settings, socket.socket(fileno=start.listener_fd), self._observer)
+        self._observer.send_report()
+
+    def _on_message(self, message: Start | Order | KnownLabels | Query) -> None:
+        match message:
+            case Start():
+                self._start(message)
+            case KnownLabels():
+                self._observer.labels.pairs |= message.pairs
+            case Query():
+                self._channel.send(Answer(message.number, self._observer.answer(message)))
+            case Order("leave"):
+                self._server.leaving = True
+            case Order("drain"):
+                self._draining = self._draining or asyncio.create_task(self._drain())
+            case Order("stop"):
+                self._done.set()
+            case Order("reload"):
+                try:
+                    self._server.load_certificates()
+                except OSError as error:
+                    logger.warning("certificates were not reloaded, and the old ones stay: %s", error)
+
+    async def _drain(self) -> None:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._server.drain(), self._server.settings.drain_timeout)
+        self._done.set()
+
+
+def main() -> None:
+    # A terminal and systemd signal every process at once. The supervisor decides what follows.
+    for number in (signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, signal.SIG_IGN)
+    if kernel.LINUX:  # the channel's end tells a running worker that it is orphaned; this tells a frozen one
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    uvloop.run(Worker().run(socket.socket(fileno=int(sys.argv[1]))))
+
+
+if __name__ == "__main__":
+    main()

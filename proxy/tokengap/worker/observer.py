@@ -1,0 +1,232 @@
+"""Schedule a worker's measuring so that it stays out of the streams' way, and gather it into reports.
+
+Each request is visited once or twice a second, and sooner when it asks. A visit goes in short steps, and
+the sockets are polled between them.
+"""
+
+import asyncio
+import heapq
+import logging
+from collections import deque
+from collections.abc import Callable, Iterator
+from time import monotonic, process_time
+
+from tokengap.config.settings import Settings
+from tokengap.core.loop_lag import Watch
+from tokengap.http.heads import Request
+from tokengap.ipc.messages import Finished, Query, Report
+from tokengap.ipc.request_counts import Board
+from tokengap.model.metrics import Histogram, Labels, Pair, Tally, edges_by_metric
+from tokengap.timing.meter import Meter
+from tokengap.timing.track import Thresholds
+from tokengap.worker.garbage import FEW_REQUESTS, Collector
+from tokengap.worker.gauges import Gauges
+from tokengap.worker.observation import Observation
+
+VISIT_SECONDS = 0.5
+BUSY_VISIT_SECONDS = 1.0
+MAX_VISITS_PER_SECOND = 1500
+SLICE_SECONDS = 0.00005
+MAX_SLICE_SECONDS = 0.02
+FINISH_POLL_SECONDS = 0.005
+REPORT_SECONDS = 0.25
+RECORD_REPORT_SECONDS = 0.1
+RECORDS_PER_REPORT = 16  # if the supervisor keeps up; more would take long to serialise
+MAX_UNSENT_RECORD_BYTES = 128 << 20
+MAX_HELD_BYTES = 128 << 20  # of unread and half-read events, over all streams
+FAIR_HELD_BYTES = 64 << 10
+_NO_MORE = object()
+
+logger = logging.getLogger("tokengap")
+
+
+class Observer:
+    """`can_send` and `send` are the way to the supervisor. Until it is free, increments merge here."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        board: Board,
+        slot: int,
+        can_send: Callable[[], bool],
+        send: Callable[[Report], None],
+    ) -> None:
+        self.thresholds = Thresholds(
+            settings.stall_threshold, settings.ttft_p99_budget, settings.tbt_p99_budget
+        )
+        self.labels = Labels(settings.model)
+        self.gauges = Gauges()
+        self.watch = Watch(self._tick)
+        self._edges = edges_by_metric(settings)
+        self._board, self._slot = board, slot
+        self._can_send, self._send = can_send, send
+        self._loop = asyncio.get_running_loop()
+        self._live: dict[str, Observation] = {}
+        self._rota: deque[tuple[float, Observation]] = deque()  # with the time of the next visit
+        self._hurried: deque[Observation] = deque()
+        self._steps: Iterator[None] | None = None  # what is left of the visit under way
+        self._slice_due = False
+        self._held_bytes = 0
+        self._waiting_changes: deque[tuple[float, int]] = deque([(0.0, 0)], maxlen=2048)
+        self._reported_at = 0.0
+        self._garbage = Collector(monotonic())
+        self._new_report()
+
+    @property
+    def _busy(self) -> bool:
+        """Then visits and reports come in fewer and larger batches, which cost less."""
+        return len(self._live) >= FEW_REQUESTS
+
+    def _new_report(self) -> None:
+        self.report = Report(Histogram(self._edges["loop_lag_seconds"]))
+        self._unsent_record_bytes = 0
+
+    def begin(self, request: Request, received_at: float) -> Observation:
+        self._board.active[self._slot] += 1
+        self._board.waiting[self._slot] += 1
+        self._board.unreported[self._slot] += 1
+        observation = Observation(self, request, received_at, sum(self._board.active))
+        self._live[observation.id] = observation
+        self._rota.append((received_at + VISIT_SECONDS, observation))
+        self.watch.wake()
+        return observation
+
+    def stopped_waiting(self) -> None:
+        self._board.waiting[self._slot] -= 1
+
+    def ended(self, observation: Observation) -> None:
+        self._board.active[self._slot] -= 1
+        self.hurry(observation, at_once=False)
+
+    def hurry(self, observation: Observation, *, at_once: bool) -> None:
+        """Visit it at the next tick or, if its backlog is large, as soon as the sockets have been polled."""
+        if not observation.hurried:
+            observation.hurried = True
+            self._hurried.append(observation)
+        if at_once:
+            self._slice_soon()
+
+    def account(self, observation: Observation, meter: Meter) -> None:
+        held = meter.backlog_bytes + meter.reader.held_bytes
+        if held != observation.held_bytes:
+            if held > FAIR_HELD_BYTES and self._held_bytes > MAX_HELD_BYTES:
+                meter.give_up("overload")
+                held = 0
+            self._held_bytes += held - observation.held_bytes
+            observation.held_bytes = held
+
+    def tally(self, pair: Pair) -> Tally:
+        found = self.report.tallies.get(pair)
+        if found is None:
+            found = self.report.tallies[pair] = Tally(self._edges)
+        return found
+
+    def record(self, observation: Observation, finished: Finished) -> None:
+        self._forget(observation)
+        self._unsent_record_bytes += finished.size
+        if self._unsent_record_bytes > MAX_UNSENT_RECORD_BYTES:
+            self.report.dropped_records += 1
+        else:
+            self.report.finished.append(finished)
+        if len(self.report.finished) >= RECORDS_PER_REPORT and self._can_send():
+            self.send_report()
+
+    def _forget(self, observation: Observation) -> None:
+        self._live.pop(observation.id, None)
+        self.gauges.remove(observation.id)
+        self._held_bytes -= observation.held_bytes
+        observation.held_bytes = 0
+
+    def most_waiting(self, start: float, end: float) -> int:
+        """The most requests that were waiting for their first chunk at one moment between two times."""
+        most = 0
+        for changed_at, waiting in reversed(self._waiting_changes):
+            if changed_at <= end:
+                most = max(most, waiting)
+            if changed_at <= (start + end) / 2:  # earlier, the count may still include this very stream
+                break
+        return most
+
+    def _tick(self, now: float, lag: float) -> bool:
+        self.report.loop_lag.add(lag)
+        self._garbage.tick(now, len(self._live))
+        if (waiting := sum(self._board.waiting)) != self._waiting_changes[-1][1]:
+            self._waiting_changes.append((now, waiting))
+        interval = RECORD_REPORT_SECONDS if self.report.finished and not self._busy else REPORT_SECONDS
+        if now - self._reported_at >= interval and self._can_send():
+            self.send_report()
+        if self._rota or self._hurried:
+            self._slice_soon()
+        return bool(self._rota or self._hurried or self.report.finished)
+
+    def _slice_soon(self) -> None:
+        if not self._slice_due:
+            self._slice_due = True
+            self._loop.call_soon(self._slice, monotonic())
+
+    def _slice(self, asked_at: float) -> None:
+        self._slice_due, now = False, monotonic()
+        # The busier the relay keeps the loop, the longer a slice must be for measuring to keep up.
+        until = now + min(MAX_SLICE_SECONDS, max(SLICE_SECONDS, (now - asked_at) / 2))
+        while self._steps or self._begin_visit(now):
+            if self._steps and next(self._steps, _NO_MORE) is _NO_MORE:
+                self._steps = None
+            now = monotonic()
+            if now > until:
+                self._slice_soon()
+                return
+
+    def _begin_visit(self, now: float) -> bool:
+        """Whether anything was due."""
+        rota = self._rota
+        due = bool(rota) and rota[0][0] <= now
+        if due and not (observation := rota.popleft()[1]).recorded:
+            busy_interval = max(BUSY_VISIT_SECONDS, len(self._live) / MAX_VISITS_PER_SECOND)
+            rota.append((now + (busy_interval if self._busy else VISIT_SECONDS), observation))
+            self.hurry(observation, at_once=False)
+        if not self._hurried:
+            return due
+        observation = self._hurried.popleft()
+        observation.hurried = False
+        self._steps = self._visit(observation)
+        return True
+
+    def _visit(self, observation: Observation) -> Iterator[None]:
+        if observation.recorded:
+            return
+        try:
+            yield from observation.visit(monotonic(), self.watch.looked_at)
+        except Exception as error:
+            logger.error("measuring failed with %s; the stream is still forwarded", type(error).__name__)
+            observation.abandon()
+            if observation.recorded:
+                self._forget(observation)
+                self.report.dropped_records += 1
+            else:
+                self.hurry(observation, at_once=False)
+
+    async def finish(self) -> None:
+        """Every request has ended. Write their records, while heartbeats and reports keep leaving."""
+        while self._hurried or self._steps:
+            self._slice_soon()
+            await asyncio.sleep(FINISH_POLL_SECONDS)
+        self.send_report()
+
+    def send_report(self) -> None:
+        report = self.report
+        report.gauges, report.cpu_seconds = self.gauges.read(), process_time()
+        self._reported_at = monotonic()
+        self._new_report()
+        self._send(report)
+        self._board.unreported[self._slot] -= len(report.finished) + report.dropped_records
+
+    def answer(self, query: Query) -> list[Finished]:
+        """Running requests, the longest silent first. A queue of waiting ones cannot hide the stalled."""
+        now = monotonic()
+        if query.id is not None:
+            found = self._live.get(query.id)
+            return [found.live(now, with_timeline=True)] if found else []
+        matching = [each for each in self._live.values() if not query.search or each.matches(query.search)]
+        stalled = self.gauges.is_stalled
+        quietest = heapq.nsmallest(query.limit, matching, key=lambda o: (not stalled(o.id), o.quiet_since()))
+        return [each.live(now, with_timeline=False) for each in quietest]

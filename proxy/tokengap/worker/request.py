@@ -1,0 +1,69 @@
+"""The little that we keep of a request. Its prompt, credentials and query string are not among it."""
+
+import re
+from typing import Any
+
+from tokengap.dialects import registry
+from tokengap.dialects.base import model_name
+from tokengap.dialects.peek import TopLevelKeys
+from tokengap.http.heads import Request
+
+MAX_PATH_CHARS = 1024
+MAX_PEEK_BYTES = 64 << 20
+_MAX_TRACESTATE_CHARS = 512
+_REQUEST_ID = re.compile(r"[ -~]{1,128}")
+_TRACEPARENT = re.compile(r"(?!ff)[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}")
+
+
+class RequestFacts:
+    def __init__(self, request: Request) -> None:
+        self.method, self.path = request.method.decode(), request.path
+        request_id = request.text(b"x-request-id")
+        self.request_id = request_id if _REQUEST_ID.fullmatch(request_id) else ""
+        self.trace_id = ""
+        self.trace_context: dict[str, str] = {}
+        if found := _TRACEPARENT.match(request.text(b"traceparent")):
+            self.trace_id = found[1]
+            state = request.text(b"tracestate")[:_MAX_TRACESTATE_CHARS]
+            self.trace_context = {"traceparent": found[0], "tracestate": state}
+        self._model: str | None = None
+        self._first_piece = b""
+        self._peek: TopLevelKeys | None = None
+        self._peek_room = 0 if b"content-encoding" in request.values else MAX_PEEK_BYTES
+
+    def see_body(self, payload: bytes) -> None:
+        if self._peek_room <= 0:
+            return
+        if self._peek or self._first_piece:
+            self._peek_at(payload)
+        else:  # usually the whole body, which can wait until it has been forwarded
+            self._first_piece = payload
+
+    def _peek_at(self, payload: bytes) -> None:
+        if self._peek is None:
+            payload, self._first_piece = self._first_piece + payload, b""
+            if payload.lstrip(b"\xef\xbb\xbf \t\r\n")[:1] not in (b"", b"{"):
+                self.stop_looking()
+                return
+            self._peek = TopLevelKeys(["model"])
+        self._peek_room -= len(payload)
+        self._peek.feed(payload)
+
+    def model(self) -> str | None:
+        """The name in the path, or else in the body so far."""
+        if self._model is None:
+            if self._first_piece:
+                self._peek_at(b"")
+            in_body = self._peek.found().get("model") if self._peek else None
+            self._model = registry.model_in_path(self.path) or model_name(in_body)
+            if self._model:
+                self.stop_looking()
+        return self._model
+
+    def stop_looking(self) -> None:
+        self._first_piece, self._peek, self._peek_room = b"", None, 0
+
+    def fields(self) -> dict[str, Any]:
+        ids = {"request_id": self.request_id, "trace_id": self.trace_id}
+        fields = ids | {"method": self.method, "path": self.path[:MAX_PATH_CHARS]}
+        return {name: value for name, value in fields.items() if value}

@@ -1,0 +1,49 @@
+"""The socket options work whichever headers Python was built against."""
+
+import runpy
+import select
+import socket
+from types import SimpleNamespace
+
+import pytest
+
+from tests.support.processes import wait_for
+from tokengap.core import kernel as installed
+
+pytestmark = pytest.mark.skipif(not installed.LINUX, reason="these options are Linux's")
+
+
+@pytest.fixture
+def kernel(monkeypatch):
+    monkeypatch.delattr(socket, "TCP_NOTSENT_LOWAT", raising=False)
+    monkeypatch.delattr(select, "POLLRDHUP", raising=False)
+    return SimpleNamespace(**runpy.run_path(installed.__file__))
+
+
+@pytest.fixture
+def ends():
+    with (
+        socket.create_server(("127.0.0.1", 0)) as listener,
+        socket.create_connection(listener.getsockname()) as theirs,
+        listener.accept()[0] as ours,
+    ):
+        ours.setblocking(False)
+        yield ours, theirs
+
+
+def test_a_write_blocks_soon_after_the_client_stops_reading(kernel, ends):
+    ours, _ = ends
+    flags = kernel.limit_unsent(ours, True)
+    with pytest.raises(BlockingIOError):
+        for _ in range(100_000):
+            ours.send(bytes(1000), flags)
+    assert kernel.undelivered_bytes(ours) < 100_000
+
+
+def test_a_peer_that_left_is_seen_behind_unread_bytes(kernel, ends):
+    ours, theirs = ends
+    theirs.sendall(b"unread")
+    assert not kernel.peer_has_left(ours)
+    theirs.close()
+    wait_for(lambda: kernel.peer_has_left(ours))
+    assert ours.recv(100) == b"unread"

@@ -1,0 +1,228 @@
+import io
+
+import pytest
+from rich.console import Console
+
+from tests.tools.probe.paths import by_count, by_size, hops, judged, later, model, paused, proxy_record, seen
+from tokengap.tools.probe.drawing import draw
+from tokengap.tools.probe.judge import judge
+from tokengap.tools.probe.recording import Recording
+from tokengap.tools.probe.run import measure
+
+NGINX = {"Server": "nginx/1.22.1"}
+STEADY = model()
+SMOOTH = seen(STEADY)
+BURSTY = seen(by_size(STEADY, 4096), NGINX)
+DOWN = measure(Recording("/", failure="cannot connect"), 0.15)
+
+
+def test_the_first_hop_that_buffers_is_named_and_not_those_that_pass_it_on():
+    judgement, notes = judged(SMOOTH, BURSTY, BURSTY)
+    assert judgement.exit_code == 1
+    assert judgement.summary == (
+        "buffered between hop 1 and hop 2: bursts of 4096 bytes, held up to 480 ms,"
+        " like nginx's default; try `proxy_buffering off`"
+    )
+    assert "can hide a second buffer" in notes
+
+
+def test_with_nothing_nearer_the_model_the_server_is_a_suspect_too():
+    judgement, notes = judged(seen(by_count(STEADY, 20)))
+    assert judgement.summary.startswith("buffered at or before hop 1: ")
+    assert "A server that emits its tokens in batches looks the same" in notes
+
+
+def test_urls_in_the_wrong_order_are_pointed_out():
+    assert "not in order from the model outwards" in judged(BURSTY, SMOOTH)[1]
+
+
+def test_a_hop_that_is_down_widens_the_finding():
+    judgement, notes = judged(SMOOTH, DOWN, BURSTY)
+    assert judgement.summary.startswith("buffered between hop 1 and hop 3: ")
+    assert "Hop 2 could not be judged: cannot connect" in notes
+
+
+def test_a_hop_that_is_down_is_not_called_clear():
+    judgement, _ = judged(SMOOTH, DOWN)
+    assert (judgement.exit_code, judgement.summary) == (2, "could not tell: hop 2: cannot connect")
+
+
+@pytest.mark.parametrize("clock", [False, True])
+@pytest.mark.parametrize(
+    "knobs",
+    [
+        {"stall": 2.0},
+        {"stall": 1.0, "catch_up": 3},
+        {"speculative": 6, "cadence": 0.2},
+        {"cadence": 0.3, "tokens": 20},
+        {"cadence": 0.001},
+        {"ttft": 20.0},
+    ],
+    ids=str,
+)
+def test_a_models_own_habits_are_not_buffering(knobs, clock):
+    run = seen(model(clock=clock, **knobs))
+    assert judged(run, run)[0].exit_code == 0
+
+
+@pytest.mark.parametrize("clock", [False, True])
+def test_a_model_stall_does_not_hide_a_buffer(clock):
+    stalling = model(clock=clock, stall=5.0)
+    judgement, notes = judged([seen(stalling)], [seen(by_count(stalling, 11))])
+    assert (judgement.finding.hop, judgement.finding.measured) == (2, clock)
+    assert f"5.00 s ({'measured' if clock else 'inferred'})" in notes
+
+
+def test_the_servers_clock_shows_a_stall_inside_an_answer_that_came_at_once():
+    judgement, notes = judged([seen(by_count(model(clock=True, stall=2.0), 100))])
+    assert judgement.exit_code == 1
+    assert "The model stalled once, for 2.00 s (measured)" in notes
+
+
+def test_a_stall_that_the_nearest_hop_lacks_is_not_put_down_to_the_model():
+    judgement, notes = judged(SMOOTH, seen(model(stall=1.0)))
+    assert judgement.exit_code == 0
+    assert "but hop 1 did not show it" in notes
+    assert "The model stalled" not in notes
+
+
+def test_a_buffer_is_found_even_when_a_fast_model_fills_it_under_the_threshold():
+    run = seen(by_size(model(cadence=0.004, ttft=0.02), 4096))
+    assert run.fields["verdict"] == "smooth"
+    assert judged(run)[0].exit_code == 1
+
+
+def test_a_very_fast_model_after_a_long_prefill_is_not_called_a_buffer():
+    run = seen(model(ttft=1.0, cadence=0.005, speculative=6))
+    assert judged(run)[0].exit_code != 1
+
+
+def test_a_gateway_that_merges_chunks_is_not_taken_for_a_slow_model():
+    merged = model(tokens=8, cadence=0.4)
+    judgement, notes = judged(SMOOTH, seen(merged))
+    assert judgement.summary.startswith("buffered between hop 1 and hop 2: 100 chunks were merged into 8")
+    assert not judgement.finding.measured
+    assert "stalled" not in notes
+    assert judged(seen(merged, proxy=proxy_record(STEADY)))[0].finding.side == "after_proxy"
+
+
+def test_one_lost_packet_is_not_a_buffer():
+    hiccup = seen(paused(STEADY, 1.0, 1.3))
+    judgement, notes = judged([SMOOTH, hiccup, SMOOTH])
+    assert judgement.exit_code == 0
+    assert "in 1 of 3 runs" in notes
+    assert judged([hiccup])[0].exit_code == 2
+
+
+def test_one_buffered_run_among_clear_ones_asks_for_more_and_two_are_enough():
+    assert "in 1 of 4 runs, which could be chance" in judged([BURSTY, *[SMOOTH] * 3])[0].summary
+    assert judged([BURSTY, BURSTY, *[SMOOTH] * 8])[0].finding.basis.endswith("in 2 of 10 runs")
+
+
+@pytest.mark.parametrize("clock", [False, True])
+def test_the_probes_own_pause_is_blamed_on_nobody(clock):
+    steady = model(clock=clock)
+    run = seen(paused(steady, 0.5, 1.8), proxy=proxy_record(steady), freezes=[(0.5, 1.799)])
+    judgement, notes = judged(run)
+    assert (judgement.exit_code, notes) == (2, "")
+    assert "the probe itself was kept from running" in judgement.summary
+
+
+def test_a_short_pause_of_the_probe_does_not_hide_a_buffer():
+    reads = by_size(STEADY, 4096)
+    assert judged(seen(reads, freezes=[(reads[1][0] - 0.08, reads[1][0])]))[0].exit_code == 1
+
+
+@pytest.mark.parametrize(
+    "reads",
+    [
+        model(tokens=3),
+        by_count(model(tokens=12), 12),
+        model(ttft=0.01, cadence=0.0),
+        by_count(model(clock=True, cadence=0.0001), 100),
+    ],
+    ids=["three chunks", "a few at once", "instant", "instant by its clock"],
+)
+def test_an_answer_with_nothing_to_hold_proves_nothing(reads):
+    judgement, _ = judged(seen(reads))
+    assert judgement.exit_code == 2
+    assert "too short or too quick" in judgement.summary
+
+
+@pytest.mark.parametrize(
+    "run",
+    [
+        seen(by_size(STEADY, 4096)),
+        seen(by_size(STEADY, 4096), {"Server": "envoy"}),
+        seen(by_size(STEADY, 4096), NGINX, head_at=0.001),
+        seen(by_count(STEADY, 11), NGINX),
+        seen(by_count(STEADY, 100), {"Server": "uvicorn"}, head_at=0.001),
+    ],
+    ids=["no header", "another server", "head not held", "a timer behind nginx", "not compressed"],
+)
+def test_no_product_is_named_without_evidence(run):
+    judgement, _ = judged(SMOOTH, run)
+    assert (judgement.exit_code, judgement.finding.signature.product) == (1, None)
+    assert not any(name in judgement.summary for name in ("nginx", "HAProxy", "Starlette", "Caddy"))
+
+
+def test_a_server_header_that_was_passed_on_is_no_evidence():
+    found = judged(seen(STEADY, NGINX), BURSTY)[0].finding.signature
+    assert found.product is None
+    assert "if it is a second nginx" in found.fix
+    assert "proxy_pass_header X-Accel-Buffering" in found.fix
+
+
+def test_holds_after_the_proxy_are_measured_chunk_by_chunk():
+    run = seen(later(by_count(STEADY, 5), 0.03), proxy=proxy_record(STEADY))
+    assert not run.seen.held  # too small a burst for the probe alone
+    assert list(run.sides.after_ms.values()) == pytest.approx([80, 60, 40, 20, 0] * 20, abs=0.01)
+    assert run.sides.transit_ms == pytest.approx(30, abs=0.01)
+    finding = judged(run)[0].finding
+    assert (finding.place, finding.measured) == ("between the proxy and hop 1", True)
+
+
+def test_distance_is_not_buffering():
+    judgement, notes = judged(seen(later(STEADY, 0.4), proxy=proxy_record(STEADY)), admin=True)
+    assert judgement.exit_code == 0
+    assert "Every chunk took 400 ms or more" in notes
+
+
+def test_a_starved_proxy_is_blamed_and_not_the_nginx_beyond_it():
+    sent = paused(paused(STEADY, 0.3, 1.0), 1.2, 2.0)
+    finding = judged(seen(sent, NGINX, proxy_record(STEADY, sent)))[0].finding
+    assert (finding.side, finding.signature.product) == ("proxy", None)
+
+
+def test_with_a_buffer_on_each_side_the_first_is_named_and_the_second_noted():
+    arrived = by_count(STEADY, 10)
+    judgement, notes = judged(seen(by_size(arrived, 8192), NGINX, proxy_record(arrived)))
+    assert (judgement.finding.side, judgement.finding.signature.product) == ("before_proxy", None)
+    assert "after the proxy, at hop 1" in notes
+
+
+def test_a_hop_is_not_blamed_for_what_its_request_met_before_the_proxy():
+    arrived = by_count(STEADY, 20)
+    finding = judged(seen(STEADY, proxy=proxy_record(STEADY)), seen(arrived, proxy=proxy_record(arrived)))[
+        0
+    ].finding
+    assert finding.place == "before the proxy, but only for requests that enter at hop 2"
+
+
+def test_an_admin_port_that_saw_nothing_is_mentioned():
+    assert "No request went through the proxy" in judged(SMOOTH, admin=True)[1]
+    assert "other than the one at --admin" in judged(seen(STEADY, {"X-Tokengap-Id": "ab"}), admin=True)[1]
+
+
+@pytest.mark.parametrize(("encoding", "width"), [("utf-8", 120), ("utf-8", 60), ("ascii", 80)])
+def test_the_drawing_shows_bursts_and_fits_the_terminal(encoding, width):
+    out = io.TextIOWrapper(io.BytesIO(), encoding)
+    path = hops([SMOOTH], [seen(by_count(STEADY, 25))], [DOWN])
+    draw(Console(file=out, width=width, markup=False), "[red]m", path, judge(path), [])
+    out.seek(0)
+    text = out.read()
+    smooth, bursty = (line for line in text.splitlines() if line.startswith("  run 1 "))
+    assert len(smooth) == len(bursty) == width
+    assert [len(line[13:-27].split()) for line in (smooth, bursty)] == [1, 4]
+    assert "from [red]m." in text
+    assert "run 1: cannot connect" in text

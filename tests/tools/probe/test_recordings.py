@@ -1,0 +1,48 @@
+"""Recordings of real servers and real buffers."""
+
+import json
+
+import pytest
+
+from tests.support.captures import CAPTURES
+from tests.tools.probe.paths import judged, recorded
+
+EXPECTED = {path.stem: json.loads(path.read_text())["expected"] for path in CAPTURES}
+
+
+@pytest.mark.parametrize("name", EXPECTED)
+def test_exit_code(name):
+    expected = EXPECTED[name]
+    assert judged(recorded(name))[0].exit_code == (int(expected["buffered"]) if expected["chunks"] else 2)
+
+
+@pytest.mark.parametrize(
+    ("name", "measured", "words", "like", "fix"),
+    [
+        ("via-nginx-default", False, "bursts of 4096 bytes", "nginx's default", "proxy_buffering off"),
+        ("via-nginx-default-ollama-chat", True, "of 4096 bytes", "nginx's default", "proxy_buffering off"),
+        ("via-nginx-tls", False, "about 16384 bytes", "nginx's default with TLS", "proxy_buffering off"),
+        ("via-nginx-tls-llama", True, "about 16384 bytes", "nginx's default with TLS", "proxy_buffering off"),
+        ("via-nginx-gzip", False, "at once, compressed", "nginx's gzip", "proxy_buffering off"),
+        ("via-haproxy-default", False, "a burst every 2", "HAProxy's default", "option http-no-delay"),
+        ("via-haproxy-default-llama", True, "a burst every 2", "HAProxy's default", "option http-no-delay"),
+        ("via-caddy26-gzip", False, "at once, compressed", "Caddy's `encode`", "drop `encode`"),
+        ("via-starlette045-gzip", False, "at once, compressed", "Starlette's GZipMiddleware", "0.46"),
+    ],
+)
+def test_each_buffer_is_recognised(name, measured, words, like, fix):
+    finding = judged(recorded("mock-direct"), recorded(name))[0].finding
+    assert (finding.hop, finding.measured, finding.signature.like) == (2, measured, like)
+    assert words in finding.sentence
+    assert fix in finding.sentence
+
+
+def test_a_neighbours_prefill_is_reported_as_the_models_stall():
+    judgement, notes = judged([recorded("llama-stall-victim")])
+    assert judgement.exit_code == 0
+    assert "for up to 10.3" in notes
+    assert "(measured). That is not buffering." in notes
+
+
+def test_an_answer_that_is_not_streamed_says_so():
+    assert "not a stream" in judged(recorded("llama-chat-nonstream"))[0].summary
