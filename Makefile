@@ -2,18 +2,23 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check install --constraint constraints.txt
 
-.PHONY: demo test lint format docs
+.PHONY: demo test test-slow lint format docs
 
 demo: .venv/product
 	@$(BIN)/tokengap demo $(ARGS)
 
 test: .venv/dev
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest -m "not slow" $(ARGS)
+
+# Outside programs, a browser, and tests that wait out long timeouts.
+test-slow: .venv/dev
+	$(BIN)/pytest -m slow $(ARGS)
 
 lint: .venv/dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 format: .venv/dev
 	$(BIN)/ruff format .

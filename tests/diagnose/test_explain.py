@@ -17,7 +17,7 @@ def told(record):
 @pytest.mark.parametrize(
     ("given", "phrases"),
     [
-        (stalled(waiting_requests=3), ["2.00 s after chunk 5", "3 other requests were", "chunked prefill"]),
+        (stalled(waiting_requests=3), ["2 s after chunk 5", "3 other requests were", "chunked prefill"]),
         (stalled(waiting_requests=0), ["no other request was waiting", "not at a change", "KV cache"]),
         (
             stalled(kind_before="reasoning", kind_after="tool_call"),
@@ -28,13 +28,13 @@ def told(record):
         (stalled("client"), ["The client did not keep up", "read loop"]),
         (stalled(open=True) | {"outcome": "client_abort"}, ["The model stalled", "ended in that", "hung up"]),
         (stalled("proxy") | {"verdict": "model", "stall_count": 90}, ["The model stalled", "90 times"]),
-        (record(verdict="upstream_buffer", ttft_ms=3000.0), ["Nothing came for 3.00 s", "came at once"]),
+        (record(verdict="upstream_buffer", ttft_ms=3000.0), ["Nothing came for 3 s", "came at once"]),
         (record(), ["smooth", "buffer after this proxy"]),
         (
             record(ttft_ms=5000.0, upstream_ttft_ms=4999.0, input_tokens=9000),
-            ["Slow to start", "9,000 input tokens", "budget of 2.00 s"],
+            ["Slow to start", "9,000 input tokens", "budget of 2 s"],
         ),
-        (RUNNING | {"silent_ms": 4000.0}, ["Silent for 4.00 s"]),
+        (RUNNING | {"silent_ms": 4000.0}, ["Silent for 4 s"]),
         (RUNNING | {"silent_ms": 100.0}, ["Smooth so far"]),
         (BARE, ["Not a stream"]),
         (BARE | {"status": 404}, ["Upstream answered 404"]),

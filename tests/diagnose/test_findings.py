@@ -41,7 +41,7 @@ def test_buffering_is_found_although_every_percentile_looks_good():
 
 def test_a_second_large_cause_is_named_and_a_small_one_is_not():
     assert said(stall_ms={"model": 6000, "client": 3500, "proxy": 500}) == [
-        ("warning", "The model caused 60% of the stall time (6.00 s)."),
+        ("warning", "The model caused 60% of the stall time (6 s)."),
         ("warning", "The client caused 35% of the stall time."),
     ]
 

@@ -12,7 +12,7 @@ from prometheus_client.openmetrics import parser as open_parser
 from prometheus_client.samples import Exemplar
 
 from tokengap.export import sample_lines
-from tokengap.model.metrics import Histogram
+from tokengap.model.histogram import Histogram
 
 EDGES = {"0.0001": 0.0001, "0.15": 0.15, "1.0": 1, "1e+06": 1e6}
 NAMES = st.text('a é"\\n\n{},=#', max_size=8)

@@ -16,8 +16,9 @@ from tokengap.config.settings import Settings
 from tokengap.diagnose.explain import explain, explain_missing
 from tokengap.dialects.base import APIS
 from tokengap.export.totals import Totals
+from tokengap.model.units import ms
 from tokengap.supervisor.fleet import Fleet
-from tokengap.timing.stalls import VERDICTS, ms
+from tokengap.timing.stalls import VERDICTS
 
 MAX_LIMIT = 1000
 MAX_LIVE = 100  # a worker stops relaying while it describes these
@@ -48,7 +49,7 @@ def _one_of(*choices: str) -> Callable[[str], str]:
 def _window(value: str) -> float:
     seconds = values.duration(value)
     if not STEP_SECONDS <= seconds <= MAX_WINDOW_SECONDS:
-        raise ValueError(f"must be from {STEP_SECONDS}s to {values.show_duration(MAX_WINDOW_SECONDS)}")
+        raise ValueError(f"must be from {STEP_SECONDS}s to {MAX_WINDOW_SECONDS // 60}m")
     return seconds
 
 

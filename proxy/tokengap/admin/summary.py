@@ -12,10 +12,11 @@ from tokengap.admin.history import Counts, History, Row, step_seconds
 from tokengap.config.settings import Settings
 from tokengap.diagnose.findings import findings
 from tokengap.dialects.base import UNMEASURED_REASONS
+from tokengap.model.histogram import nearest_rank
 from tokengap.model.metrics import OUTCOMES
+from tokengap.model.units import ms
 from tokengap.supervisor.fleet import SILENT_SECONDS, Fleet, WorkerProcess
-from tokengap.timing.gap_summary import nearest_rank
-from tokengap.timing.stalls import CAUSES, VERDICTS, ms
+from tokengap.timing.stalls import CAUSES, VERDICTS
 
 BUDGETS = (("ttft", 50), ("ttft", 99), ("tbt", 50), ("tbt", 99))
 

@@ -22,9 +22,11 @@ def _option(setting: Setting) -> click.Option:
     if not setting.metavar:
         return click.Option([f"{setting.flag}/--no-{setting.flag[2:]}"], default=None, help=setting.help)
     shown = f"  [default: {setting.default.replace(',', ', ')}]" if setting.default else ""
-    repeatable = setting.name == "model"
     return click.Option(
-        [setting.flag], metavar=setting.metavar, multiple=repeatable, help=setting.help + shown
+        [setting.flag],
+        metavar=setting.metavar,
+        multiple=setting.repeatable,
+        help=setting.help + " Repeatable." * setting.repeatable + shown,
     )
 
 

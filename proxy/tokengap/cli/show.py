@@ -9,7 +9,7 @@ import click
 
 from tokengap.config.settings import Settings
 from tokengap.diagnose.explain import explain, explain_missing
-from tokengap.timing.stalls import ms
+from tokengap.model.units import ms
 from tokengap.tools.terminal.admin_client import AdminError, fetch, token_option
 from tokengap.tools.terminal.log_search import ID_KEYS, search_log
 from tokengap.tools.terminal.output import console, json_option, print_json, safe

@@ -34,7 +34,7 @@ def _duration(ctx: click.Context, param: click.Parameter, value: str) -> float:
 
 
 async def _snapshot(admin: str, token: str | None, window: float, filters: dict[str, str]) -> Snapshot:
-    within = values.show_duration(window)
+    within = f"{window:f}s"
     summary = await fetch(admin, "/api/summary", token, {"window": within, "model": filters["model"]})
     if summary is None or "findings" not in summary:
         raise AdminError(

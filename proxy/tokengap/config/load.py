@@ -49,7 +49,7 @@ def load(
         try:
             parsed[name] = SETTINGS[name].parse(value)
         except ValueError as error:
-            shown = "" if name == "admin_token" else ' "{}"'.format(re.sub(_SECRETS, "…", str(value)))
+            shown = "" if SETTINGS[name].secret else ' "{}"'.format(re.sub(_SECRETS, "…", str(value)))
             mistakes.append(f"{source}{shown} {error}")
 
     settings = Settings(**parsed)

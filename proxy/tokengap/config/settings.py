@@ -4,11 +4,14 @@ The flag, the variable, the file key, `--help` and the table in docs/settings.md
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, fields
+from dataclasses import Field, dataclass, field, fields, replace
+from fnmatch import fnmatchcase
 from typing import Any
 
 from tokengap.config import values
-from tokengap.config.values import Address, Upstream
+from tokengap.config.values import Address, ForwardProxy, Tag, Upstream
+from tokengap.model.budgets import BUDGET_NAMES, Budgets
+from tokengap.model.units import duration
 
 # vLLM's edges, so that the two histograms can be compared, and finer ones below and between.
 GAP_EDGES = "1ms,2.5ms,5ms,10ms,15ms,20ms,25ms,30ms,40ms,50ms,60ms,75ms,0.1,0.125,0.15,0.2,0.3,0.4,0.5,0.75,"
@@ -25,6 +28,8 @@ class Setting:
     default: str | None
     metavar: str
     help: str
+    repeatable: bool = False
+    secret: bool = False  # never quoted in a message
 
     @property
     def flag(self) -> str:
@@ -37,11 +42,13 @@ class Setting:
     def table_row(self) -> str:
         flag = f"{self.flag} {self.metavar}".strip().replace("|", "\\|")
         default = f"`{self.default.replace(',', ', ')}`" if self.default else ""
-        return f"| `{flag}` | {default} | {self.help} |"
+        return f"| `{flag}` | {default} | {self.help}{' Repeatable.' * self.repeatable} |"
 
 
-def _setting(parse: Callable[[object], Any], default: str | None, metavar: str, help: str) -> Any:
-    declared = {"parse": parse, "default": default, "metavar": metavar, "help": help}
+def _setting(
+    parse: Callable[[object], Any], default: str | None, metavar: str, help: str, **traits: bool
+) -> Any:
+    declared = {"parse": parse, "default": default, "metavar": metavar, "help": help} | traits
     return field(default=None if default is None else parse(default), metadata=declared)
 
 
@@ -58,7 +65,7 @@ def _file(help: str) -> Any:
 
 
 @dataclass(frozen=True)
-class Settings:
+class Settings(Budgets):
     """Durations are in seconds."""
 
     upstream: Upstream = _setting(
@@ -71,21 +78,69 @@ class Settings:
         values.address, "127.0.0.1:9470", "ADDRESS", "Where metrics, health, the API and the page are served."
     )
     admin_token: str | None = _setting(
-        values.text, None, "TOKEN", "Require this token for the API and the page."
+        values.text, None, "TOKEN", "Require this token for the API and the page.", secret=True
     )
     workers: int = _setting(values.whole_number(1, 256), "1", "N", "Relay processes. Each can fill one core.")
+    core: str = _setting(
+        values.one_of("auto", "native", "python"),
+        "auto",
+        "auto|native|python",
+        "The relay's inner loop. auto is the compiled one, if it was built.",
+    )
     log: str | None = _setting(
         values.log_path, None, "PATH|-", "Append one JSON line per request here. - is standard output."
     )
     log_timelines: bool = _switch("Put each chunk's times in the log.")
     model: tuple[str, ...] = _setting(
-        values.names, "", "NAME", 'A model that gets its own label; the rest become "other". Repeatable.'
+        values.names, "", "NAME", 'A model that gets its own label; the rest become "other".', repeatable=True
     )
-    stall_threshold: float = _duration("150ms", "A longer time between chunks is a stall.")
+    tag: tuple[Tag, ...] = _setting(
+        values.tags,
+        "",
+        "NAME=request:HEADER",
+        "Tag requests with a header's value, or a response's with response:HEADER.",
+        repeatable=True,
+    )
+    tag_key: str | None = _setting(
+        values.text,
+        None,
+        "SECRET",
+        "Hash credentials in tags with this key. By default a new one at each start.",
+        secret=True,
+    )
+    ignore_path: tuple[str, ...] = _setting(
+        values.paths,
+        "",
+        "GLOB",
+        "Forward requests for this path, but keep them out of the figures and the log.",
+        repeatable=True,
+    )
+    canary_token: str | None = _setting(
+        values.token,
+        None,
+        "TOKEN",
+        "Answer requests with X-Tokengap-Canary: TOKEN here, and not from the model.",
+        secret=True,
+    )
+    canary_url: tuple[str, ...] = _setting(
+        values.urls,
+        "",
+        "URL",
+        "Send canaries through this public URL, to see a buffer after the proxy.",
+        repeatable=True,
+    )
+    canary_every: float = _duration("1m", "Time between canaries to each URL.")
 
     preserve_host: bool = _switch("Send the caller's Host upstream.")
     forwarded_headers: bool = _switch("Add X-Forwarded-For, -Proto and -Host to requests.")
     unbuffer: bool = _switch("Ask upstream for no compression, and add X-Accel-Buffering: no to streams.")
+    upstream_proxy: ForwardProxy | None = _setting(
+        values.forward_proxy,
+        None,
+        "URL",
+        "Reach upstream through this forward proxy: http://USER:PASSWORD@HOST:PORT.",
+        secret=True,
+    )
     upstream_ca: str | None = _file("Trust these PEM certificates for upstream, in place of the system's.")
     upstream_insecure: bool = _switch("Do not verify upstream's certificate.")
     tls_cert: str | None = _file("Serve TLS to clients with this PEM certificate chain.")
@@ -110,10 +165,6 @@ class Settings:
         values.duration, "5m", "DURATION", "Then let running requests finish for this long."
     )
 
-    ttft_p50_budget: float = _duration("500ms", "Budget for the median time to first token.")
-    ttft_p99_budget: float = _duration("2s", "Budget for p99 time to first token; fluidity's first deadline.")
-    tbt_p50_budget: float = _duration("40ms", "Budget for the median time between tokens.")
-    tbt_p99_budget: float = _duration("150ms", "Budget for p99 time between tokens; fluidity's gap deadline.")
     gap_buckets: tuple[float, ...] = _setting(
         values.second_edges, GAP_EDGES, "EDGES", "Edges of the gap histograms. The budgets are added."
     )
@@ -130,8 +181,28 @@ class Settings:
         values.count_edges, TOKEN_EDGES, "EDGES", "Edges of the token count histograms."
     )
 
+    models: dict[str, dict[str, float]] = field(default_factory=dict)  # budgets by a name or a glob
 
-SETTINGS = {each.name: Setting(each.name, **each.metadata) for each in fields(Settings)}
+    def budgets_of(self, model: str) -> Budgets:
+        """A section with the model's very name beats a glob, and an earlier glob beats a later."""
+        globbed = (own for glob, own in self.models.items() if fnmatchcase(model, glob))
+        own = self.models[model] if model in self.models else next(globbed, {})
+        return replace(Budgets(*(getattr(self, name) for name in BUDGET_NAMES)), **own)
+
+
+def _of_budget(budget: Field[float]) -> Setting:
+    name, default, help = budget.name, getattr(Budgets, budget.name), budget.metadata["help"]
+    if name.endswith("_objective"):
+        return Setting(name, values.share, str(default), "SHARE", help)
+    return Setting(
+        name, values.positive_duration, duration(default * 1000).replace(" ", ""), "DURATION", help
+    )
+
+
+SETTINGS = {
+    each.name: Setting(each.name, **each.metadata) for each in fields(Settings) if "parse" in each.metadata
+}
+SETTINGS |= {each.name: _of_budget(each) for each in fields(Budgets)}
 
 if __name__ == "__main__":  # make docs
     print("\n".join(setting.table_row() for setting in SETTINGS.values()))

@@ -4,12 +4,14 @@ import math
 import os
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
-from urllib.parse import quote, urlsplit
+from dataclasses import dataclass, field
+from urllib.parse import quote, unquote, urlsplit
 
 _DURATION = re.compile(r"(\d+\.?\d*|\.\d+)\s*(us|µs|ms|sec|s|min|m|h)\s*")
 _UNIT_SECONDS = {"us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600}
 _HOST = re.compile(r"[\w.:%-]+")
+_TAG = re.compile(r"([A-Za-z][\w.-]{0,31})\s*=\s*(request|response)\s*:\s*([!#$%&'*+.^`|~\w-]+)", re.ASCII)
+MAX_TAGS = 8
 
 
 def text(value: object) -> str:
@@ -39,12 +41,6 @@ def positive_duration(value: object) -> float:
     return seconds
 
 
-def show_duration(seconds: float) -> str:
-    if seconds >= 60 and seconds % 60 == 0:
-        return f"{seconds / 60:g}m"
-    return f"{seconds * 1000:g}ms" if 0 < seconds < 1 else f"{seconds:g}s"
-
-
 def whole_number(least: int, most: int) -> Callable[[object], int]:
     def parse(value: object) -> int:
         typed = str(value).strip()
@@ -53,6 +49,16 @@ def whole_number(least: int, most: int) -> Callable[[object], int]:
         return int(typed)
 
     return parse
+
+
+def share(value: object) -> float:
+    """From 0.95 or 95%."""
+    typed = str(value).strip()
+    if re.fullmatch(r"(\d+\.?\d*|\.\d+)%?", typed):
+        number = round(float(typed.rstrip("%")) / (100 if typed.endswith("%") else 1), 9)
+        if number <= 1:
+            return number
+    raise ValueError("is not a share from 0 to 1; try 0.95 or 95%")
 
 
 def switch(value: object) -> bool:
@@ -64,11 +70,53 @@ def switch(value: object) -> bool:
     raise ValueError("must be true or false")
 
 
+def one_of(*choices: str) -> Callable[[object], str]:
+    def parse(value: object) -> str:
+        if value not in choices:
+            raise ValueError(f"must be one of {', '.join(choices)}")
+        return str(value)
+
+    return parse
+
+
+def token(value: object) -> str:
+    if not re.fullmatch(r"[!-~]+", text(value)):
+        raise ValueError("must be ASCII without spaces, and not empty, since it travels in a header")
+    return text(value)
+
+
 def names(value: object) -> tuple[str, ...]:
     """A list, or one text with commas."""
     items = value if isinstance(value, list | tuple) else [value]
     found = (name.strip() for item in items for name in text(item).split(","))
     return tuple(dict.fromkeys(name for name in found if name))
+
+
+def paths(value: object) -> tuple[str, ...]:
+    if not all(glob.startswith(("/", "*")) for glob in names(value)):
+        raise ValueError("must begin with /; try /health or /internal/*")
+    return names(value)
+
+
+@dataclass(frozen=True)
+class Tag:
+    name: str
+    from_response: bool
+    header: str  # in lower case
+
+
+def tags(value: object) -> tuple[Tag, ...]:
+    found: dict[str, Tag] = {}
+    for typed in names(value):
+        if not (parts := _TAG.fullmatch(typed)):
+            raise ValueError("is not NAME=request:HEADER or NAME=response:HEADER; try team=request:X-Team")
+        name, side, header = parts.groups()
+        if name in found:
+            raise ValueError(f"names the tag {name} twice; give each its own name")
+        found[name] = Tag(name, side == "response", header.lower())
+    if len(found) > MAX_TAGS:
+        raise ValueError(f"names over {MAX_TAGS} tags; keep those that you will ask about")
+    return tuple(found.values())
 
 
 def _edges(value: object, unit: Callable[[str], float], example: str) -> tuple[float, ...]:
@@ -194,3 +242,24 @@ def upstream(value: object) -> Upstream:
     where = Address(host, port or usual_port)
     host_header = str(where).removesuffix(f":{usual_port}")
     return Upstream(where, tls, host_header, quote(url.path.rstrip("/"), safe="/%:@!$&'()*+,;="))
+
+
+def urls(value: object) -> tuple[str, ...]:
+    """As they were typed. Some APIs need a query."""
+    for typed in names(value):
+        upstream(typed.partition("?")[0])
+    return names(value)
+
+
+@dataclass(frozen=True)
+class ForwardProxy:
+    address: Address
+    credentials: str | None = field(default=None, repr=False)  # USER:PASSWORD
+
+
+def forward_proxy(value: object) -> ForwardProxy:
+    scheme, _, rest = text(value).rpartition("://")
+    credentials, _, where = rest.rpartition("@")
+    if scheme.lower() not in ("", "http") or where.startswith("unix:"):
+        raise ValueError("must begin with http://; an https upstream stays encrypted through it")
+    return ForwardProxy(upstream(where).address, unquote(credentials) or None)

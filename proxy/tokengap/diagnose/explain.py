@@ -6,7 +6,8 @@ It reads only the record, so it serves a line of the log as well, and claims no 
 from dataclasses import dataclass, field
 from typing import Any
 
-from tokengap.diagnose.advice import ADVICE, CULPRITS, SLOW_START_ADVICE, count, duration, span
+from tokengap.diagnose.advice import ADVICE, CULPRITS, SLOW_START_ADVICE
+from tokengap.model.units import count, duration, span
 
 Record = dict[str, Any]
 

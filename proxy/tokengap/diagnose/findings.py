@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from tokengap.admin.listing import FAILURES
-from tokengap.diagnose.advice import ADVICE, CULPRITS, SLOW_START_ADVICE, count, duration, percent
+from tokengap.diagnose.advice import ADVICE, CULPRITS, SLOW_START_ADVICE
+from tokengap.model.units import count, duration, percent
 
 LEVELS = ("bad", "warning", "good", "idle")
 BAD_SHARE = 0.05  # of requests failing, or of streams not smooth

@@ -2,7 +2,7 @@
 
 import re
 
-from tokengap.dialects.base import REASONING, TEXT, TOOL_CALL, Dialect, Event, count
+from tokengap.dialects.base import REASONING, TEXT, TOOL_CALL, Dialect, Event, Output, count
 
 _FIELDS = (("text", TEXT), ("thinking", REASONING), ("partial_json", TOOL_CALL))
 _INPUT_FIELDS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
@@ -29,11 +29,11 @@ class Messages(Dialect):
             delta = event["delta"]
             for field, kind in _FIELDS:
                 if delta.get(field):
-                    self.outputs.append((0, kind, None))
+                    self.outputs.append(Output(0, kind))
                     break
         elif name == "content_block_start":
             if event["content_block"].get("name"):  # a tool's name is generated, and appears only here
-                self.outputs.append((0, TOOL_CALL, None))
+                self.outputs.append(Output(0, TOOL_CALL))
         elif name == "message_start":
             self.note_model(event["message"].get("model"))
             # The output count here is a placeholder, which a cut stream would otherwise keep.

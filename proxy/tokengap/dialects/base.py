@@ -6,17 +6,45 @@ event that makes it raise. Values that leave the dialect go through the checks h
 
 import math
 import re
+from enum import Enum, auto
 from typing import Any, ClassVar
+
+from msgspec import Struct
+
+from tokengap.model.terms import Kind
 
 APIS = ("chat", "completions", "responses", "messages", "generate", "other")
 UNMEASURED_REASONS = ("encoding", "format", "too_large", "overload", "internal")
 MAX_MODEL_CHARS = 128
 MAX_CHOICES = 128
 
-TEXT, REASONING, TOOL_CALL, AUDIO = "text", "reasoning", "tool_call", "audio"
+TEXT, REASONING, TOOL_CALL, AUDIO = Kind.TEXT, Kind.REASONING, Kind.TOOL_CALL, Kind.AUDIO
 
 Event = dict[str, Any]
-Output = tuple[int, str, float | None]  # choice, kind, the server's clock in seconds
+
+
+class Output(Struct, gc=False):
+    """What one event carries for one choice."""
+
+    choice: int
+    kind: Kind
+    clock: float | None = None  # the server's, in seconds
+    chars: int = 0  # of text, reasoning or arguments
+    tokens: int | None = None  # only where the stream says
+
+
+class Sign(Enum):
+    """What an event without output tells of the wait around it."""
+
+    CLOSED = auto()  # the choice has finished, or with no choice the whole answer
+    TOOL_RUN = auto()  # a hosted tool is running
+    HIDDEN_REASONING = auto()  # the model is reasoning, and does not stream it
+    WAIT_OVER = auto()  # that run or that reasoning has ended
+
+
+class Mark(Struct, gc=False):
+    sign: Sign
+    choice: int | None = None
 
 
 class Unmeasurable(Exception):
@@ -48,11 +76,19 @@ def seconds(milliseconds: object) -> float | None:
 class Dialect:
     api: ClassVar[str] = "generate"
     paths: ClassVar[re.Pattern[str] | None] = None  # searched for, so any prefix will do
+    sentences: ClassVar[bool] = False  # whether it sends many tokens in each event by design
     usage_keys: ClassVar[tuple[str, ...]] = ()  # all that `read` needs of an answer too large to parse whole
 
     def __init__(self) -> None:
         self.outputs: list[Output] = []  # the reader empties this
+        self.marks: list[Mark] = []  # and this
         self.model: str | None = None
+        self.answer_id: str | None = None
+        self.finish_reason: str | None = None
+        self.cached_tokens: int | None = None
+        self.reasoning_tokens: int | None = None
+        self.queue_seconds: float | None = None  # by the server's own account
+        self.prefill_seconds: float | None = None
         self.input_tokens: int | None = None
         self.output_tokens: int | None = None
         self.finished: set[int] = set()  # choices that will produce no more

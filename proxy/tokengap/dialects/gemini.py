@@ -2,7 +2,7 @@
 
 import re
 
-from tokengap.dialects.base import AUDIO, REASONING, TEXT, TOOL_CALL, Dialect, Event, count
+from tokengap.dialects.base import AUDIO, REASONING, TEXT, TOOL_CALL, Dialect, Event, Output, count
 
 
 def _kind(parts: list[Event]) -> str | None:
@@ -29,7 +29,7 @@ class Gemini(Dialect):
         for candidate in event.get("candidates") or ():
             index = count(candidate.get("index")) or 0
             if kind := _kind((candidate.get("content") or {}).get("parts") or []):
-                self.outputs.append((index, kind, None))
+                self.outputs.append(Output(index, kind))
             if candidate.get("finishReason"):
                 self.note_finish(index)
         if usage := event.get("usageMetadata"):

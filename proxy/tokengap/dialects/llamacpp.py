@@ -2,7 +2,7 @@
 
 import re
 
-from tokengap.dialects.base import TEXT, BatchDialect, Event, count, seconds
+from tokengap.dialects.base import TEXT, BatchDialect, Event, Output, count, seconds
 
 
 class LlamaCpp(BatchDialect):
@@ -16,7 +16,9 @@ class LlamaCpp(BatchDialect):
     def read(self, event: Event) -> None:
         index = count(event.get("index")) or 0
         if event.get("content"):
-            self.outputs.append((index, TEXT, seconds((event.get("timings") or {}).get("predicted_ms"))))
+            self.outputs.append(
+                Output(index, TEXT, seconds((event.get("timings") or {}).get("predicted_ms")))
+            )
         self.note_choice_usage(index, event.get("tokens_evaluated"), event.get("tokens_predicted"))
         if event.get("stop"):
             self.note_model(event.get("model"))

@@ -3,7 +3,7 @@
 import re
 from datetime import datetime
 
-from tokengap.dialects.base import REASONING, TEXT, TOOL_CALL, Dialect, Event
+from tokengap.dialects.base import REASONING, TEXT, TOOL_CALL, Dialect, Event, Output
 
 _FIELDS = (("content", TEXT), ("response", TEXT), ("thinking", REASONING), ("tool_calls", TOOL_CALL))
 
@@ -31,7 +31,7 @@ class OllamaGenerate(Dialect):
         holder = event.get("message") or event
         for field, kind in _FIELDS:
             if holder.get(field):
-                self.outputs.append((0, kind, _clock(event.get("created_at"))))
+                self.outputs.append(Output(0, kind, _clock(event.get("created_at"))))
                 break
         if event.get("done"):
             self.ended = True

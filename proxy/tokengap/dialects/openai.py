@@ -3,7 +3,7 @@
 import re
 from typing import ClassVar
 
-from tokengap.dialects.base import AUDIO, REASONING, TEXT, TOOL_CALL, Dialect, Event, count, seconds
+from tokengap.dialects.base import AUDIO, REASONING, TEXT, TOOL_CALL, Dialect, Event, Output, count, seconds
 
 
 def _other_kind(delta: Event) -> str | None:
@@ -44,9 +44,9 @@ class Chat(Dialect):
                 index = count(index) or 0
             if delta := choice.get("delta"):
                 if kind := TEXT if delta.get("content") else _other_kind(delta):
-                    self.outputs.append((index, kind, clock))
+                    self.outputs.append(Output(index, kind, clock))
             elif choice.get("text"):  # legacy completions; Azure's filter annotations have neither
-                self.outputs.append((index, TEXT, clock))
+                self.outputs.append(Output(index, TEXT, clock))
             if reason := choice.get("finish_reason"):
                 self.note_finish(index)
                 self.failed |= reason == "error"

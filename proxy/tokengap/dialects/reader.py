@@ -10,7 +10,7 @@ from typing import Any, Generic, TypeVar
 import orjson
 
 from tokengap.dialects import registry
-from tokengap.dialects.base import Dialect, Event, Output, Unmeasurable
+from tokengap.dialects.base import Dialect, Event, Mark, Output, Unmeasurable
 from tokengap.dialects.framing import Framer, JsonArray, Ndjson, Sse
 from tokengap.dialects.peek import TopLevelKeys
 from tokengap.dialects.unknown import Unknown
@@ -63,6 +63,7 @@ class Reader(Generic[Stamp]):
 
     def __init__(self, path: str, content_type: str) -> None:
         self.chunks: list[tuple[Stamp, Output]] = []
+        self.marks: list[tuple[Stamp, Mark]] = []
         self.dialect: Dialect = Unknown()
         self.stream = is_stream(content_type, path)
         self._path_api = registry.api_of_path(path)

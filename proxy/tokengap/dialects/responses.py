@@ -2,7 +2,7 @@
 
 import re
 
-from tokengap.dialects.base import AUDIO, REASONING, TEXT, TOOL_CALL, Dialect, Event
+from tokengap.dialects.base import AUDIO, REASONING, TEXT, TOOL_CALL, Dialect, Event, Output
 
 _KINDS = {
     "response.output_text.delta": TEXT,
@@ -32,7 +32,7 @@ class Responses(Dialect):
         name = event.get("type", "")
         if kind := _KINDS.get(name):
             if event.get("delta"):
-                self.outputs.append((0, kind, None))
+                self.outputs.append(Output(0, kind))
             return
         self.ended |= name in ("response.completed", "response.incomplete")
         self.failed |= name == "response.failed"

@@ -2,7 +2,7 @@
 
 import re
 
-from tokengap.dialects.base import TEXT, Dialect, Event
+from tokengap.dialects.base import TEXT, Dialect, Event, Output
 
 
 class Tgi(Dialect):
@@ -16,7 +16,7 @@ class Tgi(Dialect):
     def read(self, event: Event) -> None:
         token = event.get("token") or {}
         if token.get("text") and not token.get("special"):
-            self.outputs.append((0, TEXT, None))
+            self.outputs.append(Output(0, TEXT))
         if event.get("generated_text") is not None:
             self.ended = True
             details = event.get("details") or {}

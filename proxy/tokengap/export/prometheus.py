@@ -21,7 +21,8 @@ from tokengap.core import kernel
 from tokengap.export import sample_lines
 from tokengap.export.totals import Totals
 from tokengap.ipc.messages import StreamGauge
-from tokengap.model.metrics import METRICS, Histogram, Metric, Pair, Tally
+from tokengap.model.histogram import Histogram
+from tokengap.model.metrics import METRICS, Metric, Pair, Tally
 from tokengap.supervisor.fleet import Fleet
 
 PREFIX = "tokengap_"

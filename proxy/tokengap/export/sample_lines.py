@@ -9,7 +9,7 @@ from itertools import accumulate
 
 from prometheus_client.utils import floatToGoString
 
-from tokengap.model.metrics import Histogram
+from tokengap.model.histogram import Histogram
 
 
 def of_value(name: str, labels: dict[str, str], value: float) -> bytes:

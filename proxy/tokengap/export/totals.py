@@ -2,7 +2,8 @@
 
 from tokengap.config.settings import Settings
 from tokengap.ipc.messages import Report
-from tokengap.model.metrics import Histogram, Labels, Pair, Tally, edges_by_metric
+from tokengap.model.histogram import Histogram
+from tokengap.model.metrics import Labels, Pair, Tally, edges_by_metric
 
 
 class Totals:

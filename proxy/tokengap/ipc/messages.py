@@ -10,7 +10,8 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, cast
 
 from tokengap.config.settings import Settings
-from tokengap.model.metrics import Histogram, Pair, Tally
+from tokengap.model.histogram import Histogram
+from tokengap.model.metrics import Pair, Tally
 from tokengap.timing.timeline import Timeline
 
 

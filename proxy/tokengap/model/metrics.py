@@ -3,13 +3,13 @@
 Workers fill a `Tally` and hand it over whole; the supervisor adds it to its own. Nothing here takes a lock.
 """
 
-from bisect import bisect_left, bisect_right
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
 from tokengap.config.settings import Settings
 from tokengap.dialects.base import APIS, UNMEASURED_REASONS
+from tokengap.model.histogram import Histogram
 from tokengap.timing.stalls import BUFFERING_CAUSES, CAUSES, VERDICTS
 
 OUTCOMES = (
@@ -28,7 +28,6 @@ FLUIDITY_EDGES = (0.1, 0.25, 0.5, 0.75, 0.8, 0.9, 0.95, 0.99, 0.999, 1.0)
 
 Pair = tuple[str, str]  # model, api
 Series = tuple[str, str]  # a metric's name, and the value of its own label ("" if it has none)
-Exemplar = tuple[dict[str, str], float, float]  # labels, value, Unix time
 
 
 @dataclass(frozen=True)
@@ -77,45 +76,6 @@ def edges_by_metric(settings: Settings) -> dict[str, tuple[float, ...]]:
         "fluidity": FLUIDITY_EDGES,
     }
     return {m.name: sets[m.edges] for m in METRICS if m.edges} | {"loop_lag_seconds": sets["hold"]}
-
-
-class Histogram:
-    """`counts[i]` is the number of samples in (edges[i-1], edges[i]]; the last is those beyond."""
-
-    __slots__ = ("counts", "edges", "exemplars", "sum")
-
-    def __init__(self, edges: tuple[float, ...]) -> None:
-        self.edges = edges
-        self.counts = [0] * (len(edges) + 1)
-        self.sum = 0.0
-        self.exemplars: dict[int, Exemplar] = {}
-
-    def add(self, value: float, labels: dict[str, str] | None = None, time: float = 0.0) -> None:
-        bucket = bisect_left(self.edges, value)
-        self.counts[bucket] += 1
-        self.sum += value
-        if labels:
-            self.exemplars[bucket] = (labels, value, time)
-
-    def add_all(self, values: list[float]) -> None:
-        """A stream's samples fall in few buckets, so sorting them beats looking each one up."""
-        edges, ordered, start = self.edges, sorted(values), 0
-        while start < len(ordered):
-            bucket = bisect_left(edges, ordered[start])
-            end = bisect_right(ordered, edges[bucket], start) if bucket < len(edges) else len(ordered)
-            self.counts[bucket] += end - start
-            start = end
-        self.sum += sum(values)
-
-    def copy(self) -> "Histogram":
-        twin = Histogram(self.edges)
-        twin.counts, twin.sum, twin.exemplars = self.counts.copy(), self.sum, self.exemplars.copy()
-        return twin
-
-    def merge(self, other: "Histogram") -> None:
-        self.counts = [ours + theirs for ours, theirs in zip(self.counts, other.counts, strict=True)]
-        self.sum += other.sum
-        self.exemplars.update(other.exemplars)
 
 
 class Tally:

@@ -6,11 +6,11 @@ from collections.abc import Callable
 from time import monotonic
 from typing import TYPE_CHECKING
 
-from tokengap.config.values import show_duration
 from tokengap.core import kernel
 from tokengap.core.tls import Tls
 from tokengap.core.wire import Wire, ignore
 from tokengap.http import heads
+from tokengap.model.units import duration
 from tokengap.relay.exchange import Afterwards, Exchange
 
 if TYPE_CHECKING:
@@ -81,7 +81,7 @@ class Client:
 
     def _on_timeout(self) -> None:
         if self._unread.data:
-            limit = show_duration(self.server.settings.head_timeout)
+            limit = duration(self.server.settings.head_timeout * 1000)
             self._refuse(
                 "client_timeout", 408, "head_timeout", f"no whole request head in {limit} (--head-timeout)"
             )

@@ -5,11 +5,11 @@ import math
 from time import monotonic
 from typing import TYPE_CHECKING, Literal
 
-from tokengap.config.values import show_duration
 from tokengap.core import kernel
 from tokengap.core.kernel import Ancillary
 from tokengap.core.wire import Wire
 from tokengap.http import bodies, headers, heads
+from tokengap.model.units import duration
 from tokengap.relay.outflow import Outflow
 from tokengap.relay.tunnel import Tunnel
 from tokengap.relay.upload import Upload
@@ -251,7 +251,7 @@ class Exchange:
             self._check_again(deadline - now + 0.002)
             return
         outcome, status, happened = _TIMEOUTS[name]
-        limit = show_duration(getattr(self._server.settings, name))
+        limit = duration(getattr(self._server.settings, name) * 1000)
         self.fail(outcome, status, name, f"{happened} for {limit} (--{name.replace('_', '-')})")
 
     def fail(self, outcome: str, status: int, code: str, message: str) -> None:

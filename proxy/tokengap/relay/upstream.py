@@ -12,9 +12,9 @@ from typing import Any
 import aiohappyeyeballs
 
 from tokengap.config.settings import Settings
-from tokengap.config.values import show_duration
 from tokengap.core import kernel, tls
 from tokengap.core.wire import Wire, ignore
+from tokengap.model.units import duration
 
 DNS_SECONDS = 1.0
 # llama-server closes the connection just after a stream's last byte, without having said that it would.
@@ -110,7 +110,7 @@ class Pool:
 
     def _explain(self, error: OSError) -> Unreachable:
         if isinstance(error, TimeoutError):
-            limit = show_duration(self._settings.connect_timeout)
+            limit = duration(self._settings.connect_timeout * 1000)
             return Unreachable(
                 504, "connect_timeout", f"no connection to upstream in {limit} (--connect-timeout)"
             )

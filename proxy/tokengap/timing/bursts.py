@@ -67,7 +67,7 @@ class Placer:
             else:
                 reach = arrived_at + (silence / 4 if silence > 4 * TOGETHER_SECONDS else TOGETHER_SECONDS)
             if (pending[start + 1][0][0] if start + 1 < total else now) > reach:
-                if self._any_settled and not waiting and chunk[1][2] is None and not self.clocked_chunks:
+                if self._any_settled and not waiting and chunk[1].clock is None and not self.clocked_chunks:
                     # Nearly every chunk: alone, so it was produced when it arrived.
                     placed.append((chunk, arrived_at, arrived_at - self._produced_at))
                     self._past.append((silence, 1, silence))
@@ -103,7 +103,7 @@ class Placer:
         waiting = self._waiting
         while waiting:
             burst, shape = waiting[0]
-            needs_neighbours = len(burst) > 1 and not (self.clocked_chunks and burst[-1][1][2] is not None)
+            needs_neighbours = len(burst) > 1 and not (self.clocked_chunks and burst[-1][1].clock is not None)
             if needs_neighbours and len(waiting) <= NEIGHBOURS and now - burst[-1][0][0] < SETTLE_SECONDS:
                 return
             waiting.popleft()
@@ -177,4 +177,4 @@ def _looks_speculative(silence: float, shapes: list[Shape]) -> bool:
 def _looks_parsed(burst: list[Chunk], after: list[Shape], threshold: float) -> bool:
     """Some servers hold a tool's arguments until a value is whole. Behind one, they never trickle."""
     trickle = [size == 1 and silence <= threshold for silence, size, _ in after[:3]]
-    return trickle != [True] * 3 and all(chunk[1][1] == TOOL_CALL for chunk in burst)
+    return trickle != [True] * 3 and all(chunk[1].kind == TOOL_CALL for chunk in burst)

@@ -6,7 +6,8 @@ from array import array
 from bisect import bisect_left, bisect_right
 from collections import Counter
 
-from tokengap.timing.stalls import ms
+from tokengap.model.histogram import nearest_rank
+from tokengap.model.units import ms
 
 EXACT_SAMPLES = 2048
 SMALLEST_LOGGED_MS = 0.1
@@ -14,10 +15,6 @@ SMALLEST_LOGGED_MS = 0.1
 # Every number of two significant digits, from 1 µs up.
 _EDGES_MS = [round(digits * 10.0**power, 4) for power in range(-4, 8) for digits in range(10, 100)]
 _LIMITS = [edge / 1000 * (1 + 1e-6) for edge in _EDGES_MS[:-1]] + [math.inf]  # forgiving single precision
-
-
-def nearest_rank(percent: float, samples: int) -> int:
-    return max(1, math.ceil(round(percent * samples / 100, 9)))
 
 
 def extend(floats: "array[float]", values: list[float]) -> None:

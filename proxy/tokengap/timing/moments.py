@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from tokengap.dialects.base import Output
+
 
 @dataclass(slots=True)
 class Delay:
@@ -14,5 +16,5 @@ class Delay:
 
 
 Stamp = tuple[float, float, Delay | None]  # arrived_at, sent_at, delay
-Chunk = tuple[Stamp, tuple[int, str, float | None]]  # and its choice, kind and server clock
+Chunk = tuple[Stamp, Output]
 Placed = tuple[Chunk, float, float]  # and produced_at, and the model gap before it

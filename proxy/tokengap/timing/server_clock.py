@@ -53,11 +53,11 @@ class ServerClock:
 
 def _readings(burst: list[Chunk]) -> list[float] | None:
     """When one token makes several events, llama.cpp puts its clock on the last."""
-    following = next((chunk[1][2] for chunk in reversed(burst) if chunk[1][2] is not None), None)
+    following = next((chunk[1].clock for chunk in reversed(burst) if chunk[1].clock is not None), None)
     if following is None:
         return None
     readings = []
     for chunk in reversed(burst):
-        following = following if chunk[1][2] is None else chunk[1][2]
+        following = following if chunk[1].clock is None else chunk[1].clock
         readings.append(following)
     return readings[::-1]

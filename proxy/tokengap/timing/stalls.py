@@ -3,13 +3,11 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from tokengap.model.units import ms
+
 CAUSES = ("model", "upstream_buffer", "proxy", "client")
 BUFFERING_CAUSES = CAUSES[1:]
 VERDICTS = ("smooth", *CAUSES)
-
-
-def ms(seconds: float) -> float:
-    return round(seconds * 1000, 3)
 
 
 class Shares(NamedTuple):

@@ -5,10 +5,11 @@ from collections.abc import Callable, Container
 from typing import Any
 
 from tokengap.dialects.base import MAX_CHOICES
+from tokengap.model.units import ms
 from tokengap.timing import figures
 from tokengap.timing.gap_summary import Spread
 from tokengap.timing.moments import Chunk
-from tokengap.timing.stalls import CAUSES, Stall, ms
+from tokengap.timing.stalls import CAUSES, Stall
 from tokengap.timing.timeline import Timeline
 from tokengap.timing.track import Samples, Thresholds, Track
 
@@ -32,7 +33,7 @@ class StreamTiming:
 
     def add(self, chunks: list[Chunk]) -> None:
         for chunk in chunks:
-            choice = chunk[1][0]
+            choice = chunk[1].choice
             track = self.tracks.get(choice)
             if track is None:
                 if len(self.tracks) == MAX_CHOICES:

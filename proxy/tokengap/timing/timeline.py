@@ -4,8 +4,8 @@ from array import array
 from collections.abc import Iterable
 from typing import Any
 
+from tokengap.model.units import ms
 from tokengap.timing.gap_summary import extend
-from tokengap.timing.stalls import ms
 
 MAX_ROWS = 2048
 _COLUMNS = 4

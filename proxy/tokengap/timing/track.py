@@ -50,9 +50,8 @@ class Track:
         known_gaps = len(samples.tbt)
         threshold, received_at = self._thresholds.stall, self._received_at
         chunks, last_arrived_at, last_sent_at = self.chunks, self._arrived_at, self.sent_at
-        for position, (((arrived_at, sent_at, delay), (_, kind, _)), produced_at, model_gap) in enumerate(
-            placed
-        ):
+        for position, (((arrived_at, sent_at, delay), output), produced_at, model_gap) in enumerate(placed):
+            kind = output.kind
             client_hold = blocked = 0.0
             if delay is not None:
                 if delay.unread_since is not None:  # the kernel kept only the time of the last arrival

@@ -14,9 +14,9 @@ from tokengap.dialects import registry
 from tokengap.http.heads import Request, Response
 from tokengap.ipc.messages import Finished
 from tokengap.model.metrics import Pair
+from tokengap.model.units import ms
 from tokengap.timing.meter import Meter
 from tokengap.timing.moments import Stamp
-from tokengap.timing.stalls import ms
 from tokengap.timing.track import Samples
 from tokengap.worker import samples as tallying
 from tokengap.worker.request import RequestFacts

@@ -16,7 +16,8 @@ from tokengap.core.loop_lag import Watch
 from tokengap.http.heads import Request
 from tokengap.ipc.messages import Finished, Query, Report
 from tokengap.ipc.request_counts import Board
-from tokengap.model.metrics import Histogram, Labels, Pair, Tally, edges_by_metric
+from tokengap.model.histogram import Histogram
+from tokengap.model.metrics import Labels, Pair, Tally, edges_by_metric
 from tokengap.timing.meter import Meter
 from tokengap.timing.track import Thresholds
 from tokengap.worker.garbage import FEW_REQUESTS, Collector

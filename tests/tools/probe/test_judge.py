@@ -70,13 +70,13 @@ def test_a_model_stall_does_not_hide_a_buffer(clock):
     stalling = model(clock=clock, stall=5.0)
     judgement, notes = judged([seen(stalling)], [seen(by_count(stalling, 11))])
     assert (judgement.finding.hop, judgement.finding.measured) == (2, clock)
-    assert f"5.00 s ({'measured' if clock else 'inferred'})" in notes
+    assert f"5 s ({'measured' if clock else 'inferred'})" in notes
 
 
 def test_the_servers_clock_shows_a_stall_inside_an_answer_that_came_at_once():
     judgement, notes = judged([seen(by_count(model(clock=True, stall=2.0), 100))])
     assert judgement.exit_code == 1
-    assert "The model stalled once, for 2.00 s (measured)" in notes
+    assert "The model stalled once, for 2 s (measured)" in notes
 
 
 def test_a_stall_that_the_nearest_hop_lacks_is_not_put_down_to_the_model():

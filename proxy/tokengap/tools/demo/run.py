@@ -12,12 +12,13 @@ from aiohttp import web
 from rich.text import Text
 
 from tokengap.config.settings import Settings
+from tokengap.model.units import duration
 from tokengap.supervisor import listen
 from tokengap.supervisor.process import Supervisor
 from tokengap.tools.demo.traffic import FAULTS, STEADY_STREAMS, Fault, Traffic
 from tokengap.tools.simulator import server
 from tokengap.tools.simulator.scenario import Scenario
-from tokengap.tools.terminal.output import VERDICT_STYLES, console, show_ms
+from tokengap.tools.terminal.output import VERDICT_STYLES, console
 
 PAUSE_SECONDS = 15.0  # between rounds of faults
 RECORD_SECONDS = 3.0
@@ -25,10 +26,10 @@ RECORD_SECONDS = 3.0
 
 def _evidence(record: dict[str, Any]) -> str:
     if not record["stalls"]:
-        return f"longest gap {show_ms(record['gap_ms']['max'])}"
+        return f"longest gap {duration(record['gap_ms']['max'])}"
     stall = max(record["stalls"], key=lambda each: each["gap_ms"])
-    parts = f"{show_ms(stall['model_ms'])} model + {show_ms(stall['buffering_ms'])} held"
-    return f"longest gap {show_ms(stall['gap_ms'])} = {parts}"
+    parts = f"{duration(stall['model_ms'])} model + {duration(stall['buffering_ms'])} held"
+    return f"longest gap {duration(stall['gap_ms'])} = {parts}"
 
 
 class Demo:

@@ -15,7 +15,7 @@ import aiohttp
 import orjson
 
 from tokengap import __version__
-from tokengap.config.values import show_duration
+from tokengap.model.units import duration
 from tokengap.tools.probe import apis
 from tokengap.tools.probe.plan import Plan, Target
 from tokengap.tools.probe.recording import Recording
@@ -63,7 +63,7 @@ async def record(plan: Plan, target: Target, body: apis.Body) -> Recording:
         recording.stopped = True
         if recording.status is None:
             recording.failure = (
-                f"no answer within {show_duration(plan.timeout_seconds)}; try a longer --timeout"
+                f"no answer within {duration(plan.timeout_seconds * 1000)}; try a longer --timeout"
             )
     finally:
         recording.ended_at = monotonic() - began

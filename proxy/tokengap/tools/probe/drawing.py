@@ -8,11 +8,12 @@ from rich.console import Console
 from rich.padding import Padding
 from rich.text import Text
 
+from tokengap.model.units import duration
 from tokengap.tools.probe import sides
 from tokengap.tools.probe.hop import BUFFERED, CLEAR, UNKNOWN, Hop
 from tokengap.tools.probe.judge import Judgement
 from tokengap.tools.probe.run import Run
-from tokengap.tools.terminal.output import VERDICT_STYLES, safe, show_ms
+from tokengap.tools.terminal.output import VERDICT_STYLES, safe
 
 _BARS, _ASCII_BARS = "▁▂▃▄▅▆▇█", ".:-=+*#@"
 _LABEL_COLUMNS, _FIGURE_COLUMNS = 13, 27
@@ -47,7 +48,7 @@ class _Axis:
         return "".join(self._bars[height] if cells[x] else " " for x, height in enumerate(heights))
 
     def scale(self) -> Text:
-        ends = "0" + show_ms(self.end_ms).rjust(self.columns - 1)
+        ends = "0" + duration(self.end_ms).rjust(self.columns - 1)
         return Text(" " * _LABEL_COLUMNS + ends + _figures("chunks", "max gap", "held"), "dim")
 
 
@@ -106,8 +107,8 @@ def _draw_run(console: Console, axis: _Axis, number: int, run: Run) -> None:
         stalled = "model" in run.fields["stall_ms"]
         style = _HELD_STYLE if run.hold else VERDICT_STYLES["model" if stalled else "smooth"]
         hold = run.longest_hold or run.seen
-        held = show_ms(hold.longest_ms) if hold.held or hold.measured else "-"
-        figures = _figures(run.fields["chunks"], show_ms(run.longest_gap_ms or None), held)
+        held = duration(hold.longest_ms) if hold.held or hold.measured else "-"
+        figures = _figures(run.fields["chunks"], duration(run.longest_gap_ms or None), held)
         _row(console, f"run {number}", axis.strip(run.timeline["sent_ms"]), style, figures)
     if run.problem:
         text = Text(run.problem if run.seen else f"run {number}: {run.problem}", "dim")
@@ -117,8 +118,8 @@ def _draw_run(console: Console, axis: _Axis, number: int, run: Run) -> None:
 def _draw_sides(console: Console, axis: _Axis, number: int, run: Run) -> None:
     assert run.sides
     record = run.sides.record
-    figures = _figures(record["chunks"], show_ms(record.get("gap_ms", {}).get("max") or None), "")
+    figures = _figures(record["chunks"], duration(record.get("gap_ms", {}).get("max") or None), "")
     _row(console, "proxy sent", axis.strip(record["timeline"]["sent_ms"]), "cyan", figures.rstrip())
-    held = [f"{show_ms(hold.longest_ms)} {sides.WORDS[side]}" for side, hold in run.sides.holds.items()]
+    held = [f"{duration(hold.longest_ms)} {sides.WORDS[side]}" for side, hold in run.sides.holds.items()]
     text = Text(f"run {number} is {safe(record['id'])}, held up to {', '.join(held)}", "dim")
     console.print(Padding(text, (0, 0, 0, _LABEL_COLUMNS), expand=False))

@@ -3,11 +3,11 @@
 from collections import Counter
 from dataclasses import dataclass
 
+from tokengap.model.units import duration
 from tokengap.tools.probe import sides, signature
 from tokengap.tools.probe.hop import BUFFERED, CLEAR, UNKNOWN, Hop
 from tokengap.tools.probe.run import Run
 from tokengap.tools.probe.signature import Signature
-from tokengap.tools.terminal.output import show_ms
 
 EXIT_CODES = {"no_buffering": 0, "buffering": 1, "unknown": 2}
 _PROXY_FIX = (
@@ -30,7 +30,7 @@ class Finding:
     @property
     def sentence(self) -> str:
         found = self.signature
-        parts = [found.words, f"held up to {show_ms(self.held_ms)}", found.like and f"like {found.like}"]
+        parts = [found.words, f"held up to {duration(self.held_ms)}", found.like and f"like {found.like}"]
         return f"buffered {self.place}: {', '.join(part for part in parts if part)}; {found.fix}"
 
 

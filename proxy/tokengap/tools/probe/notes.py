@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from itertools import pairwise
 
+from tokengap.model.units import duration
 from tokengap.tools.probe import sides
 from tokengap.tools.probe.hop import BUFFERED, CLEAR, UNKNOWN, Hop
 from tokengap.tools.probe.judge import Finding, Judgement
-from tokengap.tools.terminal.output import show_ms
 
 
 def notes(hops: list[Hop], judgement: Judgement, *, admin: bool) -> list[str]:
@@ -43,9 +43,9 @@ def _model_stalls(hops: list[Hop], judgement: Judgement) -> Iterator[str]:
         return
     gaps = [gap for each in stalls.values() for gap in each]
     count = (
-        f"once, for {show_ms(gaps[0])}"
+        f"once, for {duration(gaps[0])}"
         if len(gaps) == 1
-        else f"{len(gaps)} times, for up to {show_ms(max(gaps))}"
+        else f"{len(gaps)} times, for up to {duration(max(gaps))}"
     )
     nearest = next(hop.number for hop in hops if hop.usable)
     if measured or nearest in stalls:
@@ -81,7 +81,7 @@ def _next_steps(hops: list[Hop], judgement: Judgement, finding: Finding, admin: 
                 if run.sides and sides.AFTER in run.held_sides
             ]
             if 2 * len(after) > len(each.usable):
-                longest = show_ms(max(hold.longest_ms for hold in after))
+                longest = duration(max(hold.longest_ms for hold in after))
                 yield f"Chunks were also held up to {longest} after the proxy, at hop {each.number}."
                 break
 
@@ -93,7 +93,7 @@ def _doubts(hop: Hop, judgement: Judgement) -> Iterator[str]:
             yield f"{name} could not be judged: {hop.reason}."
         return
     if state == CLEAR and hop.held:
-        longest = show_ms(max(run.hold.longest_ms for run in hop.held if run.hold))
+        longest = duration(max(run.hold.longest_ms for run in hop.held if run.hold))
         yield (
             f"{name} held some chunks, up to {longest}, in {len(hop.held)} of {len(hop.usable)} runs."
             " A buffer holds them in every run; a lost packet or a busy machine does this."
@@ -114,6 +114,6 @@ def _proxy_doubts(hops: list[Hop]) -> Iterator[str]:
             yield f"Hop {hop.number} merges or splits the proxy's chunks, so they cannot be paired."
         elif transits and min(transits) > hop.runs[0].stall_ms:
             yield (
-                f"Every chunk took {show_ms(min(transits))} or more between the proxy and hop {hop.number},"
+                f"Every chunk took {duration(min(transits))} or more between the proxy and hop {hop.number},"
                 " counting the request's way in. That is distance or a constant delay, and makes no gaps."
             )

@@ -8,9 +8,10 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from statistics import median
 
+from tokengap.model.units import duration
 from tokengap.tools.probe.recording import Recording
 from tokengap.tools.probe.run import Run
-from tokengap.tools.terminal.output import safe, show_ms
+from tokengap.tools.terminal.output import safe
 
 WHOLE, SIZE, TIMER, UNEVEN = "whole", "size", "timer", "uneven"
 _NGINX = ("nginx", "openresty", "tengine")
@@ -123,7 +124,7 @@ def _shape(runs: list[list[_Burst]]) -> Signature:
     gaps = [(b.at - a.at) * 1000 for bursts in runs for a, b in pairwise(bursts[:-1])]
     if len(gaps) >= 2 and _most_near(gaps, 0.2):
         period = round(median(gaps), 1)
-        return Signature(TIMER, f"a burst every {show_ms(period)}", _GENERAL_FIXES[TIMER], period_ms=period)
+        return Signature(TIMER, f"a burst every {duration(period)}", _GENERAL_FIXES[TIMER], period_ms=period)
     return Signature(UNEVEN, "chunks came in bursts", _GENERAL_FIXES[UNEVEN])
 
 

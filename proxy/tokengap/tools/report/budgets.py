@@ -7,7 +7,7 @@ from typing import Any
 
 from tokengap.config.load import load
 from tokengap.config.settings import SETTINGS
-from tokengap.timing.stalls import ms
+from tokengap.model.units import ms
 
 NAMES = tuple(name for name in SETTINGS if re.fullmatch(r"(ttft|tbt)_p\d+_budget", name))
 

@@ -9,7 +9,7 @@ from bisect import bisect_left
 from collections.abc import Iterable
 from itertools import accumulate
 
-from tokengap.timing.gap_summary import nearest_rank
+from tokengap.model.histogram import nearest_rank
 
 _EDGES = [0.0, *(round(digits * 10.0**power, 6) for power in range(-5, 8) for digits in range(100, 1000))]
 _MAX_RECENT = 512

@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from tokengap.model.units import ms
 from tokengap.timing import figures
-from tokengap.timing.stalls import ms
 
 NO_TPOT = "no stream reported its tokens, so there is no TPOT; ask for usage (stream_options.include_usage)"
 

@@ -7,8 +7,9 @@ from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from tokengap.model.units import duration
 from tokengap.tools.report.measures import MEANINGS
-from tokengap.tools.terminal.output import VERDICT_STYLES, safe, show_ms
+from tokengap.tools.terminal.output import VERDICT_STYLES, safe
 
 Data = dict[str, Any]
 Parts = Iterator[RenderableType]
@@ -53,7 +54,7 @@ def _listed(counts: dict[str, int]) -> str:
 
 
 def _value(value: float | None, unit: str) -> str:
-    return f"{value:.3f}" if unit == "ratio" and value is not None else show_ms(value)
+    return f"{value:.3f}" if unit == "ratio" and value is not None else duration(value)
 
 
 def _named(data: Data) -> list[tuple[str, Data]]:
@@ -106,14 +107,14 @@ def _budget(row: Data) -> Text:
     if "value_ms" not in row:
         return Text("no samples", "dim")
     word = {"pass": "pass", "fail": "FAIL", "unknown": "close"}[row["result"]]
-    return Text(f"{show_ms(row['value_ms'])} {word}", _RESULT_STYLES[row["result"]])
+    return Text(f"{duration(row['value_ms'])} {word}", _RESULT_STYLES[row["result"]])
 
 
 def _budgets(report: Data) -> Parts:
     result, whole = report["result"], report["all"]
     yield Text.assemble(_heading("Budgets: "), (result.upper(), _RESULT_STYLES[result]))
     names = [f"{row['figure'].upper()} {row['statistic']}" for row in whole["budgets"]]
-    limits = ["budget", *(show_ms(row["budget_ms"]) for row in whole["budgets"])]
+    limits = ["budget", *(duration(row["budget_ms"]) for row in whole["budgets"])]
     groups = [(name, g["budgets"]) for name, g in _named(report) if g["streams"] or g is whole]
     cells: list[list[str | Text]] = [[name, *map(_budget, rows)] for name, rows in groups]
     yield _table(["", *names], [limits, *cells])
@@ -157,7 +158,7 @@ def _stalls(report: Data) -> Parts:
         [
             name,
             Text(cause, VERDICT_STYLES[cause]),
-            show_ms(s["total_ms"]),
+            duration(s["total_ms"]),
             f"{s['share']:.0%}",
             f"{s['streams']:,}",
         ]
@@ -169,7 +170,7 @@ def _stalls(report: Data) -> Parts:
     if worst := report["worst_streams"]:
         yield _heading("Worst streams")
         texts = ("id", "time", "model", "verdict")
-        cells = [[*(safe(stream[key]) for key in texts), show_ms(stream["max_gap_ms"])] for stream in worst]
+        cells = [[*(safe(stream[key]) for key in texts), duration(stream["max_gap_ms"])] for stream in worst]
         yield _table([*texts, "max gap"], cells, left=4)
 
 
@@ -188,7 +189,7 @@ def _breakdowns(report: Data) -> Parts:
                 _band(row.get("band")),
                 f"{row['requests']:,}",
                 _brief(row["samples"]),
-                *(show_ms(row[statistic]) for statistic in _STATISTICS),
+                *(duration(row[statistic]) for statistic in _STATISTICS),
                 *_conditions(row),
             ]
             for row in report["all"][key]
@@ -209,7 +210,7 @@ def _estimates(report: Data) -> Parts:
         estimate = group["estimate"]
         for statistic in ("p50", "p99"):
             if at := estimate.get(statistic):
-                times = [show_ms(at[key]) for key in ("ttft_ms", "tpot_ms", "response_ms")]
+                times = [duration(at[key]) for key in ("ttft_ms", "tpot_ms", "response_ms")]
                 rows.append([name, statistic, *times, f"{at['tokens_per_second']:.1f}"])
         if "reason" in estimate and (group["streams"] or not report["all"]["streams"]):
             notes.append(f"{name}: {estimate['reason']}")

@@ -34,13 +34,5 @@ def safe(value: object) -> str:
     return "".join(character if character.isprintable() else "\ufffd" for character in str(value))
 
 
-def show_ms(milliseconds: float | None) -> str:
-    if milliseconds is None:
-        return "-"
-    if milliseconds >= 999.5:
-        return f"{milliseconds / 1000:.2f} s"
-    return f"{milliseconds:.0f} ms" if milliseconds >= 99.95 else f"{milliseconds:.1f} ms"
-
-
 def print_json(value: Any) -> None:
     click.echo(orjson.dumps(value, option=orjson.OPT_INDENT_2).decode())

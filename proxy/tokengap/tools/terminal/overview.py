@@ -7,11 +7,11 @@ from rich.console import Console, Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from tokengap.diagnose.advice import count, duration, percent, span
+from tokengap.model.units import count, duration, percent, span
 from tokengap.timing.stalls import CAUSES
 from tokengap.tools.terminal import parts
 from tokengap.tools.terminal.output import VERDICT_STYLES, safe
-from tokengap.tools.terminal.parts import Record, time_or_dash
+from tokengap.tools.terminal.parts import Record
 
 Summary = dict[str, Any]
 
@@ -45,7 +45,7 @@ def _findings(summary: Summary, *, with_advice: bool) -> Table:
 
 
 def _estimate(figure: dict[str, Any]) -> Text:
-    shown = (">" if figure.get("beyond_buckets") else "") + time_or_dash(figure.get("value_ms"))
+    shown = (">" if figure.get("beyond_buckets") else "") + duration(figure.get("value_ms"))
     return Text(shown, "bold red" if figure.get("met") is False else "")
 
 
@@ -64,7 +64,7 @@ def _budgets_and_stalls(summary: Summary, width: int) -> RenderableType:
     for cause in CAUSES:
         spent = summary["stall_ms"][cause]
         cells = [
-            time_or_dash(spent or None),
+            duration(spent or None),
             f"{summary['stalls'][cause]:,}",
             f"{summary['verdicts'][cause]:,}",
         ]
@@ -87,7 +87,7 @@ def _models(summary: Summary, width: int) -> Table:
             parts.name(each["model"], 24),
             f"{streams:,}",
             percent(each["verdicts"]["smooth"], streams) if streams else "-",
-            time_or_dash(sum(each["stall_ms"].values()) or None),
+            duration(sum(each["stall_ms"].values()) or None),
             *(_estimate(each["budgets"][key]) for key in keys),
         )
     if models[MODEL_ROWS:]:
@@ -125,10 +125,8 @@ def requests(title: str, records: list[Record], unix_time: float, width: int) ->
             Text(span(unix_time - ended), "dim"),
             parts.name(record["model"], room),
             verdict,
-            time_or_dash(record.get("ttft_ms")),
-            Text(
-                time_or_dash(record.get("gap_ms", {}).get("max")), "bold" if record.get("stall_count") else ""
-            ),
+            duration(record.get("ttft_ms")),
+            Text(duration(record.get("gap_ms", {}).get("max")), "bold" if record.get("stall_count") else ""),
             *[f"{record.get('chunks', 0):,}", duration(record["duration_ms"])] * wide,
         )
     return made

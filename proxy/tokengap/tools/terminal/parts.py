@@ -8,7 +8,6 @@ from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from tokengap.diagnose.advice import duration
 from tokengap.tools.terminal.admin_client import DEFAULT_ADMIN
 from tokengap.tools.terminal.output import VERDICT_STYLES, safe
 
@@ -21,10 +20,6 @@ admin_option = click.option(
     metavar="URL",
     help="The proxy's admin port: a URL, or unix:/path.",
 )
-
-
-def time_or_dash(milliseconds: float | None) -> str:
-    return "-" if milliseconds is None else duration(milliseconds)
 
 
 def prose(sentence: str, style: str = "") -> Text:

@@ -8,10 +8,10 @@ from rich.console import Console, Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from tokengap.diagnose.advice import count, duration, percent
+from tokengap.model.units import count, duration, percent
 from tokengap.tools.terminal import parts
 from tokengap.tools.terminal.output import VERDICT_STYLES, safe
-from tokengap.tools.terminal.parts import Record, time_or_dash
+from tokengap.tools.terminal.parts import Record
 
 MAX_COLUMNS = 120
 _LABEL_COLUMNS = 10
@@ -74,7 +74,7 @@ def _spreads(record: Record) -> Table:
     made = parts.table("PER CHUNK", *map(str.upper, _STATISTICS), right=range(1, 6))
     for key, label in _SPREADS.items():
         if key in record:
-            made.add_row(label, *(time_or_dash(record[key].get(statistic)) for statistic in _STATISTICS))
+            made.add_row(label, *(duration(record[key].get(statistic)) for statistic in _STATISTICS))
     return made
 
 

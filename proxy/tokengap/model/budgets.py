@@ -1,0 +1,55 @@
+"""What callers should get. The one list: flags, config keys, edges, series and views follow it."""
+
+from dataclasses import dataclass, field, fields
+from typing import Any, NamedTuple
+
+
+def _budget(default: float, help: str, figure: str | None = None, percent: int | None = None) -> Any:
+    return field(default=default, metadata={"help": help, "figure": figure, "percent": percent})
+
+
+@dataclass(frozen=True)
+class Budgets:
+    """In seconds, except for the objective."""
+
+    good_objective: float = _budget(0.95, "The share of callers who should be served well.")
+    ttft_p50_budget: float = _budget(0.5, "Budget for the median time to first token.", "ttft", 50)
+    ttft_p99_budget: float = _budget(
+        2.0, "Budget for p99 time to first token; a later one is slow.", "ttft", 99
+    )
+    tbt_p50_budget: float = _budget(0.04, "Budget for the median time between tokens.", "tbt", 50)
+    tbt_p99_budget: float = _budget(0.15, "Budget for p99 time between tokens.", "tbt", 99)
+    max_gap_budget: float = _budget(0.5, "The longest gap that a caller should see.", "max_gap")
+    stall_threshold: float = _budget(0.15, "A longer time between chunks is a stall.")
+
+
+class Limit(NamedTuple):
+    """A budget for one of the histograms: for a percentile of it, or else for every sample."""
+
+    setting: str
+    figure: str
+    percent: int | None
+
+    @property
+    def name(self) -> str:
+        return self.setting.removesuffix("_budget")
+
+    def seconds(self, budgets: Budgets) -> float:
+        return float(getattr(budgets, self.setting))
+
+
+BUDGET_NAMES = tuple(each.name for each in fields(Budgets))
+LIMITS = tuple(
+    Limit(each.name, each.metadata["figure"], each.metadata["percent"])
+    for each in fields(Budgets)
+    if each.metadata["figure"]
+)
+PERCENTILE_LIMITS = tuple(limit for limit in LIMITS if limit.percent)
+
+# What counts as an outage, in the findings and in the alert rules alike.
+FEW_CALLERS = 5  # fewer harmed in a window wake nobody
+DENIED_STATUSES = (401, 402, 403, 404)  # one caller's mistake, unless nearly all get them
+DENIED_SHARE = 0.9
+# Names that were never served may be typing errors or a scanner's, so more is asked of them.
+UNSERVED_REQUESTS = 20
+UNSERVED_SHARE = 0.25

@@ -1,0 +1,118 @@
+"""The words that records, metrics and views share. Each value is public: add freely, and rename nothing."""
+
+from enum import StrEnum, auto
+
+
+class Api(StrEnum):
+    CHAT = auto()
+    COMPLETIONS = auto()
+    RESPONSES = auto()
+    MESSAGES = auto()
+    GENERATE = auto()
+    REALTIME = auto()
+    SPEECH = auto()
+    OTHER = auto()
+
+
+class Outcome(StrEnum):
+    """How a request ended, and on whose side."""
+
+    OK = auto()
+    UPSTREAM_ERROR = auto()
+    UPSTREAM_CUT = auto()
+    UPSTREAM_TIMEOUT = auto()
+    UPSTREAM_UNREACHABLE = auto()
+    CLIENT_ABORT = auto()
+    CLIENT_TIMEOUT = auto()
+    REJECTED = auto()
+    SHUTDOWN = auto()
+    PROXY_ERROR = auto()
+
+
+class Result(StrEnum):
+    """How a caller was served. The first that fits is the one."""
+
+    FAILED = auto()
+    REFUSED = auto()
+    ABANDONED = auto()
+    BUFFERED = auto()
+    STALLED = auto()
+    SLOW_START = auto()
+    GOOD = auto()
+
+
+class Cause(StrEnum):
+    """Who made a stall, from the model outwards."""
+
+    MODEL = auto()
+    UPSTREAM_BUFFER = auto()
+    PROXY = auto()
+    CLIENT = auto()
+
+
+class Verdict(StrEnum):
+    """The cause that did a stream the most harm, if any did."""
+
+    SMOOTH = auto()
+    MODEL = auto()
+    UPSTREAM_BUFFER = auto()
+    PROXY = auto()
+    CLIENT = auto()
+
+
+class Reason(StrEnum):
+    """Why a stall's cause made it."""
+
+    PREFILL = auto()
+    ENGINE = auto()
+    ALONE = auto()
+    TOOL = auto()
+    REASONING = auto()
+    MERGED = auto()
+    SIZE = auto()
+    TIMER = auto()
+    WHOLE = auto()
+
+
+class TtftPart(StrEnum):
+    UPLOAD = auto()
+    CONNECT = auto()
+    QUEUE = auto()
+    PREFILL = auto()
+    SERVER = auto()  # upstream's wait, where nothing explains it
+    HOLD = auto()
+
+
+class Kind(StrEnum):
+    """Of output."""
+
+    TEXT = auto()
+    REASONING = auto()
+    TOOL_CALL = auto()
+    AUDIO = auto()
+
+
+class Basis(StrEnum):
+    """How it is known when the model produced a stream's chunks."""
+
+    SERVER_CLOCK = auto()
+    INFERRED = auto()
+
+
+class Unmeasured(StrEnum):
+    """Why a stream was relayed without being read to its end."""
+
+    ENCODING = auto()
+    FORMAT = auto()
+    TOO_LARGE = auto()
+    OVERLOAD = auto()
+    INTERNAL = auto()
+
+
+REASONS = {
+    Cause.MODEL: (Reason.PREFILL, Reason.ENGINE, Reason.ALONE, Reason.TOOL, Reason.REASONING),
+    Cause.UPSTREAM_BUFFER: (Reason.MERGED, Reason.SIZE, Reason.TIMER, Reason.WHOLE),
+}
+UPSTREAM_FAULTS = frozenset(outcome for outcome in Outcome if outcome.startswith("upstream_"))
+UNKNOWN_MODEL = "unknown"  # neither the request nor the answer named one
+OTHER = "other"  # the label of every model, or value of a tag, that has no series of its own

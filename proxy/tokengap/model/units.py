@@ -1,0 +1,37 @@
+"""Numbers as the log holds them, and as people read them. The page's format.js writes them alike."""
+
+_UNITS = ((5970e3, 3600e3, "h"), (99_950.0, 60e3, "min"), (999.5, 1e3, "s"))  # from, and each, in ms
+
+
+def ms(seconds: float) -> float:
+    return round(seconds * 1000, 3)
+
+
+def duration(milliseconds: float | None) -> str:
+    """To three significant digits at most: 0.12 ms, 20.1 ms, 1.5 s, 10 min."""
+    if milliseconds is None:
+        return "-"
+    size, unit = next(((size, unit) for least, size, unit in _UNITS if milliseconds >= least), (1, "ms"))
+    value = milliseconds / size
+    return f"{round(value, 2 if value < 10 else 1 if value < 100 else 0):g} {unit}"
+
+
+def span(seconds: float) -> str:
+    """A length of time rounded down to its largest unit, for a window or an age."""
+    for least, unit, name in ((2 * 86400, 86400, "d"), (2 * 3600, 3600, "h"), (60, 60, "min")):
+        if seconds >= least:
+            return f"{seconds // unit:.0f} {name}"
+    return f"{max(0, seconds) // 1:.0f} s"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def percent(part: float, whole: float = 1) -> str:
+    """Never 0% for some, nor 100% for not quite all."""
+    share = 100 * part / whole
+    if 0 < share < 0.1:
+        return "<0.1%"
+    fine = share < 9.95 or share >= 90  # objectives lie there
+    return f"{min(round(share, 1 if fine else 0), 99.9 if part < whole else 100):g}%"

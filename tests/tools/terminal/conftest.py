@@ -1,0 +1,3 @@
+from tests.admin.seen import seen
+
+__all__ = ["seen"]
