@@ -41,7 +41,7 @@ def read(path, content_type, pieces):
     reader.settle_for_unknown()
     dialect = reader.dialect
     end = "error" if dialect.failed else "normal" if dialect.ended or dialect.finished else "none"
-    kinds = [kind for _, (_, kind, _) in reader.chunks]
+    kinds = [output.kind for _, output in reader.chunks]
     return kinds, reader.api, dialect.model, (dialect.input_tokens, dialect.output_tokens), end, reader.stream
 
 

@@ -91,7 +91,7 @@ def test_connect_timeout(start):
         proxy = start(Proxy, f"https://127.0.0.1:{silent.getsockname()[1]}", "--connect-timeout=300ms")
         response = ask(proxy, post())
     assert (response.status, proxy.record()["outcome"]) == (504, "upstream_unreachable")
-    assert "300ms (--connect-timeout)" in response.error["message"]
+    assert "300 ms (--connect-timeout)" in response.error["message"]
 
 
 def test_first_byte_timeout(start, upstream):

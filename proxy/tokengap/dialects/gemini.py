@@ -3,9 +3,10 @@
 import re
 
 from tokengap.dialects.base import AUDIO, REASONING, TEXT, TOOL_CALL, Dialect, Event, Output, count
+from tokengap.model.terms import Kind
 
 
-def _kind(parts: list[Event]) -> str | None:
+def _kind(parts: list[Event]) -> Kind | None:
     for part in parts:
         if part.get("text"):
             return REASONING if part.get("thought") else TEXT

@@ -4,9 +4,10 @@ import re
 from typing import ClassVar
 
 from tokengap.dialects.base import AUDIO, REASONING, TEXT, TOOL_CALL, Dialect, Event, Output, count, seconds
+from tokengap.model.terms import Kind
 
 
-def _other_kind(delta: Event) -> str | None:
+def _other_kind(delta: Event) -> Kind | None:
     if delta.get("refusal"):
         return TEXT
     if delta.get("reasoning") or delta.get("reasoning_content"):

@@ -80,7 +80,7 @@ def test_the_estimate(ttft, tpot, response_ms, rate):
     estimate = report(log, "--tokens", 500)["all"]["estimate"]
     assert (estimate["p50"]["response_ms"], estimate["extrapolated"]) == (response_ms, True)
     assert estimate["p50"]["tokens_per_second"] == pytest.approx(rate, abs=0.05)
-    assert f"{response_ms / 1000} s" in invoke(log, "--tokens", 500).stdout
+    assert f"{response_ms / 1000:.1f} s" in invoke(log, "--tokens", 500).stdout
 
 
 def test_chunks_do_not_pass_for_tokens_in_an_estimate():
