@@ -1,0 +1,104 @@
+"""The buffers that are known, and what to do about each. Every view's advice about a buffer comes from here.
+
+A fix is a clause, to follow a semicolon. `Backticks` mark what to type.
+"""
+
+from typing import NamedTuple
+
+from tokengap.model.terms import Reason
+
+
+class Buffer(NamedTuple):
+    product: str  # as `probe --json` has it
+    name: str
+    shapes: tuple[Reason, ...]
+    sign: str  # how it shows
+    fix: str
+
+
+NGINX = Buffer(
+    "nginx",
+    "nginx",
+    (Reason.SIZE, Reason.WHOLE),
+    "Bursts of 4096 bytes, or 16 KB with TLS. With `gzip on`, the whole answer.",
+    "try `proxy_buffering off`",
+)
+SECOND_NGINX = Buffer(
+    "nginx",
+    "a second nginx",
+    (),
+    "The same, although the server sends `X-Accel-Buffering: no`. The first nginx drops that header.",
+    f"{NGINX.fix} on it, or `proxy_pass_header X-Accel-Buffering` on the first",
+)
+HAPROXY = Buffer(
+    "haproxy", "HAProxy", (Reason.TIMER,), "A burst every 220 ms or so.", "try `option http-no-delay`"
+)
+CADDY = Buffer(
+    "caddy",
+    "Caddy",
+    (Reason.WHOLE,),
+    "With `encode` in Caddy 2.6, the whole answer, compressed.",
+    "drop `encode` for this route, or try Caddy 2.11.2 or later",
+)
+TRAEFIK = Buffer(
+    "traefik",
+    "Traefik",
+    (Reason.WHOLE,),
+    "The whole answer and its head. It leaves no mark of its own.",
+    "take the `buffering` middleware off this route",
+)
+STARLETTE = Buffer(
+    "starlette",
+    "Starlette",
+    (Reason.WHOLE,),
+    "The whole answer, compressed.",
+    "remove `GZipMiddleware`, or try Starlette 0.46 or later (1.11.2 for NDJSON)",
+)
+STREAM_INTERVAL = Buffer(
+    "vllm",
+    "a server that merges on purpose",
+    (Reason.MERGED,),
+    "The same number of tokens in every event.",
+    "set vLLM's or SGLang's `--stream-interval` to 1",
+)
+FRONT_END = Buffer(
+    "vllm",
+    "a server's front end that falls behind its engine",
+    (Reason.MERGED,),
+    "A silence now and then, and the backlog in one event.",
+    "give its API process more CPU, or raise vLLM's `--api-server-count`",
+)
+GATEWAY = Buffer(
+    "gateway",
+    "a gateway that re-chunks",
+    (Reason.MERGED,),
+    "Fewer and longer events than the server sent, or only one.",
+    "turn off its output filter or guardrail, or let that pass text on as it comes",
+)
+KNOWN = (NGINX, SECOND_NGINX, HAPROXY, CADDY, TRAEFIK, STARLETTE, STREAM_INTERVAL, FRONT_END, GATEWAY)
+
+COMPRESSION_FIX = "turn off compression there for text/event-stream and application/x-ndjson"
+_SUSPECTS = {
+    Reason.SIZE: "a response buffer of a fixed size",
+    Reason.TIMER: "a flush interval, or something that batches chunks",
+    Reason.WHOLE: "something that reads a response to its end, such as compression, a filter or a cache",
+    Reason.MERGED: "something that puts many tokens into one event",
+    None: "response buffering, compression, a content filter or a link that loses packets",
+}
+
+
+def fix_for(shape: Reason | None) -> str:
+    """For a buffer of which only the shape is known, or not even that. It names no product."""
+    return f"look there for {_SUSPECTS[shape]}"
+
+
+def usual_fixes(shape: Reason | None = None) -> str:
+    """Sentences with the fixes of the buffers that have this shape, or of the commonest ones."""
+    known = [each for each in KNOWN if shape in each.shapes] or [NGINX, HAPROXY, CADDY, TRAEFIK]
+    return " ".join(f"For {each.name}, {each.fix}." for each in known)
+
+
+def advice(shape: Reason | None = None) -> str:
+    """Sentences about a buffer between the model and the proxy."""
+    find = "Find the hop with `tokengap probe MODEL_URL HOP_URL`"
+    return f"{find}, and {fix_for(shape)}. {usual_fixes(shape)}"

@@ -1,0 +1,21 @@
+"""The canary: a paced stream that the proxy answers itself, to show what lies between it and its callers.
+
+Each chunk's text is the time at which it was written. So the clock survives a gateway that rebuilds
+events, and a proxy that falls behind does not pass for a buffer.
+"""
+
+import re
+
+HEADER = "X-Tokengap-Canary"
+
+# The pace and size of a real answer, for long enough to fill a buffer of 16 KB twice.
+CHUNKS = 150
+CADENCE_SECONDS = 0.02
+EVENT_BYTES = 250
+
+MARK = re.compile(rb"canary@(\d{1,6}\.\d{4})s")
+
+
+def mark(seconds: float) -> str:
+    """The text of a chunk that is written this long after the answer began."""
+    return f" canary@{seconds:.4f}s"
