@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.dialects.examples import EXAMPLES, GEMINI, JSON, NDJSON
-from tests.support.events import CHAT, DONE, SSE, WORD, delta, new_meter, sse
+from tests.support.events import CHAT, DONE, SSE, WORD, delta, fields_of, new_meter, sse
 from tokengap.dialects import registry
 from tokengap.dialects.base import Unmeasurable
 from tokengap.dialects.framing import MAX_EVENT_BYTES
@@ -118,7 +118,7 @@ def test_values_of_any_type_leave_the_meter_working(name, events):
         meter.feed(data, at, at)
     meter.finish(9, complete=True)
     assert meter.unmeasured is None
-    json.dumps(meter.fields(), allow_nan=False)
+    json.dumps(fields_of(meter), allow_nan=False)
 
 
 def raw_deflate(data):
@@ -147,7 +147,7 @@ def test_a_compressed_stream_is_measured_from_a_copy(encoding, compress, fractio
     for piece in split(compress(WORD * 600 + DONE), fractions):
         meter.feed(piece, 1, 1)
     meter.finish(1, complete=True)
-    assert meter.fields()["chunks"] == 600
+    assert fields_of(meter)["chunks"] == 600
     assert meter.answered
 
 
@@ -170,7 +170,7 @@ def test_what_cannot_be_read_is_unmeasured(path, content_type, encoding, body, r
     meter = new_meter(path, content_type, encoding)
     meter.feed(body, 1, 1)
     meter.finish(1, complete=True)
-    assert meter.fields() == {"stream": True, "unmeasured": reason}
+    assert fields_of(meter) == {"stream": True, "unmeasured": reason}
     assert meter.reader.held_bytes == 0
 
 
@@ -178,7 +178,7 @@ def test_a_six_megabyte_event_is_measured():
     meter = new_meter()
     meter.feed(WORD + delta(content="x" * 6_000_000) + WORD, 1, 1)
     meter.finish(1, complete=True)
-    assert meter.fields()["chunks"] == 3
+    assert fields_of(meter)["chunks"] == 3
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,10 @@
 
 import json
 
+import msgspec
+
+from tokengap.model.record import Record
+from tokengap.model.terms import Api
 from tokengap.timing.meter import Meter
 
 CHAT = "/v1/chat/completions"
@@ -33,6 +37,18 @@ def new_meter(path=CHAT, content_type=SSE, encoding="", **options):
     return Meter(path, content_type, encoding, received_at=0.0, **options)
 
 
+def record_of(meter):
+    record = Record(v=1, id="", time="", model="m", api=Api.CHAT, concurrency=1, duration_ms=0, stream=False)
+    meter.fill(record)
+    return record
+
+
+def fields_of(meter):
+    """The measured fields, as the log has them."""
+    given = ("v", "id", "time", "model", "api", "concurrency", "duration_ms")
+    return {name: value for name, value in msgspec.to_builtins(record_of(meter)).items() if name not in given}
+
+
 def arrive(times, ending=b"", **options):
     """The record of chat chunks that arrive, and are sent, at these times."""
     meter = new_meter(**options)
@@ -40,7 +56,7 @@ def arrive(times, ending=b"", **options):
         meter.feed(WORD, at, at)
     meter.feed(ending, times[-1], times[-1])
     meter.finish(times[-1], complete=True)
-    return meter.fields()
+    return fields_of(meter)
 
 
 def paced(count, start=0.2, cadence=0.02):

@@ -4,7 +4,19 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.support.events import DONE, WORD, arrive, buffered, clocked, delta, ndjson, new_meter, paced, sse
+from tests.support.events import (
+    DONE,
+    WORD,
+    arrive,
+    buffered,
+    clocked,
+    delta,
+    fields_of,
+    ndjson,
+    new_meter,
+    paced,
+    sse,
+)
 from tokengap.timing.moments import Delay
 
 
@@ -14,7 +26,7 @@ def total_ms(record, field):
 
 def finished(meter, at=60.0, complete=True):
     meter.finish(at, complete=complete)
-    return meter.fields()
+    return fields_of(meter)
 
 
 def fed(times, meter=None):
@@ -191,7 +203,7 @@ def test_a_server_that_we_blocked_is_not_blamed():
 def test_the_gap_a_stream_is_cut_in_is_a_stall_but_no_tbt_sample():
     meter = fed(paced(20))
     samples = meter.finish(5.58, complete=False)
-    record = meter.fields()
+    record = fields_of(meter)
     assert (len(samples.tbt), record["gap_ms"]["p99"], record["gap_ms"]["max"]) == (19, 20, 5000)
     assert (record["verdict"], record["stalls"][0]["open"]) == ("model", True)
     assert record["fluidity"] < 1

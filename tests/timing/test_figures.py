@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.events import WORD, arrive, delta, new_meter, paced, sse
+from tests.support.events import WORD, arrive, delta, fields_of, new_meter, paced, sse
 from tokengap.timing.figures import Fluidity, estimate
 from tokengap.timing.gap_summary import EXACT_SAMPLES, Spread
 from tokengap.timing.timeline import MAX_ROWS
@@ -48,7 +48,7 @@ def test_a_role_only_delta_is_not_the_first_chunk():
     meter.feed(delta(role="assistant"), 0.25, 0.25)
     meter.feed(WORD, 0.74, 0.75)
     meter.finish(1, complete=True)
-    record = meter.fields()
+    record = fields_of(meter)
     assert (record["ttft_ms"], record["upstream_ttft_ms"], record["hold_ms"]["max"]) == (750, 690, 10)
     assert not {"gap_ms", "model_gap_ms", "tpot_ms", "output_tokens"} & record.keys()
 
@@ -59,13 +59,13 @@ def test_an_unknown_opening_event_and_a_long_prefill_do_not_hide_the_dialect():
     meter.settle(29)
     meter.feed(WORD, 30, 30)
     meter.finish(30, complete=True)
-    assert (meter.reader.api, meter.fields()["ttft_ms"]) == ("chat", 30_000)
+    assert (meter.reader.api, fields_of(meter)["ttft_ms"]) == ("chat", 30_000)
 
 
 def test_a_stream_without_chunks_has_no_figures():
     meter = new_meter()
     meter.finish(5, complete=False)
-    assert meter.fields() == {"stream": True, "chunks": 0}
+    assert fields_of(meter) == {"stream": True, "chunks": 0}
 
 
 def test_percentiles_of_a_long_stream_are_rounded_up_to_two_digits():
@@ -90,7 +90,7 @@ def test_an_hour_long_stream_keeps_a_bounded_timeline_with_its_stall():
     timeline = meter.timing.timeline.fields()
     assert MAX_ROWS / 4 < len(timeline["chunk"]) <= MAX_ROWS
     assert {1, 70_000, 70_001, 144_000} <= set(timeline["chunk"])
-    assert (meter.fields()["chunks"], meter.fields()["gap_ms"]["p99"]) == (144_000, 25)
+    assert (fields_of(meter)["chunks"], fields_of(meter)["gap_ms"]["p99"]) == (144_000, 25)
 
 
 def test_only_the_twenty_longest_stalls_are_listed():

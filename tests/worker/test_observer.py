@@ -71,7 +71,7 @@ def test_wherever_the_end_and_the_stop_fall_there_is_one_whole_record(turns_befo
         assert sum(sum(tally.histogram("tbt_seconds").counts) for tally in tallies) == 6
 
 
-@pytest.mark.parametrize("step", ["step", "settle", "finish", "fields"])
+@pytest.mark.parametrize("step", ["step", "settle", "finish", "fill"])
 def test_a_step_that_raises_leaves_a_record_or_counts_its_loss(monkeypatch, caplog, step):
     def fail(*_, **__):
         raise RuntimeError("a secret of the stream")

@@ -3,21 +3,23 @@
     meter = Meter(path, content_type, content_encoding, received_at=..., requested_at=...)
     meter.feed(data, arrived_at, sent_at)      # for each read, in order
     meter.finish(ended_at, complete=True)
-    meter.fields()
+    meter.fill(record)
 
 The proxy appends to `backlog` instead, and calls `step` and `settle` when it has time to spare.
 """
 
 import logging
 from collections import deque
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
 
 from tokengap.dialects import compression
 from tokengap.dialects.base import Unmeasurable
 from tokengap.dialects.reader import Reader
+from tokengap.model.record import Record
+from tokengap.model.terms import Outcome, Unmeasured
 from tokengap.timing.moments import Delay, Stamp
 from tokengap.timing.stream import StreamTiming
+from tokengap.timing.timeline import Timeline
 from tokengap.timing.track import Samples, Thresholds
 
 STEP_BYTES = 8 << 10
@@ -35,7 +37,10 @@ class Meter:
         *,
         received_at: float,
         requested_at: float | None = None,
+        connected_at: float | None = None,
+        uploaded_at: float | None = None,
         thresholds: Thresholds = Thresholds(),  # noqa: B008 (frozen)
+        count_waiting: Callable[[float, float], int] | None = None,
     ) -> None:
         self.backlog: deque[tuple[bytes, Stamp]] = deque()
         self.backlog_bytes = 0
@@ -43,6 +48,8 @@ class Meter:
         self.timing = StreamTiming(
             received_at, received_at if requested_at is None else requested_at, thresholds
         )
+        self.timing.count_waiting = count_waiting
+        self.connected_at, self.uploaded_at = connected_at, uploaded_at
         self.unmeasured: str | None = None
         self.cut_short = False
         self._stamp: Stamp = (received_at, received_at, None)  # of the read being taken apart
@@ -163,15 +170,48 @@ class Meter:
         """Whether the client was sent every chunk that arrived."""
         return not any(track.cut_in_gap for track in self.timing.tracks.values())
 
-    def fields(self) -> dict[str, Any]:
-        dialect = self.reader.dialect
-        fields: dict[str, Any] = {"stream": self.reader.stream}
+    def judge(self, outcome: Outcome) -> tuple[Outcome, str | None]:
+        """The relay's `outcome` is from HTTP alone, and the stream's own events can say more. And why."""
         if self.unmeasured:
-            return fields | ({"unmeasured": self.unmeasured} if self.reader.stream else {"chunks": 0})
-        for name, tokens in (
-            ("input_tokens", dialect.input_tokens),
-            ("output_tokens", dialect.output_tokens),
-        ):
-            if tokens is not None:
-                fields[name] = tokens
-        return fields | self.timing.fields(dialect.output_tokens)
+            return outcome, None
+        if self.reader.dialect.failed:
+            return Outcome.UPSTREAM_ERROR, None
+        if outcome == Outcome.CLIENT_ABORT and self.answered and self.delivered:
+            return Outcome.OK, None  # SDKs hang up at [DONE]
+        if outcome == Outcome.OK and self.cut_short:
+            return Outcome.UPSTREAM_CUT, "upstream closed the connection before the answer's end"
+        return outcome, None
+
+    def note_load(self, concurrency: int, at: float) -> None:
+        """Gaps that end after `at` are filed under this load."""
+        self.timing.loads.append((at, concurrency))
+
+    @property
+    def first_arrived_at(self) -> float | None:
+        return self.timing.first_arrived_at
+
+    @property
+    def last_arrived_at(self) -> float | None:
+        return self.timing.last_arrived_at
+
+    @property
+    def last_sent_at(self) -> float | None:
+        return self.timing.last_sent_at
+
+    @property
+    def timeline(self) -> Timeline:
+        return self.timing.timeline
+
+    def fill(self, record: Record) -> None:
+        """Set the measured fields, from what is settled."""
+        dialect = self.reader.dialect
+        record.stream = self.reader.stream
+        if self.unmeasured and record.stream:
+            record.unmeasured = Unmeasured(self.unmeasured)
+        elif self.unmeasured:
+            record.chunks = 0
+        else:
+            record.input_tokens, record.output_tokens = dialect.input_tokens, dialect.output_tokens
+            record.cached_tokens, record.reasoning_tokens = dialect.cached_tokens, dialect.reasoning_tokens
+            record.upstream_id, record.finish_reason = dialect.answer_id, dialect.finish_reason
+            self.timing.fill(record)

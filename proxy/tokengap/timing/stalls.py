@@ -1,8 +1,10 @@
 """Share out a long gap among those who could have caused it."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from tokengap.model import record
+from tokengap.model.terms import Cause, Kind
 from tokengap.model.units import ms
 
 CAUSES = ("model", "upstream_buffer", "proxy", "client")
@@ -43,30 +45,26 @@ class Stall:
     choice: int
     chunk: int  # the one before it, counted from 1
     burst_chunks: int = 0  # how many came together after it; 0 if the stream was cut in it
-    kinds: tuple[str, str] | None = None  # of output before and after, where they differ
+    kinds: tuple[Kind, Kind] | None = None  # of output before and after, where they differ
     waiting_requests: int | None = None
 
     @property
-    def cause(self) -> str:
-        return CAUSES[self.shares.index(max(self.shares))]
+    def cause(self) -> Cause:
+        return Cause(CAUSES[self.shares.index(max(self.shares))])
 
-    def fields(self, received_at: float) -> dict[str, Any]:
-        fields: dict[str, Any] = {
-            "at_ms": ms(self.began_at - received_at),
-            "chunk": self.chunk,
-            "gap_ms": ms(self.seconds),
-            "model_ms": ms(self.shares.model),
-            "buffering_ms": ms(max(0.0, self.seconds - self.shares.model)),
-            "cause": self.cause,
-        }
-        if self.burst_chunks:
-            fields["burst_chunks"] = self.burst_chunks
-        else:
-            fields["open"] = True
-        if self.choice:
-            fields["choice"] = self.choice
-        if self.kinds:
-            fields["kind_before"], fields["kind_after"] = self.kinds
-        if self.waiting_requests is not None:
-            fields["waiting_requests"] = self.waiting_requests
-        return fields
+    def recorded(self, received_at: float) -> record.Stall:
+        before, after = self.kinds or (None, None)
+        return record.Stall(
+            at_ms=ms(self.began_at - received_at),
+            chunk=self.chunk,
+            gap_ms=ms(self.seconds),
+            model_ms=ms(self.shares.model),
+            buffering_ms=ms(max(0.0, self.seconds - self.shares.model)),
+            cause=self.cause,
+            burst_chunks=self.burst_chunks or None,
+            open=not self.burst_chunks,
+            choice=self.choice,
+            kind_before=before,
+            kind_after=after,
+            waiting_requests=self.waiting_requests,
+        )

@@ -1,17 +1,19 @@
 """The timing of one whole stream: all its choices, its stalls and its verdict."""
 
 import math
+from collections import deque
 from collections.abc import Callable, Container
-from typing import Any
 
 from tokengap.dialects.base import MAX_CHOICES
+from tokengap.model.record import Record, Statistics
+from tokengap.model.terms import Basis, Cause, Verdict
 from tokengap.model.units import ms
 from tokengap.timing import figures
 from tokengap.timing.gap_summary import Spread
 from tokengap.timing.moments import Chunk
 from tokengap.timing.stalls import CAUSES, Stall
 from tokengap.timing.timeline import Timeline
-from tokengap.timing.track import Samples, Thresholds, Track
+from tokengap.timing.track import Samples, Silence, Thresholds, Track
 
 LONGEST_STALLS = 20
 
@@ -21,6 +23,10 @@ class StreamTiming:
         self.tracks: dict[int, Track] = {}
         self.timeline = Timeline()  # of the choice that began first
         self.last_sent_at: float | None = None  # of any chunk, settled or not
+        self.first_arrived_at: float | None = None
+        self.last_arrived_at: float | None = None
+        self.loads: deque[tuple[float, int]] = deque(maxlen=1)
+        self._silences: list[Silence] = []
         self.first: tuple[float, float] | None = None  # TTFT, upstream TTFT
         self.count_waiting: Callable[[float, float], int] | None = None
         self._received_at = received_at
@@ -33,7 +39,12 @@ class StreamTiming:
 
     def add(self, chunks: list[Chunk]) -> None:
         for chunk in chunks:
-            choice = chunk[1].choice
+            (arrived_at, _, delay), output = chunk
+            if self.last_arrived_at is None:
+                self.first_arrived_at = arrived_at
+            elif arrived_at - self.last_arrived_at > self._thresholds.stall and delay is None:
+                self._silences.append(Silence(self.last_arrived_at, arrived_at))
+            self.last_arrived_at, choice = arrived_at, output.choice
             track = self.tracks.get(choice)
             if track is None:
                 if len(self.tracks) == MAX_CHOICES:
@@ -46,6 +57,7 @@ class StreamTiming:
 
     def settle(self, now: float) -> Samples:
         samples = Samples()
+        samples.silences, self._silences = self._silences, []
         for position, track in enumerate(self.tracks.values()):
             known_stalls = len(samples.stalls)
             rows = track.settle(now, samples)
@@ -90,38 +102,37 @@ class StreamTiming:
                 return "proxy" if opening.unread_seconds > self._thresholds.stall else "upstream_buffer"
         return "smooth"
 
-    def fields(self, output_tokens: int | None) -> dict[str, Any]:
-        """The record's fields, from what is settled. What does not exist is left out."""
+    def fill(self, record: Record) -> None:
         tracks = [track for track in self.tracks.values() if track.chunks]
-        fields: dict[str, Any] = {"chunks": self._holds.count}
+        record.chunks = self._holds.count
         if self.first is None:
-            return fields
-        fields["ttft_ms"], fields["upstream_ttft_ms"] = map(ms, self.first)
+            return
+        record.ttft_ms, record.upstream_ttft_ms = map(ms, self.first)
         if len(tracks) > 1:
-            fields["choices"] = len(tracks)
-        if output_tokens and self._gaps.count:
-            per_token = figures.tpot(0.0, self._gaps.sum / len(tracks), output_tokens / len(tracks))
+            record.choices = len(tracks)
+        if record.output_tokens and self._gaps.count:
+            per_token = figures.tpot(0.0, self._gaps.sum / len(tracks), record.output_tokens / len(tracks))
             if per_token is not None:
-                fields["tpot_ms"] = ms(per_token)
+                record.tpot_ms = ms(per_token)
         met = sum(track.fluidity.met for track in tracks if track.fluidity)
         missed = sum(track.fluidity.missed for track in tracks if track.fluidity)
-        fields["fluidity"] = round(met / (met + missed), 4)
+        record.fluidity = round(met / (met + missed), 4)
 
         longest = max(self._gaps.max, *(track.open_gap for track in tracks))
         if self._gaps.count:
-            fields["gap_ms"] = self._gaps.summary_ms() | {"max": ms(longest)}
-            fields["model_gap_ms"] = self._model_gaps.summary_ms()
-            fields["gap_buckets_ms"] = self._gaps.buckets_ms()
+            record.gap_ms = Statistics(**self._gaps.summary_ms() | {"max": ms(longest)})
+            record.model_gap_ms = Statistics(**self._model_gaps.summary_ms())
+            record.gap_buckets_ms = self._gaps.buckets_ms()
         elif longest:
-            fields["gap_ms"] = {"max": ms(longest)}
-        fields["hold_ms"] = self._holds.summary_ms()
+            record.gap_ms = Statistics(max=ms(longest))
+        record.hold_ms = Statistics(**self._holds.summary_ms())
 
         clocked = sum(track.placer.clocked_chunks for track in tracks)
         stalls = sorted(self._stalls, key=lambda stall: stall.began_at)
-        return fields | {
-            "verdict": self._verdict(),
-            "basis": "server_clock" if 2 * clocked >= self._holds.count else "inferred",
-            "stall_count": self._stall_count,
-            "stall_ms": {cause: ms(seconds) for cause, seconds in self._stall_seconds.items() if seconds},
-            "stalls": [stall.fields(self._received_at) for stall in stalls],
+        record.verdict = Verdict(self._verdict())
+        record.basis = Basis.SERVER_CLOCK if 2 * clocked >= self._holds.count else Basis.INFERRED
+        record.stall_count = self._stall_count
+        record.stall_ms = {
+            Cause(cause): ms(seconds) for cause, seconds in self._stall_seconds.items() if seconds
         }
+        record.stalls = [stall.recorded(self._received_at) for stall in stalls]

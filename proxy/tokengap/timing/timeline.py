@@ -4,6 +4,7 @@ from array import array
 from collections.abc import Iterable
 from typing import Any
 
+from tokengap.model import record
 from tokengap.model.units import ms
 from tokengap.timing.gap_summary import extend
 
@@ -41,6 +42,9 @@ class Timeline:
         for row, chunk in enumerate(rows[::_COLUMNS]):
             if not chunk % self._stride or chunk in keep:
                 self._rows += rows[row * _COLUMNS : (row + 1) * _COLUMNS]
+
+    def columns(self) -> record.Timeline:
+        return record.Timeline(**self.fields())
 
     def fields(self) -> dict[str, Any]:
         """Columns of equal length, in milliseconds since the request."""

@@ -2,7 +2,9 @@
 
 import math
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
+from tokengap.model.terms import Kind
 from tokengap.timing.bursts import TOGETHER_SECONDS, Placer
 from tokengap.timing.figures import Fluidity
 from tokengap.timing.moments import Placed
@@ -16,6 +18,13 @@ class Thresholds:
     gap_deadline: float = 0.15
 
 
+class Silence(NamedTuple):
+    """No output arrived, on any choice, for longer than the stall threshold."""
+
+    began_at: float
+    ended_at: float
+
+
 @dataclass(slots=True)
 class Samples:
     """What has been settled since the last look, in seconds."""
@@ -26,6 +35,7 @@ class Samples:
     buffering_gap: list[float] = field(default_factory=list)
     hold: list[float] = field(default_factory=list)
     stalls: list[Stall] = field(default_factory=list)
+    silences: list[Silence] = field(default_factory=list)
     first: tuple[float, float] | None = None  # TTFT and upstream TTFT, given once
 
 
@@ -41,7 +51,7 @@ class Track:
         self._received_at = received_at
         self._thresholds = thresholds
         self._arrived_at = self._client_hold = 0.0
-        self._kind = ""
+        self._kind = Kind.TEXT
 
     def settle(self, now: float, samples: Samples) -> list[float]:
         """Add to `samples`, and return rows for the timeline."""

@@ -8,12 +8,16 @@ from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 from random import getrandbits
 from time import monotonic, time
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
+
+import msgspec
 
 from tokengap.dialects import registry
 from tokengap.http.heads import Request, Response
 from tokengap.ipc.messages import Finished
 from tokengap.model.metrics import Pair
+from tokengap.model.record import Record
+from tokengap.model.terms import Outcome
 from tokengap.model.units import ms
 from tokengap.timing.meter import Meter
 from tokengap.timing.moments import Stamp
@@ -167,7 +171,8 @@ class Observation:
         meter, outcome = self._meter, self._outcome
         if meter:
             self._tally(meter.finish(ended_at, complete=outcome == "ok", by_close=self.ended_by_close))
-            outcome = self._judge(meter)
+            outcome, why = meter.judge(Outcome(outcome))
+            self._error = why or self._error
             yield
         elif outcome == "ok" and (self.status or 0) >= 500:
             outcome = "upstream_error"
@@ -178,20 +183,6 @@ class Observation:
         timeline = meter.timing.timeline if meter and record.get("chunks") else None
         self._meter = None
         self._observer.record(self, Finished(record, self._started, timeline, self.request.trace_context))
-
-    def _judge(self, meter: Meter) -> str:
-        """The relay saw only HTTP. The stream's own events can say more."""
-        outcome, reader = self._outcome, meter.reader
-        if meter.unmeasured:
-            return outcome
-        if reader.dialect.failed:
-            return "upstream_error"
-        if outcome == "client_abort" and meter.answered and meter.delivered:
-            return "ok"  # SDKs hang up at [DONE]
-        if outcome == "ok" and meter.cut_short:
-            self._error = "upstream closed the connection before the answer's end"
-            return "upstream_cut"
-        return outcome
 
     def _record(self, outcome: str | None, until: float) -> dict[str, Any]:
         model, api = self._current_names()
@@ -209,8 +200,12 @@ class Observation:
             "concurrency": self.concurrency,
             "duration_ms": ms(until - self.received_at),
         }
-        measured = self._meter.fields() if self._meter else {"stream": False, "chunks": 0}
-        return {name: value for name, value in record.items() if value is not None} | measured
+        typed = Record(**record, stream=False)  # type: ignore[arg-type]
+        if self._meter:
+            self._meter.fill(typed)
+        else:
+            typed.chunks = 0
+        return cast(dict[str, Any], msgspec.to_builtins(typed, str_keys=True))
 
     def matches(self, wanted: str) -> bool:
         """Whether `wanted` is part of this request's id, request id or trace id."""

@@ -1,6 +1,7 @@
 """Streams and the buffers they pass through, with times passed in."""
 
 from tests.support import captures
+from tests.support.events import fields_of
 from tokengap.timing.meter import Meter
 from tokengap.tools.probe.hop import Hop
 from tokengap.tools.probe.judge import judge
@@ -58,7 +59,7 @@ def proxy_record(arrived, sent=None):
     for (arrived_at, data), (sent_at, _) in zip(arrived, sent or arrived, strict=True):
         meter.feed(data, arrived_at, sent_at)
     meter.finish((sent or arrived)[-1][0], complete=True)
-    return {"id": "0123456789abcdef", **meter.fields(), "timeline": meter.timing.timeline.fields()}
+    return {"id": "0123456789abcdef", **fields_of(meter), "timeline": meter.timing.timeline.fields()}
 
 
 def recorded(name):

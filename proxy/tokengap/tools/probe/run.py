@@ -6,8 +6,11 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+import msgspec
 import orjson
 
+from tokengap.model.record import Record
+from tokengap.model.terms import Api
 from tokengap.timing.bursts import TOGETHER_SECONDS
 from tokengap.timing.meter import Meter
 from tokengap.timing.moments import Delay
@@ -99,7 +102,11 @@ def measure(recording: Recording, stall_seconds: float) -> Run:
         since = recording.unread_since(at)
         meter.feed(data, at, at, None if since is None else Delay(unread_since=since))
     meter.finish(recording.ended_at, complete=not (recording.failure or recording.stopped))
-    run.fields = meter.fields()
+    record = Record(v=1, id="", time="", model="", api=Api.OTHER, concurrency=1, duration_ms=0, stream=False)
+    meter.fill(record)
+    run.fields = msgspec.to_builtins(record)
+    for name in ("v", "id", "time", "model", "api", "concurrency", "duration_ms"):
+        del run.fields[name]
     if "verdict" in run.fields:
         run.timeline = meter.timing.timeline.fields()
         run.seen = holds.on_arrival(run.fields, run.timeline, run.stall_ms)
