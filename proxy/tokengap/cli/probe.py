@@ -11,9 +11,13 @@ import click
 from rich.text import Text
 
 from tokengap.config import values
-from tokengap.tools.probe import apis, document, drawing, plan, rounds
-from tokengap.tools.probe.judge import judge
-from tokengap.tools.probe.notes import notes
+from tokengap.diagnose.path.hop import State
+from tokengap.diagnose.path.judgement import Judgement, judge
+from tokengap.diagnose.path.notes import notes
+from tokengap.fetch import apis
+from tokengap.fetch.client import Client
+from tokengap.model import canary
+from tokengap.tools.probe import document, drawing, options, rounds
 from tokengap.tools.terminal import admin_client, output
 
 Value = TypeVar("Value")
@@ -44,6 +48,9 @@ _INTERRUPTED = 130  # click would exit with 1, which means buffering
     "--admin", metavar="URL", help="The admin port of a tokengap on the path, to measure each side of it."
 )
 @admin_client.token_option
+@click.option(
+    "--canary-token", metavar="TOKEN", help="Have a tokengap with this token answer, in place of the model."
+)
 @click.option(
     "--stall-threshold",
     default="150ms",
@@ -82,18 +89,20 @@ def command(as_json: bool, **typed: Any) -> None:
         sys.exit(_INTERRUPTED)
     except admin_client.AdminError as error:
         if as_json:
-            output.print_json(document.failure(error.message))
+            output.print_json(
+                document.document(None, [], Judgement(State.UNKNOWN, f"could not tell: {error.message}"), [])
+            )
         raise
     judgement = judge(hops)
-    remarks = notes(hops, judgement, admin=bool(checked.admin))
+    remarks = list(notes(hops, judgement, admin=bool(checked.admin)))
     if as_json:
         output.print_json(document.document(model, hops, judgement, remarks))
     else:
         drawing.draw(output.console(), model, hops, judgement, remarks)
-    sys.exit(judgement.exit_code)
+    sys.exit(document.EXIT_CODES[judgement.state])
 
 
-def _plan(typed: dict[str, Any]) -> plan.Plan:
+def _plan(typed: dict[str, Any]) -> rounds.Plan:
     """Reports every mistake together."""
     mistakes = []
 
@@ -107,28 +116,35 @@ def _plan(typed: dict[str, Any]) -> plan.Plan:
     def option(name: str, parse: Callable[[Any], Any]) -> Any:
         return check("--" + name.replace("_", "-"), parse, typed[name])
 
-    parse_url = partial(plan.target, api_name=typed["api"])
+    parse_url = partial(apis.target, api_name=typed["api"])
     targets = [check(f"URL {number}", parse_url, url) for number, url in enumerate(typed["urls"], 1)]
     headers = [
-        check(f"--header {number}", plan.header, each) for number, each in enumerate(typed["header"], 1)
+        check(f"--header {number}", values.header, each) for number, each in enumerate(typed["header"], 1)
     ]
-    if typed["body"] is None and any(target and target.api is apis.RAW for target in targets):
+    if token := option("canary_token", values.token):
+        headers.append((canary.HEADER, token))
+        if typed["admin"]:
+            mistakes.append("a canary leaves no record for --admin to compare; give only one of the two")
+    elif typed["body"] is None and any(target and target.api is apis.RAW for target in targets):
         mistakes.append("the probe has no request of its own for this API; give one with --body")
     option("admin", values.upstream)
-    tls = partial(plan.tls, verify=not typed["insecure"])
-    checked = plan.Plan(
+    tls = partial(options.tls, verify=not typed["insecure"])
+    checked = rounds.Plan(
         targets=[target for target in targets if target],
-        model=option("model", plan.one_line),
+        model=option("model", options.one_line),
         tokens=option("tokens", values.whole_number(1, 100_000)),
         runs=option("runs", values.whole_number(1, 100)),
-        timeout_seconds=option("timeout", values.positive_duration),
         stall_seconds=option("stall_threshold", values.positive_duration),
-        tls=option("ca_file", tls) or tls(None),
+        client=Client(
+            option("timeout", values.positive_duration),
+            option("ca_file", tls) or tls(None),
+            option("api_key_env", options.key),
+            tuple(header for header in headers if header),
+        ),
+        canary=bool(token),
         admin=typed["admin"],
-        admin_token=option("admin_token", plan.one_line),
-        key=option("api_key_env", plan.key),
-        headers=[header for header in headers if header],
-        body=option("body", plan.body),
+        admin_token=option("admin_token", options.one_line),
+        body=option("body", options.body),
     )
     if mistakes:
         raise click.UsageError("\n".join(mistakes))

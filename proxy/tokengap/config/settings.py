@@ -129,6 +129,14 @@ class Settings(Budgets):
         "Send canaries through this public URL, to see a buffer after the proxy.",
         repeatable=True,
     )
+    canary_header: tuple[tuple[str, str], ...] = _setting(
+        values.headers,
+        "",
+        "'NAME: VALUE'",
+        "Send this header with each canary, such as a key that the ingress wants.",
+        repeatable=True,
+        secret=True,
+    )
     canary_every: float = _duration("1m", "Time between canaries to each URL.")
 
     preserve_host: bool = _switch("Send the caller's Host upstream.")

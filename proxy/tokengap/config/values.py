@@ -85,6 +85,24 @@ def token(value: object) -> str:
     return text(value)
 
 
+def header(value: object) -> tuple[str, str]:
+    name, colon, rest = text(value).partition(":")
+    if (
+        not colon
+        or not re.fullmatch(r"[!#$%&'*+.^`|~\w-]+", name, re.ASCII)
+        or not rest.strip().isprintable()
+    ):
+        raise ValueError('must be one line of the form "Name: value"')
+    if name.lower() in ("content-length", "transfer-encoding"):
+        raise ValueError(f"sets {name}, which follows from the body; leave it out")
+    return name, rest.strip()
+
+
+def headers(value: object) -> tuple[tuple[str, str], ...]:
+    """A list, or one text with a header on each line."""
+    return tuple(map(header, value if isinstance(value, list | tuple) else text(value).splitlines()))
+
+
 def names(value: object) -> tuple[str, ...]:
     """A list, or one text with commas."""
     items = value if isinstance(value, list | tuple) else [value]

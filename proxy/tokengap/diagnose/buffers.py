@@ -15,6 +15,11 @@ class Buffer(NamedTuple):
     sign: str  # how it shows
     fix: str
 
+    @property
+    def hint(self) -> str:
+        """The fix, for when it is only a suspect."""
+        return f"if it is {self.name}, {self.fix}"
+
 
 NGINX = Buffer(
     "nginx",

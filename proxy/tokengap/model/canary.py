@@ -7,6 +7,7 @@ events, and a proxy that falls behind does not pass for a buffer.
 import re
 
 HEADER = "X-Tokengap-Canary"
+HINT_HEADER = "X-Tokengap-Canary-Headers"
 
 # The pace and size of a real answer, for long enough to fill a buffer of 16 KB twice.
 CHUNKS = 150

@@ -21,6 +21,7 @@ from tokengap.export.totals import Totals
 from tokengap.export.traces import start as spans
 from tokengap.ipc.messages import KnownLabels, Order, Report
 from tokengap.supervisor import listen
+from tokengap.supervisor.canary import Canary
 from tokengap.supervisor.fleet import Fleet
 from tokengap.worker.garbage import Collector
 
@@ -44,6 +45,7 @@ class Supervisor:
         self._settings, self._listener, self._admin_listener = settings, listener, admin_listener
         self._totals = Totals(settings)
         self.store = Store()
+        self.canary = Canary()
         self._log = Log(settings.log, timelines=settings.log_timelines) if settings.log else None
         self._spans = spans.start(settings.upstream, os.environ)
         self.fleet = Fleet(settings, listener, self._on_report)
@@ -72,7 +74,9 @@ class Supervisor:
                 return 1
             self._announce(admin_url)
             self.started.set()
+            self.canary.start(self._settings)
             await self.stop_asked.wait()
+            await self.canary.stop()
             await self._drain()
             return 0
         finally:

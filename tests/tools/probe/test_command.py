@@ -11,8 +11,8 @@ import pytest
 from click.testing import CliRunner
 
 from tests.support.hops import Nginx
+from tests.support.paths import model
 from tests.support.processes import TOKENGAP, Proxy, free_port, wait_for
-from tests.tools.probe.paths import model
 from tokengap.cli.probe import command
 
 SECRET = "sk-0a1b2c3d4e5f"

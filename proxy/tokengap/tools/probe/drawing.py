@@ -8,118 +8,94 @@ from rich.console import Console
 from rich.padding import Padding
 from rich.text import Text
 
+from tokengap.diagnose.path.hop import Hop, State
+from tokengap.diagnose.path.judgement import Judgement
+from tokengap.diagnose.path.notes import grounds
+from tokengap.diagnose.path.run import Run
+from tokengap.diagnose.path.sides import WORDS, Sides
+from tokengap.model.record import Record
+from tokengap.model.terms import Cause, Verdict
 from tokengap.model.units import duration
-from tokengap.tools.probe import sides
-from tokengap.tools.probe.hop import BUFFERED, CLEAR, UNKNOWN, Hop
-from tokengap.tools.probe.judge import Judgement
-from tokengap.tools.probe.run import Run
 from tokengap.tools.terminal.output import VERDICT_STYLES, safe
 
 _BARS, _ASCII_BARS = "▁▂▃▄▅▆▇█", ".:-=+*#@"
 _LABEL_COLUMNS, _FIGURE_COLUMNS = 13, 27
-_HELD_STYLE = VERDICT_STYLES["upstream_buffer"]
 _STATES = {
-    CLEAR: ("not buffered", "green"),
-    BUFFERED: ("buffered", _HELD_STYLE),
-    UNKNOWN: ("could not tell", "red"),
+    State.CLEAR: ("not buffered", "green"),
+    State.BUFFERED: ("buffered", VERDICT_STYLES[Verdict.UPSTREAM_BUFFER]),
+    State.UNKNOWN: ("could not tell", "red"),
 }
-_RESULT_STYLES = {"no_buffering": "green", "buffering": _HELD_STYLE, "unknown": "red"}
 
 
 class _Axis:
     def __init__(self, console: Console, runs: list[Run]) -> None:
-        self.columns = max(10, min(console.width, 140) - _LABEL_COLUMNS - _FIGURE_COLUMNS)
-        self.end_ms = max((run.timeline["sent_ms"][-1] for run in runs), default=0.0) or 1.0
+        self._console = console
+        self._columns = max(10, min(console.width, 140) - _LABEL_COLUMNS - _FIGURE_COLUMNS)
+        self._end_ms = max((run.timeline.sent_ms[-1] for run in runs), default=0.0) or 1.0
         self._bars = _ASCII_BARS if console.options.ascii_only else _BARS
-        self._most = max(
-            [2 * len(_BARS), *(max(self._cells(run.timeline["sent_ms"]).values()) for run in runs)]
-        )
+        self._most = max([2 * len(_BARS), *(max(self._cells(run.timeline.sent_ms).values()) for run in runs)])
 
     def _cells(self, times_ms: Sequence[float]) -> Counter[int]:
-        return Counter(min(self.columns - 1, int(at / self.end_ms * self.columns)) for at in times_ms)
+        return Counter(min(self._columns - 1, int(at / self._end_ms * self._columns)) for at in times_ms)
 
-    def strip(self, times_ms: Sequence[float]) -> str:
+    def row(self, label: str, times_ms: Sequence[float], style: str, record: Record, held: str) -> None:
         """A bar's height grows with the root of its chunks, so that bursts show beside a whole answer."""
-        cells, top = self._cells(times_ms), len(self._bars) - 1
-        heights = (
-            min(top, int(top * math.sqrt(max(0, cells[x] - 1) / (self._most - 1))))
-            for x in range(self.columns)
-        )
-        return "".join(self._bars[height] if cells[x] else " " for x, height in enumerate(heights))
+        strip, top = [" "] * self._columns, len(self._bars) - 1
+        for column, chunks in self._cells(times_ms).items():
+            strip[column] = self._bars[min(top, int(top * math.sqrt((chunks - 1) / (self._most - 1))))]
+        figures = _figures(record.chunks, duration(record.max_gap_ms or None), held)
+        line = Text.assemble(f"  {label}".ljust(_LABEL_COLUMNS), ("".join(strip), style), figures)
+        self._console.print(line, no_wrap=True)
 
-    def scale(self) -> Text:
-        ends = "0" + duration(self.end_ms).rjust(self.columns - 1)
-        return Text(" " * _LABEL_COLUMNS + ends + _figures("chunks", "max gap", "held"), "dim")
+    def caption(self, text: str, indent: int = _LABEL_COLUMNS) -> None:
+        self._console.print(Padding(Text(text, "dim"), (0, 0, 0, indent), expand=False))
+
+    def scale(self) -> None:
+        ends = "0" + duration(self._end_ms).rjust(self._columns - 1)
+        self.caption(ends + _figures("chunks", "max gap", "held"))
 
 
 def _figures(chunks: object, gap: str, held: str) -> str:
-    return f"{chunks:>8}{gap:>10}{held:>9}"
+    return f"{chunks:>8}{gap:>10}{held:>9}".rstrip()
 
 
 def draw(
     console: Console, model: str | None, hops: list[Hop], judgement: Judgement, notes: list[str]
 ) -> None:
-    drawn = [run for hop in hops for run in hop.runs if run.timeline]
+    drawn = [run for hop in hops for run in hop.runs if run.seen]
     axis = _Axis(console, drawn)
     if drawn:
         of = f" from {safe(model)}" if model else ""
         console.print(f"When chunks arrived{of}. A taller bar is more chunks at once.\n", style="dim")
     for hop in hops:
-        words, style = _STATES[judgement.states[hop.number]]
-        console.print(Text.assemble((f"hop {hop.number}", "bold"), f"  {safe(hop.url)}  ", (words, style)))
+        console.print(
+            Text.assemble((f"hop {hop.number}", "bold"), f"  {safe(hop.url)}  ", _STATES[hop.state])
+        )
         for number, run in enumerate(hop.runs, 1):
-            _draw_run(console, axis, number, run)
-        if compared := [run for run in hop.runs if run.sides]:
-            _draw_sides(console, axis, hop.runs.index(compared[-1]) + 1, compared[-1])
+            _draw_run(axis, f"run {number}", run)
+        if compared := [(f"run {number}", run.sides) for number, run in enumerate(hop.runs, 1) if run.sides]:
+            _draw_sides(axis, *compared[-1])
     if drawn:
-        console.print(axis.scale(), no_wrap=True)
+        axis.scale()
     console.print()
-    _say(console, judgement.summary, "bold " + _RESULT_STYLES[judgement.result])
-    if finding := judgement.finding:
-        _say(console, f"{'Measured' if finding.measured else 'Inferred'} {finding.basis}.")
-        if finding.signature.evidence:
-            _say(console, f"Evidence: {'; '.join(finding.signature.evidence)}.")
-    elif judgement.result == "no_buffering":
-        _say(console, _clear_basis(hops[-1]))
-    for note in notes:
-        _say(console, note)
+    summary = Text(judgement.summary, "bold " + _STATES[judgement.state][1])
+    for sentence in (summary, *grounds(hops, judgement), *notes):
+        console.print(sentence, soft_wrap=not console.is_terminal)  # in a pipe, one line each, for grep
 
 
-def _clear_basis(hop: Hop) -> str:
-    if all(run.fields["basis"] == "server_clock" for run in hop.usable):
-        return "Measured against the server's clock."
-    if all(run.sides and run.sides.after_ms for run in hop.usable):
-        return "Measured after the proxy; before it, inferred from the shape of arrivals."
-    return "Inferred from the shape of arrivals."
+def _draw_run(axis: _Axis, name: str, run: Run) -> None:
+    if hold := run.longest_hold:
+        stalled = Verdict.MODEL if Cause.MODEL in (run.record.stall_ms or ()) else Verdict.SMOOTH
+        style = VERDICT_STYLES[Verdict.UPSTREAM_BUFFER if run.hold else stalled]
+        held = duration(hold.longest_ms if hold.held or hold.basis == "measured" else None)
+        axis.row(name, run.timeline.sent_ms, style, run.record, held)
+        if run.problem:
+            axis.caption(run.problem)
+    else:
+        axis.caption(f"{name}: {run.problem}", indent=2)
 
 
-def _say(console: Console, sentence: str, style: str = "") -> None:
-    """In a pipe each sentence stays on one line, for grep."""
-    console.print(Text(sentence, style), soft_wrap=not console.is_terminal)
-
-
-def _row(console: Console, label: str, strip: str, style: str, figures: str) -> None:
-    console.print(Text.assemble(f"  {label}".ljust(_LABEL_COLUMNS), (strip, style), figures), no_wrap=True)
-
-
-def _draw_run(console: Console, axis: _Axis, number: int, run: Run) -> None:
-    if run.seen:
-        stalled = "model" in run.fields["stall_ms"]
-        style = _HELD_STYLE if run.hold else VERDICT_STYLES["model" if stalled else "smooth"]
-        hold = run.longest_hold or run.seen
-        held = duration(hold.longest_ms) if hold.held or hold.measured else "-"
-        figures = _figures(run.fields["chunks"], duration(run.longest_gap_ms or None), held)
-        _row(console, f"run {number}", axis.strip(run.timeline["sent_ms"]), style, figures)
-    if run.problem:
-        text = Text(run.problem if run.seen else f"run {number}: {run.problem}", "dim")
-        console.print(Padding(text, (0, 0, 0, _LABEL_COLUMNS if run.seen else 2), expand=False))
-
-
-def _draw_sides(console: Console, axis: _Axis, number: int, run: Run) -> None:
-    assert run.sides
-    record = run.sides.record
-    figures = _figures(record["chunks"], duration(record.get("gap_ms", {}).get("max") or None), "")
-    _row(console, "proxy sent", axis.strip(record["timeline"]["sent_ms"]), "cyan", figures.rstrip())
-    held = [f"{duration(hold.longest_ms)} {sides.WORDS[side]}" for side, hold in run.sides.holds.items()]
-    text = Text(f"run {number} is {safe(record['id'])}, held up to {', '.join(held)}", "dim")
-    console.print(Padding(text, (0, 0, 0, _LABEL_COLUMNS), expand=False))
+def _draw_sides(axis: _Axis, name: str, sides: Sides) -> None:
+    axis.row("proxy sent", sides.timeline.sent_ms, "cyan", sides.record, "")
+    held = [f"{duration(hold.longest_ms)} {WORDS[side]}" for side, hold in sides.holds.items()]
+    axis.caption(f"{name} is {safe(sides.record.id)}, held up to {', '.join(held)}")

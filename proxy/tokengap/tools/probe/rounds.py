@@ -1,62 +1,113 @@
 """Send the requests: one at a time, so that they do not slow each other, and to each hop in turn, so that
 a change in the server's load falls on all hops alike."""
 
+import asyncio
+import re
 from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from time import monotonic
 
-from tokengap.tools.probe import client, records
-from tokengap.tools.probe.apis import Body
-from tokengap.tools.probe.hop import Hop
-from tokengap.tools.probe.plan import Plan, Target
-from tokengap.tools.probe.run import Run, measure
+import msgspec
+import orjson
 
-MOST_RUNS = 4  # unless asked for more
+from tokengap.diagnose.path import canary
+from tokengap.diagnose.path.hop import MOST_RUNS, Hop
+from tokengap.diagnose.path.recording import Recording
+from tokengap.diagnose.path.run import Run, measure
+from tokengap.fetch import apis
+from tokengap.fetch.apis import Body, Target
+from tokengap.fetch.client import Client
+from tokengap.model.record import Record
+from tokengap.tools.terminal import admin_client
+
 _REFUSED = (400, 422)
+_LISTING_SECONDS = 10
+_ENDING_SECONDS = 5.0  # for a live request to get its record
+_REPORT_SECONDS = 0.5  # a record on its way from a worker is neither live nor stored
+
+
+@dataclass(frozen=True)
+class Plan:
+    targets: list[Target]
+    client: Client
+    model: str | None
+    tokens: int
+    runs: int | None  # None: two, and more where they disagree
+    stall_seconds: float
+    canary: bool
+    admin: str | None
+    admin_token: str | None = field(repr=False)
+    body: Body | None = field(repr=False)
 
 
 async def probe(plan: Plan, progress: Callable[[str], None]) -> tuple[str | None, list[Hop]]:
     """The model that was asked, and each hop with its runs."""
-    if plan.admin:
-        await records.check(plan.admin, plan.admin_token)
-    model = await _model(plan, progress)
+    # Before any model is put to work.
+    if plan.admin and not await admin_client.fetch(
+        plan.admin, "/api/streams", plan.admin_token, {"q": "probe-"}
+    ):
+        raise admin_client.AdminError(f"{plan.admin} is not a tokengap admin port; that is --admin-listen")
+    if plan.canary:
+        model, bodies = None, [[plan.body or canary.body(plan.model)] for _ in plan.targets]
+    else:
+        model = plan.model or (plan.body or {}).get("model") or await _listed_model(plan, progress)
+        bodies = [target.api.bodies(model, plan.tokens, plan.body) for target in plan.targets]
     hops = [Hop(number, str(target), target.api.name) for number, target in enumerate(plan.targets, 1)]
-    bodies = [target.api.bodies(model, plan.tokens, plan.body) for target in plan.targets]
     for number in range(1, (plan.runs or MOST_RUNS) + 1):
         for hop, target, choices in zip(hops, plan.targets, bodies, strict=True):
-            if _wants_more(hop, plan.runs):
+            if not _hopeless(hop) and (plan.runs or not hop.settled):
                 progress(f"run {number}, hop {hop.number} of {len(hops)}: {hop.url}")
                 hop.runs.append(await _run(plan, target, choices))
     return model, hops
 
 
-async def _model(plan: Plan, progress: Callable[[str], None]) -> str | None:
-    """None if no hop lists one. Many servers with a single model need no name."""
-    named = plan.model or (plan.body or {}).get("model")
-    if named:
-        return str(named)
+async def _listed_model(plan: Plan, progress: Callable[[str], None]) -> str | None:
+    """Many servers with a single model need no name. Of one that is out of order, the stream will tell."""
+    client = replace(plan.client, timeout_seconds=min(_LISTING_SECONDS, plan.client.timeout_seconds))
     for target in plan.targets:
         if target.models_path:
             progress(f"listing the models at {target}")
-            if model := await client.list_model(plan, target):
-                return model
+            with suppress(orjson.JSONDecodeError):
+                if model := apis.first_model(
+                    orjson.loads((await client.record(target, target.models_path)).body)
+                ):
+                    return model
     return None
 
 
-def _wants_more(hop: Hop, asked: int | None) -> bool:
-    if hop.runs and not hop.usable:
-        last = hop.runs[-1].recording
-        if last.stopped or (last.status or 0) // 100 in (0, 3, 4):
-            return False  # it would fail in the same way
-        return asked is not None or len(hop.runs) < 2
-    return asked is not None or not hop.agreed
+def _hopeless(hop: Hop) -> bool:
+    """Whether another run would fail in the same way."""
+    last = hop.runs[-1].recording if hop.runs and not hop.usable else None
+    return bool(last and (last.stopped or (last.status or 0) // 100 in (0, 3, 4)))
 
 
 async def _run(plan: Plan, target: Target, bodies: list[Body]) -> Run:
     """Drops from `bodies` those that the hop refuses."""
-    recording = await client.record(plan, target, bodies[0])
-    while recording.status in _REFUSED and len(bodies) > 1:
+    while (
+        recording := await plan.client.record(target, target.path, bodies[0])
+    ).status in _REFUSED and bodies[1:]:
         del bodies[0]
-        recording = await client.record(plan, target, bodies[0])
-    run = measure(recording, plan.stall_seconds)
-    if plan.admin and run.seen and (record := await records.find(plan.admin, plan.admin_token, recording)):
-        run.add_proxy_record(record)
+    run = (canary.measure if plan.canary else measure)(recording, plan.stall_seconds)
+    began = monotonic()
+    while plan.admin and run.seen:
+        record = await _proxy_record(plan.admin, plan.admin_token, recording)
+        if record and not record.live:
+            run.add_proxy_record(record)
+            break
+        if monotonic() - began > (_ENDING_SECONDS if record else _REPORT_SECONDS):
+            break
+        await asyncio.sleep(0.05)
     return run
+
+
+async def _proxy_record(admin: str, token: str | None, recording: Recording) -> Record | None:
+    """A gateway may drop the proxy's id from the response, or ours from the request. Either will do."""
+    id, found = recording.header("x-tokengap-id"), None
+    if re.fullmatch(r"[0-9a-f]{1,64}", id):
+        found = await admin_client.fetch(admin, f"/api/streams/{id}", token)
+    if found is None:
+        lists = await admin_client.fetch(admin, "/api/streams", token, {"q": recording.request_id}) or {}
+        if listed := [*lists.get("live", ()), *lists.get("recent", ())]:
+            found = await admin_client.fetch(admin, f"/api/streams/{listed[0]['id']}", token)
+    return msgspec.convert(found, Record) if found else None

@@ -3,11 +3,12 @@ import io
 import pytest
 from rich.console import Console
 
-from tests.tools.probe.paths import by_count, by_size, hops, judged, later, model, paused, proxy_record, seen
+from tests.support.paths import by_count, by_size, hops, judged, later, model, paused, proxy_record, seen
+from tokengap.diagnose.path.hop import State
+from tokengap.diagnose.path.judgement import judge
+from tokengap.diagnose.path.recording import Recording
+from tokengap.diagnose.path.run import measure
 from tokengap.tools.probe.drawing import draw
-from tokengap.tools.probe.judge import judge
-from tokengap.tools.probe.recording import Recording
-from tokengap.tools.probe.run import measure
 
 NGINX = {"Server": "nginx/1.22.1"}
 STEADY = model()
@@ -18,7 +19,7 @@ DOWN = measure(Recording("/", failure="cannot connect"), 0.15)
 
 def test_the_first_hop_that_buffers_is_named_and_not_those_that_pass_it_on():
     judgement, notes = judged(SMOOTH, BURSTY, BURSTY)
-    assert judgement.exit_code == 1
+    assert judgement.state is State.BUFFERED
     assert judgement.summary == (
         "buffered between hop 1 and hop 2: bursts of 4096 bytes, held up to 480 ms,"
         " like nginx's default; try `proxy_buffering off`"
@@ -44,7 +45,7 @@ def test_a_hop_that_is_down_widens_the_finding():
 
 def test_a_hop_that_is_down_is_not_called_clear():
     judgement, _ = judged(SMOOTH, DOWN)
-    assert (judgement.exit_code, judgement.summary) == (2, "could not tell: hop 2: cannot connect")
+    assert (judgement.state, judgement.summary) == (State.UNKNOWN, "could not tell: hop 2: cannot connect")
 
 
 @pytest.mark.parametrize("clock", [False, True])
@@ -62,46 +63,46 @@ def test_a_hop_that_is_down_is_not_called_clear():
 )
 def test_a_models_own_habits_are_not_buffering(knobs, clock):
     run = seen(model(clock=clock, **knobs))
-    assert judged(run, run)[0].exit_code == 0
+    assert judged(run, run)[0].state is State.CLEAR
 
 
 @pytest.mark.parametrize("clock", [False, True])
 def test_a_model_stall_does_not_hide_a_buffer(clock):
     stalling = model(clock=clock, stall=5.0)
     judgement, notes = judged([seen(stalling)], [seen(by_count(stalling, 11))])
-    assert (judgement.finding.hop, judgement.finding.measured) == (2, clock)
+    assert (judgement.finding.hop.number, judgement.finding.basis == "measured") == (2, clock)
     assert f"5 s ({'measured' if clock else 'inferred'})" in notes
 
 
 def test_the_servers_clock_shows_a_stall_inside_an_answer_that_came_at_once():
     judgement, notes = judged([seen(by_count(model(clock=True, stall=2.0), 100))])
-    assert judgement.exit_code == 1
+    assert judgement.state is State.BUFFERED
     assert "The model stalled once, for 2 s (measured)" in notes
 
 
 def test_a_stall_that_the_nearest_hop_lacks_is_not_put_down_to_the_model():
     judgement, notes = judged(SMOOTH, seen(model(stall=1.0)))
-    assert judgement.exit_code == 0
+    assert judgement.state is State.CLEAR
     assert "but hop 1 did not show it" in notes
     assert "The model stalled" not in notes
 
 
 def test_a_buffer_is_found_even_when_a_fast_model_fills_it_under_the_threshold():
     run = seen(by_size(model(cadence=0.004, ttft=0.02), 4096))
-    assert run.fields["verdict"] == "smooth"
-    assert judged(run)[0].exit_code == 1
+    assert run.record.verdict == "smooth"
+    assert judged(run)[0].state is State.BUFFERED
 
 
 def test_a_very_fast_model_after_a_long_prefill_is_not_called_a_buffer():
     run = seen(model(ttft=1.0, cadence=0.005, speculative=6))
-    assert judged(run)[0].exit_code != 1
+    assert judged(run)[0].state is not State.BUFFERED
 
 
 def test_a_gateway_that_merges_chunks_is_not_taken_for_a_slow_model():
     merged = model(tokens=8, cadence=0.4)
     judgement, notes = judged(SMOOTH, seen(merged))
     assert judgement.summary.startswith("buffered between hop 1 and hop 2: 100 chunks were merged into 8")
-    assert not judgement.finding.measured
+    assert judgement.finding.basis == "inferred"
     assert "stalled" not in notes
     assert judged(seen(merged, proxy=proxy_record(STEADY)))[0].finding.side == "after_proxy"
 
@@ -109,14 +110,14 @@ def test_a_gateway_that_merges_chunks_is_not_taken_for_a_slow_model():
 def test_one_lost_packet_is_not_a_buffer():
     hiccup = seen(paused(STEADY, 1.0, 1.3))
     judgement, notes = judged([SMOOTH, hiccup, SMOOTH])
-    assert judgement.exit_code == 0
+    assert judgement.state is State.CLEAR
     assert "in 1 of 3 runs" in notes
-    assert judged([hiccup])[0].exit_code == 2
+    assert judged([hiccup])[0].state is State.UNKNOWN
 
 
 def test_one_buffered_run_among_clear_ones_asks_for_more_and_two_are_enough():
     assert "in 1 of 4 runs, which could be chance" in judged([BURSTY, *[SMOOTH] * 3])[0].summary
-    assert judged([BURSTY, BURSTY, *[SMOOTH] * 8])[0].finding.basis.endswith("in 2 of 10 runs")
+    assert judged([BURSTY, BURSTY, *[SMOOTH] * 8])[0].finding.grounds.endswith("in 2 of 10 runs.")
 
 
 @pytest.mark.parametrize("clock", [False, True])
@@ -124,13 +125,13 @@ def test_the_probes_own_pause_is_blamed_on_nobody(clock):
     steady = model(clock=clock)
     run = seen(paused(steady, 0.5, 1.8), proxy=proxy_record(steady), freezes=[(0.5, 1.799)])
     judgement, notes = judged(run)
-    assert (judgement.exit_code, notes) == (2, "")
+    assert (judgement.state, notes) == (State.UNKNOWN, "")
     assert "the probe itself was kept from running" in judgement.summary
 
 
 def test_a_short_pause_of_the_probe_does_not_hide_a_buffer():
     reads = by_size(STEADY, 4096)
-    assert judged(seen(reads, freezes=[(reads[1][0] - 0.08, reads[1][0])]))[0].exit_code == 1
+    assert judged(seen(reads, freezes=[(reads[1][0] - 0.08, reads[1][0])]))[0].state is State.BUFFERED
 
 
 @pytest.mark.parametrize(
@@ -145,7 +146,7 @@ def test_a_short_pause_of_the_probe_does_not_hide_a_buffer():
 )
 def test_an_answer_with_nothing_to_hold_proves_nothing(reads):
     judgement, _ = judged(seen(reads))
-    assert judgement.exit_code == 2
+    assert judgement.state is State.UNKNOWN
     assert "too short or too quick" in judgement.summary
 
 
@@ -162,7 +163,7 @@ def test_an_answer_with_nothing_to_hold_proves_nothing(reads):
 )
 def test_no_product_is_named_without_evidence(run):
     judgement, _ = judged(SMOOTH, run)
-    assert (judgement.exit_code, judgement.finding.signature.product) == (1, None)
+    assert (judgement.state, judgement.finding.signature.product) == (State.BUFFERED, None)
     assert not any(name in judgement.summary for name in ("nginx", "HAProxy", "Starlette", "Caddy"))
 
 
@@ -179,12 +180,12 @@ def test_holds_after_the_proxy_are_measured_chunk_by_chunk():
     assert list(run.sides.after_ms.values()) == pytest.approx([80, 60, 40, 20, 0] * 20, abs=0.01)
     assert run.sides.transit_ms == pytest.approx(30, abs=0.01)
     finding = judged(run)[0].finding
-    assert (finding.place, finding.measured) == ("between the proxy and hop 1", True)
+    assert (finding.place, finding.basis) == ("between the proxy and hop 1", "measured")
 
 
 def test_distance_is_not_buffering():
     judgement, notes = judged(seen(later(STEADY, 0.4), proxy=proxy_record(STEADY)), admin=True)
-    assert judgement.exit_code == 0
+    assert judgement.state is State.CLEAR
     assert "Every chunk took 400 ms or more" in notes
 
 

@@ -1,13 +1,13 @@
 """Streams and the buffers they pass through, with times passed in."""
 
 from tests.support import captures
-from tests.support.events import fields_of
+from tests.support.events import record_of
+from tokengap.diagnose.path.hop import Hop
+from tokengap.diagnose.path.judgement import judge
+from tokengap.diagnose.path.notes import notes
+from tokengap.diagnose.path.recording import Recording
+from tokengap.diagnose.path.run import measure
 from tokengap.timing.meter import Meter
-from tokengap.tools.probe.hop import Hop
-from tokengap.tools.probe.judge import judge
-from tokengap.tools.probe.notes import notes
-from tokengap.tools.probe.recording import Recording
-from tokengap.tools.probe.run import measure
 from tokengap.tools.simulator.formats import Chat
 from tokengap.tools.simulator.scenario import Scenario
 
@@ -18,7 +18,8 @@ def model(*, clock=False, **knobs):
     """Each event's time and bytes, as the server emits them."""
     scenario = Scenario(**knobs)
     answer = Chat("m", scenario.tokens, scenario.pad, clock)
-    return [(at, answer.chunk(number, at)) for number, at in enumerate(scenario.produced(), 1)]
+    *reads, (at, last) = ((at, answer.chunk(number, at)) for number, at in enumerate(scenario.produced(), 1))
+    return [*reads, (at, last + answer.ending())]
 
 
 def by_size(reads, size):
@@ -59,7 +60,9 @@ def proxy_record(arrived, sent=None):
     for (arrived_at, data), (sent_at, _) in zip(arrived, sent or arrived, strict=True):
         meter.feed(data, arrived_at, sent_at)
     meter.finish((sent or arrived)[-1][0], complete=True)
-    return {"id": "0123456789abcdef", **fields_of(meter), "timeline": meter.timing.timeline.fields()}
+    record = record_of(meter)
+    record.timeline = meter.timeline.columns()
+    return record
 
 
 def recorded(name):

@@ -18,9 +18,21 @@ class Recording:
     stopped: bool = False  # the probe hung up first
     freezes: list[tuple[float, float]] = field(default_factory=list)  # when the probe was not running
 
+    @property
+    def body(self) -> bytes:
+        return b"".join(data for _, data in self.reads)
+
+    @property
+    def encoding(self) -> str:
+        return self.header("content-encoding").lower().replace("identity", "")
+
     def header(self, name: str) -> str:
         return ", ".join(value for each, value in self.headers if each.lower() == name)
 
     def unread_since(self, at: float) -> float | None:
         """If a read at this time had to wait for the probe, the earliest that it can have come."""
         return next((start for start, end in self.freezes if start < at <= end + _AFTER_FREEZE_SECONDS), None)
+
+    def earliest(self, at: float) -> float:
+        since = self.unread_since(at)
+        return at if since is None else since

@@ -1,6 +1,6 @@
 import pytest
 
-from tokengap.tools.probe import apis, plan
+from tokengap.fetch import apis
 
 
 @pytest.mark.parametrize(
@@ -32,19 +32,21 @@ from tokengap.tools.probe import apis, plan
     ],
 )
 def test_a_url_gives_the_api_and_its_paths(typed, api, expected):
-    target = plan.target(typed, api)
+    target = apis.target(typed, api)
     assert (target.api.name, target.path, target.models_path) == expected
 
 
 def test_a_query_string_is_sent_but_never_shown():
-    target = plan.target("https://h/v1?key=secret", None)
+    target = apis.target("https://h/v1?key=secret", None)
     assert target.url(target.path) == "https://h/v1/chat/completions?key=secret"
     assert "secret" not in f"{target} {target!r}"
 
 
 def test_a_users_body_keeps_its_own_fields():
     own = {"messages": [], "max_tokens": 7, "timings_per_token": False}
-    assert apis.APIS["chat"].bodies("m", 100, own)[0] == own | {"model": "m", "stream": True}
+    first, plain = apis.APIS["chat"].bodies("m", 100, own)
+    assert first.items() >= plain.items()
+    assert plain == own | {"model": "m", "stream": True}
     assert apis.RAW.bodies("m", 100, own) == [own]
 
 

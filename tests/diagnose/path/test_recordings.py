@@ -5,15 +5,17 @@ import json
 import pytest
 
 from tests.support.captures import CAPTURES
-from tests.tools.probe.paths import judged, recorded
+from tests.support.paths import judged, recorded
+from tokengap.diagnose.path.hop import State
 
 EXPECTED = {path.stem: json.loads(path.read_text())["expected"] for path in CAPTURES}
 
 
 @pytest.mark.parametrize("name", EXPECTED)
-def test_exit_code(name):
+def test_a_buffer_is_found_where_there_was_one_and_nowhere_else(name):
     expected = EXPECTED[name]
-    assert judged(recorded(name))[0].exit_code == (int(expected["buffered"]) if expected["chunks"] else 2)
+    state = State.BUFFERED if expected["buffered"] else State.CLEAR if expected["chunks"] else State.UNKNOWN
+    assert judged(recorded(name))[0].state is state
 
 
 @pytest.mark.parametrize(
@@ -31,15 +33,16 @@ def test_exit_code(name):
     ],
 )
 def test_each_buffer_is_recognised(name, measured, words, like, fix):
-    finding = judged(recorded("mock-direct"), recorded(name))[0].finding
-    assert (finding.hop, finding.measured, finding.signature.like) == (2, measured, like)
-    assert words in finding.sentence
-    assert fix in finding.sentence
+    judgement, _ = judged(recorded("mock-direct"), recorded(name))
+    finding = judgement.finding
+    assert (finding.hop.number, finding.basis == "measured", finding.signature.like) == (2, measured, like)
+    assert words in judgement.summary
+    assert fix in judgement.summary
 
 
 def test_a_neighbours_prefill_is_reported_as_the_models_stall():
     judgement, notes = judged([recorded("llama-stall-victim")])
-    assert judgement.exit_code == 0
+    assert judgement.state is State.CLEAR
     assert "for up to 10.3" in notes
     assert "(measured). That is not buffering." in notes
 

@@ -1,0 +1,116 @@
+"""Judge canaries. Every chunk says when it was written, so every hold is measured."""
+
+from bisect import bisect_left
+from contextlib import suppress
+from itertools import accumulate, islice
+
+from tokengap.diagnose import buffers
+from tokengap.diagnose.path import holds
+from tokengap.diagnose.path.hop import Hop, State
+from tokengap.diagnose.path.judgement import judge
+from tokengap.diagnose.path.recording import Recording
+from tokengap.diagnose.path.run import KEPT_FROM_RUNNING, Run
+from tokengap.diagnose.path.run import measure as measure_answer
+from tokengap.dialects import compression
+from tokengap.dialects.base import Unmeasurable
+from tokengap.model.canary import CHUNKS, HEADER, MARK
+from tokengap.model.record import Timeline
+from tokengap.model.summary import Path
+from tokengap.model.terms import Basis, Reason
+from tokengap.model.units import duration, ms
+
+MAX_BYTES = 1 << 20
+_TOKEN_FIX = (
+    f"check that the URL leads to a tokengap with this --canary-token, and that {HEADER} is passed on"
+)
+
+
+def body(model: str | None) -> dict[str, object]:
+    """It asks for nothing, in case it goes astray. The model's name is for gateways that route by it."""
+    return {"model": model or "tokengap-canary", "messages": [], "max_tokens": 1, "stream": True}
+
+
+def measure(recording: Recording, stall_seconds: float) -> Run:
+    answer = measure_answer(recording, stall_seconds)
+    if recording.status != 200 or not (marks := _marks(recording)):
+        flaw = (
+            f"the answer is not a tokengap's canary; {_TOKEN_FIX}" if recording.status == 200 else answer.flaw
+        )
+        return Run(recording, answer.stall_ms, flaw=flaw or f"it answered {recording.status}")
+    if len(marks) < CHUNKS:
+        return Run(recording, answer.stall_ms, flaw=f"only {len(marks)} of the canary's {CHUNKS} chunks came")
+    fastest = min(at - written for written, at in marks)
+    timeline = Timeline(
+        chunk=list(range(1, len(marks) + 1)),
+        produced_ms=[ms(written + fastest) for written, _ in marks],
+        arrived_ms=[ms(max(written + fastest, recording.earliest(at))) for written, at in marks],
+        sent_ms=[ms(at) for _, at in marks],
+    )
+    record = answer.record
+    record.basis, record.stalls = Basis.SERVER_CLOCK, []
+    record.buffer_reason = Reason.MERGED if 1 < (record.chunks or 0) < CHUNKS / 2 else None
+    delays = [at - made for made, at in zip(timeline.produced_ms, timeline.arrived_ms, strict=True)]
+    hold = holds.of_delays(delays, answer.stall_ms, "measured")
+    unread = sum(recording.unread_since(at) is not None for _, at in marks)
+    return Run(
+        recording, answer.stall_ms, record, timeline, hold, KEPT_FROM_RUNNING if 2 * unread > CHUNKS else None
+    )
+
+
+def _marks(recording: Recording) -> list[tuple[float, float]]:
+    """When each chunk was written, by the clock of the proxy that answered, and when it was read."""
+    pieces, times, size = [], [], 0
+    with suppress(Unmeasurable):
+        decoder = compression.decoder_for(recording.encoding) or compression.Identity()
+        for at, piece in ((at, piece) for at, data in recording.reads for piece in decoder.pieces(data)):
+            if (size := size + len(piece)) > MAX_BYTES:
+                break
+            pieces.append(piece)
+            times.append(at)
+    ends = list(accumulate(map(len, pieces)))
+    marks = islice(MARK.finditer(b"".join(pieces)), CHUNKS)  # some APIs repeat the whole text at the end
+    return [(float(mark[1]), times[bisect_left(ends, mark.end())]) for mark in marks]
+
+
+def path_of(hop: Hop, last: Path | None, unix_time: float) -> Path | None:
+    """What one round through a URL shows. If it shows nothing, the last finding stands."""
+
+    def path(text: str, fix: str | None, hold_ms: float | None = None, *, buffered: bool = False) -> Path:
+        up = hold_ms is not None
+        return Path(
+            url=hop.url, up=up, buffered=buffered, unix_time=unix_time, hold_ms=hold_ms, text=text, fix=fix
+        )
+
+    latest = hop.runs[-1]
+    if finding := judge([hop]).finding:
+        found = finding.signature
+        fix = found.fix if found.product else f"{found.fix}. {buffers.usual_fixes(found.shape)[:-1]}"
+        if found.product == buffers.NGINX.product and latest.recording.header(HEADER.lower()) == "unseen":
+            fix += (
+                ". No real stream has passed yet, to show whether the server turns nginx's buffer off itself"
+            )
+        return path(finding.seen, fix, finding.held_ms, buffered=True)
+    if hop.state is State.CLEAR:
+        held = min(run.seen.longest_ms for run in hop.usable if run.seen)
+        return path(f"not buffered, held up to {duration(held)}", None, held)
+    if hop.holds:
+        held = max(hold.longest_ms for hold in hop.holds)
+        text = f"unsure: held up to {duration(held)}, but only in {hop.share}"
+        fix = "one replica of the ingress may buffer; try `tokengap probe URL --canary-token TOKEN --runs 10`"
+        return path(text, fix, held, buffered=bool(last and last.buffered))
+    if any(run.flaw == KEPT_FROM_RUNNING for run in hop.runs):
+        return last
+    # What follows the semicolon speaks of the probe's options.
+    return path((latest.flaw or "").partition("; ")[0], _down_fix(latest.recording))
+
+
+def _down_fix(recording: Recording) -> str:
+    if recording.status is None:
+        return "check that this host can reach the URL; name a private authority in SSL_CERT_FILE"
+    if recording.status in (401, 403):
+        return f"if the ingress wants a key, give one with --canary-header; otherwise {_TOKEN_FIX}"
+    if 300 <= recording.status < 400:
+        return "redirects are not followed, so give the final URL"
+    if recording.status >= 500 or recording.header(HEADER.lower()):
+        return "look at the ingress's log, and at its route to tokengap"
+    return _TOKEN_FIX

@@ -1,0 +1,72 @@
+"""What the runs through one URL show together."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from enum import StrEnum, auto
+
+from tokengap.diagnose.path.holds import Hold
+from tokengap.diagnose.path.run import Run
+
+MOST_RUNS = 4  # unless more are asked for
+SETTLE = "to settle it, put a URL nearer the model first, or ask for `logprobs` with --body"
+
+
+class State(StrEnum):
+    CLEAR = auto()
+    BUFFERED = auto()
+    UNKNOWN = auto()
+
+
+@dataclass
+class Hop:
+    number: int
+    url: str  # without its query string
+    api: str
+    runs: list[Run] = field(default_factory=list)
+    merges: bool = False  # it shows only beside a nearer hop
+
+    @property
+    def usable(self) -> list[Run]:
+        return [run for run in self.runs if not run.problem]
+
+    @property
+    def holds(self) -> list[Hold]:
+        return [hold for run in self.runs if (hold := run.hold)]
+
+    @property
+    def share(self) -> str:
+        return f"{len(self.usable if self.merges else self.holds)} of {len(self.usable)} runs"
+
+    @property
+    def unsure(self) -> bool:
+        return {hold.basis for hold in self.holds} == {"unsure"}
+
+    @property
+    def state(self) -> State:
+        """One run can be chance: a lost packet, or a server that was not scheduled for a moment."""
+        held, usable = len(self.holds), len(self.usable)
+        throughout = sum(hold.throughout for hold in self.holds)
+        buffered = throughout >= 2 or (2 * held > usable and (throughout or held >= 2))
+        if self.merges or (buffered and not self.unsure):
+            return State.BUFFERED
+        return State.CLEAR if not throughout and 2 * held < usable else State.UNKNOWN
+
+    @property
+    def reason(self) -> str | None:
+        """Why the state is unknown."""
+        if self.state is not State.UNKNOWN:
+            return None
+        if self.unsure:
+            return f"unsure whether its long events are a buffer's or the server's own; {SETTLE}"
+        if self.holds:
+            return f"chunks were held in {self.share}, which could be chance; try --runs 10"
+        return Counter(run.problem for run in self.runs).most_common(1)[0][0]
+
+    @property
+    def settled(self) -> bool:
+        """Whether another run is unlikely to change the state."""
+        holds = [run.hold for run in self.usable]
+        if not holds:
+            return len(self.runs) >= 2
+        agreed = not any(holds) or all(hold and hold.throughout for hold in holds)
+        return len(self.runs) >= MOST_RUNS or (len(holds) >= 2 and agreed)
