@@ -60,8 +60,7 @@ def test_a_head_is_found_however_it_is_split(size):
     buffer, head, found = heads.HeadBuffer(), b"PURGE /x HTTP/1.1\r\nHost: h\r\nA: 1\r\na: 2\r\n\r\n", None
     for piece in every(size, b"\r\n" + head):
         assert found is None
-        buffer.data += piece
-        found = buffer.take()
+        found = buffer.feed(piece)
     assert found == (head, b"")
     request = heads.parse_request(head)
     assert (request.method, request.text(b"a"), len(request.fields)) == (b"PURGE", "1, 2", 3)

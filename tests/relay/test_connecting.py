@@ -15,7 +15,9 @@ from tests.support.events import DONE, WORD
 from tests.support.processes import Proxy, free_port, wait_for
 from tests.support.sockets import END, STREAM_HEAD, Peer, Upstream, ask, chunk, connect, post
 from tokengap.config.load import load
+from tokengap.relay import names
 from tokengap.relay import upstream as pool
+from tokengap.relay.failures import Failure
 
 
 def secure(proxy, ca):
@@ -139,14 +141,14 @@ def test_a_name_that_moves_is_followed(upstream, monkeypatch):
 
         asyncio.get_running_loop().getaddrinfo = resolve
         connections = pool.Pool(load({"upstream": f"llm.invalid:{other.port}"}, {}))
-        with pytest.raises(pool.Unreachable, match="name was not resolved"):
+        with pytest.raises(Failure, match="name was not resolved"):
             await connections.connect()
         for address in ("127.0.0.1", "127.0.0.2"):
             wire = await connections.connect()
             assert wire.sock.getpeername()[0] == address
             wire.close()
 
-    monkeypatch.setattr(pool, "DNS_SECONDS", 0)
+    monkeypatch.setattr(names, "FRESH_SECONDS", 0)
     with Upstream(("127.0.0.2", upstream.port)) as other:
         asyncio.run(story(other))
 

@@ -15,6 +15,12 @@ _SO_TIMESTAMPNS = 35
 _TCP_NOTSENT_LOWAT = 25 if LINUX else getattr(socket, "TCP_NOTSENT_LOWAT", None)
 _POLLRDHUP = 0x2000 if LINUX else select.POLLHUP
 _TCP_INFO = struct.Struct("=84xI64xI")  # tcpi_advmss, tcpi_data_segs_in
+_TCP_ACKS = struct.Struct("=2xB53xI")  # tcpi_retransmits, tcpi_last_ack_recv
+_TCP_KEEPALIVE = 0x10  # macOS's TCP_KEEPIDLE
+
+# Probes begin after two intervals of quiet, so a peer is given up after 30 s.
+PROBE_SECONDS = 5
+PROBES = 4
 
 Ancillary = list[tuple[int, int, bytes]]
 ANCILLARY_BYTES = socket.CMSG_SPACE(16)
@@ -41,7 +47,30 @@ def prepare(sock: socket.socket) -> None:
     sock.setblocking(False)
     with suppress(OSError):  # a Unix socket, or one that is already reset
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+
+
+def probe_when_quiet(sock: socket.socket) -> None:
+    """So that a peer whose host is gone is noticed. A listener's connections inherit it."""
+    quiet = socket.TCP_KEEPIDLE if LINUX else _TCP_KEEPALIVE
+    with suppress(OSError):  # a Unix socket
+        sock.setsockopt(socket.IPPROTO_TCP, quiet, 2 * PROBE_SECONDS)
+        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, PROBE_SECONDS)
+        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPCNT, PROBES)
         sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+
+
+def peer_has_vanished(sock: socket.socket) -> bool:
+    """With bytes in flight the kernel does not probe, but sends them again for a quarter of an hour.
+
+    TCP_USER_TIMEOUT would shorten that, but it also ends a live peer that is not reading.
+    """
+    if not LINUX:
+        return False
+    try:
+        resent, unanswered_ms = _TCP_ACKS.unpack(sock.getsockopt(socket.IPPROTO_TCP, 11, _TCP_ACKS.size))
+    except (OSError, struct.error):
+        return False
+    return bool(resent and unanswered_ms > (2 + PROBES) * PROBE_SECONDS * 1000)
 
 
 def ask_for_stamps(sock: socket.socket) -> bool:

@@ -5,19 +5,17 @@ stamp, and a write says whether the kernel took its last byte.
 """
 
 import asyncio
-import logging
 import socket
 from collections.abc import Callable
 from contextlib import suppress
 from time import monotonic
 
 from tokengap.core import kernel
+from tokengap.core.faults import log_fault
 from tokengap.core.kernel import ANCILLARY_BYTES, Ancillary
 from tokengap.core.tls import Tls
 
 READ_BYTES = 64 << 10
-
-logger = logging.getLogger("tokengap")
 
 
 def ignore(*_: object) -> None:
@@ -117,7 +115,7 @@ class Wire:
             else:
                 self._decrypt(self.tls, data, ancillary)
         except Exception as error:
-            logger.exception("a connection was closed after an internal error")
+            log_fault(error)
             self._end(error)
 
     def _decrypt(self, tls: Tls, data: bytes, ancillary: Ancillary) -> None:

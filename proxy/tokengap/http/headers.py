@@ -1,5 +1,6 @@
 """The heads we send. Apart from the hop-by-hop headers, they are the heads we were sent."""
 
+from base64 import b64encode
 from http import HTTPStatus
 
 import orjson
@@ -12,6 +13,8 @@ _HOP_BY_HOP = frozenset(
     b" upgrade".split()
 )
 _CHUNKED = (b"Transfer-Encoding", b"chunked")
+UNBUFFERED = (b"X-Accel-Buffering", b"no")
+CONTINUE = b"HTTP/1.1 100 Continue\r\n\r\n"
 
 
 def _end_to_end(head: Head, *also_drop: bytes) -> Fields:
@@ -34,7 +37,7 @@ def upstream_target(prefix: str, target: bytes) -> bytes:
 
 
 def expects_continue(request: Request) -> bool:
-    return request.values.get(b"expect", b"").lower() == b"100-continue"
+    return request.http11 and request.values.get(b"expect", b"").lower() == b"100-continue"
 
 
 def for_upstream(request: Request, settings: Settings, peer: str | None) -> bytes:
@@ -56,7 +59,7 @@ def for_upstream(request: Request, settings: Settings, peer: str | None) -> byte
     if request.wants_websocket:
         added += [(b"Connection", b"Upgrade"), (b"Upgrade", b"websocket")]
     drop = [b"host", *(name.lower() for name, _ in added)]
-    if expects_continue(request):
+    if request.values.get(b"expect", b"").lower() == b"100-continue":
         drop.append(b"expect")  # we answer it ourselves
     line = b"%b %b HTTP/1.1" % (request.method, upstream_target(settings.upstream.path, request.target))
     fields = _end_to_end(request, *drop)
@@ -65,14 +68,22 @@ def for_upstream(request: Request, settings: Settings, peer: str | None) -> byte
     return _serialise(line, fields + added)
 
 
+def for_forward_proxy(target: str, credentials: str | None) -> bytes:
+    fields = [(b"Host", target.encode())]
+    if credentials:
+        user, _, password = credentials.partition(":")
+        fields.append((b"Proxy-Authorization", b"Basic " + b64encode(f"{user}:{password}".encode())))
+    return _serialise(b"CONNECT %b HTTP/1.1" % target.encode(), fields)
+
+
 def for_client(response: Response, added: Fields) -> bytes:
     """`added` replaces any headers of the same names."""
     fields = _end_to_end(response, *(name.lower() for name, _ in added))
     return _serialise(b"HTTP/1.1 %d %b" % (response.status, response.reason), fields + added)
 
 
-def own_fields(id: str, request: Request, *, chunked: bool = False, keep_alive: bool = True) -> Fields:
-    fields = [(b"X-Tokengap-Id", id.encode())]
+def own_fields(id: str | None, request: Request, *, chunked: bool = False, keep_alive: bool = True) -> Fields:
+    fields = [(b"X-Tokengap-Id", id.encode())] if id else []
     if chunked:
         fields.append(_CHUNKED)
     if not keep_alive:
@@ -82,7 +93,7 @@ def own_fields(id: str, request: Request, *, chunked: bool = False, keep_alive: 
     return fields
 
 
-def own_error(id: str, request: Request, status: int, code: str, message: str) -> bytes:
+def own_error(id: str | None, request: Request, status: int, code: str, message: str) -> bytes:
     """A whole response, in the shape that OpenAI's SDKs read."""
     error = {"message": f"tokengap: {message}", "type": "tokengap_error", "param": None, "code": code}
     body = orjson.dumps({"error": error})

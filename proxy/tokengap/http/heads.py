@@ -13,6 +13,14 @@ _METHOD = rb"[!#$%&'*+.^_`|~0-9A-Za-z-]{1,32}"
 _REQUEST_START = re.compile(_METHOD + rb"(?: |\Z)")
 _REQUEST_LINE = re.compile(rb"(%b) ([^\x00-\x20\x7f]+) HTTP/1\.([01])" % _METHOD)
 _STATUS_LINE = re.compile(rb"HTTP/1\.([01]) ([1-9]\d\d)(?: ([^\x00-\x08\x0a-\x1f\x7f]*))?")
+_NO_PROXY_PROTOCOL = "this port does not speak the PROXY protocol; turn that off in the load balancer"
+_OTHER_PROTOCOLS = {  # by how they begin
+    b"\x16\x03": "this port does not speak TLS; use http://, or start with --tls-cert",
+    b"PRI * HTTP/2": "this port does not speak HTTP/2 (h2c); use HTTP/1.1",
+    b"PROXY TCP": _NO_PROXY_PROTOCOL,
+    b"PROXY UNKNOWN": _NO_PROXY_PROTOCOL,
+    b"\0\r\nQUIT\n": _NO_PROXY_PROTOCOL,  # version 2, after its two blank lines
+}
 _ABSOLUTE = re.compile(rb"https?://[^/?#]*", re.IGNORECASE)
 
 
@@ -22,6 +30,10 @@ class BadMessage(Exception):
     def __init__(self, text: str, status: int = 400) -> None:
         super().__init__(text)
         self.status = status
+
+
+class OtherProtocol(BadMessage):
+    """It is not meant to be HTTP/1."""
 
 
 @dataclass(slots=True)
@@ -67,9 +79,13 @@ class Request(Head):
         return self.target.partition(b"?")[0].partition(b"#")[0].decode(errors="replace")
 
     @property
+    def has_body(self) -> bool:
+        return self.chunked or bool(self.content_length)
+
+    @property
     def wants_websocket(self) -> bool:
         asks = b"websocket" in self.tokens(b"upgrade") and b"upgrade" in self.tokens(b"connection")
-        return asks and self.http11 and not (self.chunked or self.content_length)
+        return asks and self.http11 and not self.has_body
 
 
 @dataclass(slots=True)
@@ -87,9 +103,10 @@ class HeadBuffer:
         self.data = bytearray()
         self._searched = 0
 
-    def take(self) -> tuple[bytes, bytes] | None:
+    def feed(self, more: bytes) -> tuple[bytes, bytes] | None:
         """The head and what follows it, once it is whole."""
         data = self.data
+        data += more
         if data.startswith((b"\r", b"\n")):  # RFC 9112, 2.2: some clients send a blank line after a body
             data = self.data = data.lstrip(b"\r\n")
         start = max(0, self._searched - 3)
@@ -102,15 +119,23 @@ class HeadBuffer:
         if len(data) >= MAX_HEAD_BYTES:
             raise BadMessage(f"the head is over {MAX_HEAD_BYTES >> 10} KiB", 431)
         if data.find(b"\n\n", start) >= 0:
+            _refuse_other_protocols(data)  # whose binary bytes can be anything
             raise BadMessage("lines must end in CRLF")
         self._searched = len(data)
         return None
 
 
+def _refuse_other_protocols(data: bytes | bytearray) -> None:
+    for start, cause in _OTHER_PROTOCOLS.items():
+        if data.startswith(start):
+            raise OtherProtocol(cause)
+
+
 def check_request_start(data: bytearray) -> None:
     """Fail early on what is not HTTP at all, which would otherwise wait for the head's timeout."""
+    _refuse_other_protocols(data)
     if data and not _REQUEST_START.match(data):
-        raise BadMessage("this port does not speak TLS" if data[0] == 0x16 else "this is not HTTP/1.1")
+        raise BadMessage("this is not HTTP/1.1")
 
 
 def _parse_fields(head: Head, block: bytes) -> None:
@@ -134,6 +159,7 @@ def parse_request(raw: bytes) -> Request:
     line, _, block = raw.partition(b"\r\n")
     found = _REQUEST_LINE.fullmatch(line)
     if not found:
+        _refuse_other_protocols(raw)
         raise BadMessage("the request line is not METHOD /path HTTP/1.1")
     method, target = found[1], found[2]
     if method == b"CONNECT":
@@ -151,11 +177,15 @@ def parse_request(raw: bytes) -> Request:
     return request
 
 
-def parse_response(raw: bytes) -> Response:
-    line, _, block = raw.partition(b"\r\n")
-    found = _STATUS_LINE.fullmatch(line)
+def parse_status_line(raw: bytes) -> Response:
+    """Without the fields."""
+    found = _STATUS_LINE.fullmatch(raw.partition(b"\r\n")[0])
     if not found:
         raise BadMessage("the status line is not HTTP/1.1")
-    response = Response(http11=found[1] == b"1", status=int(found[2]), reason=found[3] or b"")
-    _parse_fields(response, block)
+    return Response(http11=found[1] == b"1", status=int(found[2]), reason=found[3] or b"")
+
+
+def parse_response(raw: bytes) -> Response:
+    response = parse_status_line(raw)
+    _parse_fields(response, raw.partition(b"\r\n")[2])
     return response

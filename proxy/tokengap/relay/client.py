@@ -1,127 +1,178 @@
 """A client's connection: it reads one request's head at a time, and lets an Exchange do the rest."""
 
 import asyncio
+import logging
 import socket
-from collections.abc import Callable
+import ssl
+from collections import OrderedDict
 from time import monotonic
-from typing import TYPE_CHECKING
 
 from tokengap.core import kernel
 from tokengap.core.tls import Tls
 from tokengap.core.wire import Wire, ignore
-from tokengap.http import heads
-from tokengap.model.units import duration
-from tokengap.relay.exchange import Afterwards, Exchange
-
-if TYPE_CHECKING:
-    from tokengap.relay.server import Server
+from tokengap.http import headers, heads
+from tokengap.relay import failures
+from tokengap.relay.alarm import Alarm
+from tokengap.relay.exchange import Exchange
+from tokengap.relay.failures import Failure
+from tokengap.relay.shared import Shared
+from tokengap.relay.states import Afterwards
 
 LINGER_SECONDS = 5.0
+DRAINING_LINGER_SECONDS = 1.0
 RESET_AFTER_SECONDS = 0.5
-GRACE_SECONDS = 1.0  # during a drain, for a connection with no request running
+_NOT_TLS = ("HTTP_REQUEST", "WRONG_VERSION_NUMBER")  # OpenSSL's words
+
+logger = logging.getLogger("tokengap")
+
+
+class Clients:
+    """A worker's connections."""
+
+    def __init__(self) -> None:
+        self.all: set[Client] = set()
+        self.idle: OrderedDict[Client, None] = OrderedDict()  # those with no request running, oldest first
+        self.grace_seconds: float | None = None  # in a drain: how long an idle one may yet bring a request
+        self.drained = asyncio.Event()
+
+    def forget(self, client: "Client") -> None:
+        self.all.discard(client)
+        self.idle.pop(client, None)
+        if self.grace_seconds is not None and not self.all:
+            self.drained.set()
 
 
 class Client:
-    def __init__(self, server: "Server", sock: socket.socket, peer: str | None) -> None:
-        self.server = server
+    def __init__(
+        self, shared: Shared, clients: Clients, sock: socket.socket, tls: Tls | None, peer: str | None
+    ) -> None:
+        self.shared = shared
         self.peer = peer
-        self.exchange: Exchange | None = None
-        self.wire = Wire(sock, Tls(server.tls_context) if server.tls_context else None)
+        self.wire = Wire(sock, tls)
         self.wire.on_data, self.wire.on_end, self.wire.on_drain = self._on_data, self._on_end, self._on_drain
+        self.alarm = Alarm(self._on_end)
+        self._clients = clients
+        self._exchange: Exchange | None = None
         self._unread = heads.HeadBuffer()
-        self._idle = False  # between requests, with no byte of the next
-        self._close_by = 0.0
-        self._timer: asyncio.TimerHandle | None = None
-        self._after(server.settings.head_timeout, self._on_timeout)
+        self._kept_alive = False  # between requests, with no byte of the next
+        self._close_by: float | None = None  # once its last response is written
+        clients.all.add(self)
+        clients.idle[self] = None
+        self._await_request()
 
-    def _after(self, seconds: float | None, callback: Callable[[], None] = ignore) -> None:
-        if self._timer:
-            self._timer.cancel()
-        self._timer = None if seconds is None else self.server.loop.call_later(seconds, callback)
+    def _await_request(self) -> None:
+        settings = self.shared.settings
+        seconds = settings.idle_timeout if self._kept_alive else settings.head_timeout
+        self.alarm.set(self._clients.grace_seconds or seconds, self._on_timeout)
 
     def _on_data(self, data: bytes, ancillary: kernel.Ancillary) -> None:
-        if self.exchange:
+        if self._exchange:
             # Reading goes on during the response, since that is how we learn that the client has left.
-            self._keep(self.exchange.on_client_data(data))
+            self._keep(self._exchange.on_client_data(data, ancillary))
             return
         now = monotonic()  # a wait for this process belongs in TTFT; the limit is for a clock step
-        received_at = max(kernel.arrived_at(ancillary, now), now - self.server.settings.head_timeout)
-        self._unread.data += data
+        received_at = max(kernel.arrived_at(ancillary, now), now - self.shared.settings.head_timeout)
         try:
-            found = self._unread.take()
-            if not found:
+            if not (found := self._unread.feed(data)):
                 heads.check_request_start(self._unread.data)
-                if self._idle and self._unread.data:
-                    self._idle = False
-                    self._after(self.server.settings.head_timeout, self._on_timeout)
+                if self._kept_alive and self._unread.data:
+                    self._kept_alive = False
+                    self._await_request()
                 return
             request = heads.parse_request(found[0])
         except heads.BadMessage as error:
-            self._refuse("rejected", error.status, "bad_request", str(error))
+            if isinstance(error, heads.OtherProtocol):  # its sender cannot read our answer
+                logger.warning("a connection was refused: %s", error)
+            self._refuse(failures.bad_request(str(error), error.status))
             return
-        self._idle, self.exchange = False, Exchange(self, request, received_at)
         self.wire.resume()
-        rest = self.exchange.start(found[1])
-        if self.exchange:
+        if rest := self._begin(request, received_at).start(found[1]):
             self._keep(rest)
-            self._after(None)
+
+    def _begin(self, request: heads.Request, received_at: float) -> Exchange:
+        self._exchange = Exchange(self, request, received_at)
+        self._kept_alive = False
+        del self._clients.idle[self]
+        return self._exchange
 
     def _keep(self, pipelined: bytes) -> None:
-        self._unread.data += pipelined
-        if len(self._unread.data) > heads.MAX_HEAD_BYTES:
-            self.wire.pause()
+        if self._exchange:
+            self._unread.data += pipelined
+            if len(self._unread.data) > heads.MAX_HEAD_BYTES:
+                self.wire.pause()
 
     def take_unread(self) -> bytes:
         data, self._unread = bytes(self._unread.data), heads.HeadBuffer()
         return data
 
-    def _refuse(self, outcome: str, status: int, code: str, message: str) -> None:
-        self.exchange = Exchange(self, heads.Request(), monotonic())
-        self.exchange.fail(outcome, status, code, message)
+    def _refuse(self, failure: Failure) -> None:
+        self._begin(heads.Request(), monotonic()).fail(failure)
 
     def _on_timeout(self) -> None:
-        if self._unread.data:
-            limit = duration(self.server.settings.head_timeout * 1000)
-            self._refuse(
-                "client_timeout", 408, "head_timeout", f"no whole request head in {limit} (--head-timeout)"
-            )
-        else:
+        was_kept_alive = self._kept_alive
+        self.wire.poll()  # closing would reset a request that has just come
+        if self._exchange or self._close_by or self.wire.closed or self._kept_alive != was_kept_alive:
+            return
+        if not self._unread.data:
             self.close()
+        elif self._clients.grace_seconds:
+            self._refuse(failures.SHUTDOWN)
+        else:
+            self._refuse(failures.timeout(self.shared.settings, "head_timeout"))
 
     def _on_drain(self) -> None:
         if self.wire.broken:
             self._on_end(None)
-        elif self.exchange:
-            self.exchange.on_client_drain()
+        elif self._exchange:
+            self._exchange.on_client_drain()
 
-    def _on_end(self, _: Exception | None) -> None:
-        if self.exchange:
-            self.exchange.on_client_lost()
-        else:
+    def _on_end(self, error: Exception | None) -> None:
+        if self._exchange:
+            self._exchange.on_client_end(error)
+            return
+        try:
+            if failures.is_ours(error) and not self._close_by:
+                self._refuse(failures.OWN_FAULT)
+            elif isinstance(error, ssl.SSLError) and error.reason in _NOT_TLS:
+                logger.warning(
+                    "a connection was refused: this port speaks TLS (--tls-cert), and a client sent "
+                    "plain HTTP or the PROXY protocol"
+                )
+        finally:
             self.close()
 
     def exchange_ended(self, afterwards: Afterwards) -> None:
-        self.exchange, wire = None, self.wire
-        if afterwards == "drop" or wire.ended or wire.broken:
+        self._exchange, wire = None, self.wire
+        self._clients.idle[self] = None
+        if afterwards is Afterwards.DROP or wire.ended or wire.broken:
             if wire.unsent is not None:
                 kernel.reset_on_close(wire.sock)
             self.close()
-            return
-        if afterwards == "keep" and not self.server.draining:
-            self._idle = True
-            self._after(self.server.settings.idle_timeout, self._on_timeout)
-            if len(self._unread.data) <= heads.MAX_HEAD_BYTES:
-                wire.resume()
-            if self._unread.data:
-                self.server.loop.call_soon(self._next_pipelined)
-            return
-        self._unread = heads.HeadBuffer()
-        self._close_by = monotonic() + self.server.settings.client_timeout
+        elif afterwards is not Afterwards.KEEP:
+            self._wind_down(afterwards)
+        elif self._unread.data:
+            self._kept_alive = True
+            self.alarm.set(0, self._read_on)
+        else:
+            self._kept_alive = True
+            self._await_request()
+            wire.resume()
+
+    def _read_on(self) -> None:
+        """The next request may have come with the last one."""
+        self._await_request()
+        if len(self._unread.data) <= heads.MAX_HEAD_BYTES:
+            self.wire.resume()
+        self._on_data(b"", [])
+
+    def _wind_down(self, afterwards: Afterwards) -> None:
+        wire, self._unread = self.wire, heads.HeadBuffer()
+        self._close_by = monotonic() + self.shared.settings.client_timeout
         wire.on_end = self._on_end
         wire.resume()
-        if afterwards == "cut":
+        if afterwards is Afterwards.RESET:
             wire.on_data = ignore
-            self._after(RESET_AFTER_SECONDS, self._reset_once_delivered)
+            self.alarm.set(RESET_AFTER_SECONDS, self._reset_once_delivered)
         else:
             wire.on_data, wire.on_drain = self._linger, wire.end_writing
             if wire.unsent is None:
@@ -130,30 +181,41 @@ class Client:
 
     def _linger(self, *_: object) -> None:
         """Closing while an upload still comes would reset the connection, and destroy the answer."""
-        quiet = GRACE_SECONDS if self.server.draining else LINGER_SECONDS
-        self._after(min(quiet, self._close_by - monotonic()), self.close)
+        assert self._close_by
+        quiet = DRAINING_LINGER_SECONDS if self._clients.grace_seconds else LINGER_SECONDS
+        self.alarm.set(min(quiet, self._close_by - monotonic()), self.close)
 
     def _reset_once_delivered(self) -> None:
+        assert self._close_by
         if kernel.undelivered_bytes(self.wire.sock) and monotonic() < self._close_by:
-            self._after(RESET_AFTER_SECONDS, self._reset_once_delivered)
+            self.alarm.set(RESET_AFTER_SECONDS, self._reset_once_delivered)
         else:
             kernel.reset_on_close(self.wire.sock)
             self.close()
 
-    def _next_pipelined(self) -> None:
-        if self._idle and not self.wire.closed:
-            self._on_data(b"", [])
-
     def drain(self) -> None:
-        """The proxy is stopping. A request that is already on its way is still served."""
-        if self._idle:
-            self.wire.poll()
-        if self._idle and not self._unread.data:
-            self.close()
-        elif not (self.exchange or self.wire.closed or self._close_by):
-            self._after(GRACE_SECONDS, self.close)
+        """The worker is leaving. A request that comes within the grace is still served."""
+        if not self._close_by:
+            self.alarm.set(0, self._read_on)
+
+    def shed(self) -> None:
+        """Give up this idle connection's descriptor, unless a request has just come."""
+        self.wire.poll()
+        if self._exchange or self.wire.closed:
+            return
+        if not (self._kept_alive or self._close_by):  # its sender awaits an answer, or soon will
+            failure = failures.OUT_OF_DESCRIPTORS
+            self.wire.write(
+                headers.own_error(None, heads.Request(), failure.status, failure.code, failure.message)
+            )
+        self.close()
+
+    def stop(self) -> None:
+        if self._exchange:
+            self._exchange.fail(failures.SHUTDOWN)
+        self.close()
 
     def close(self) -> None:
-        self._after(None)
+        self.alarm.discard()
         self.wire.close()
-        self.server.forget(self)
+        self._clients.forget(self)

@@ -16,8 +16,8 @@ from tokengap.core.loop_lag import BLIND_SECONDS, Watch
 from tokengap.core.short_path import MAX_NOTES, Straight
 from tokengap.core.wire import Wire, ignore
 from tokengap.http import bodies
+from tokengap.relay.observing import Observation
 from tokengap.timing.moments import Delay
-from tokengap.worker.observation import Observation
 
 STREAM_QUEUE_BYTES = 512 << 10
 WORKER_QUEUE_BYTES = 64 << 20

@@ -1,19 +1,25 @@
-"""One worker's side of the listening socket, and what its connections share."""
+"""One worker's side of the listening socket: it accepts connections, bounds them, and lets them end."""
 
 import asyncio
 import logging
+import resource
 import socket
 import ssl
 
 from tokengap.config.settings import Settings
 from tokengap.core import kernel, tls
-from tokengap.relay.client import Client
-from tokengap.relay.outflow import QueueTotal
+from tokengap.relay.client import Client, Clients
+from tokengap.relay.observing import Observer
+from tokengap.relay.shared import Shared
 from tokengap.relay.upstream import Pool
-from tokengap.worker.observer import Observer
 
 ACCEPTS_PER_TURN = 8  # few, so that workers share connections out by how busy each is
 ACCEPT_RETRY_SECONDS = 0.1
+SPARE_DESCRIPTORS = 32  # for the event loop, look-ups and files
+# To close an idle connection loses a request that is on its way. So a drain waits for that request, and
+# its answer asks the client to reconnect. Where a successor serves the port, nobody waits for our exit.
+GRACE_SECONDS = 1.0
+HANDOVER_GRACE_SECONDS = 5.0
 
 logger = logging.getLogger("tokengap")
 
@@ -21,80 +27,77 @@ logger = logging.getLogger("tokengap")
 class Server:
     def __init__(self, settings: Settings, listener: socket.socket, observer: Observer) -> None:
         self.settings = settings
-        self.observer = observer
-        self.watch = observer.watch
-        self.loop = asyncio.get_running_loop()
-        self.pool = Pool(settings)
-        self.queue_total = QueueTotal()
-        self.tls_context: ssl.SSLContext | None = None
-        self.shortest_timeout = min(
-            settings.client_timeout, settings.first_byte_timeout, settings.silence_timeout
-        )
-        self.leaving = False  # asking clients to take their next request elsewhere
-        self.draining = False
+        self._shared = Shared(settings, observer, Pool(settings))
+        self._loop = asyncio.get_running_loop()
         self._listener = listener
-        self._clients: set[Client] = set()
-        self._drained = asyncio.Event()
+        self._clients = Clients()
+        self._tls_context: ssl.SSLContext | None = None
         self.load_certificates()
         listener.setblocking(False)
-        kernel.ask_for_stamps(listener)  # its connections inherit that
+        kernel.ask_for_stamps(listener)  # its connections inherit these two
+        kernel.probe_when_quiet(listener)
         self._listen()
 
     def load_certificates(self) -> None:
         if self.settings.tls_cert:
-            self.tls_context = tls.server_context(self.settings.tls_cert, self.settings.tls_key)
-        self.pool.load_certificates()
+            self._tls_context = tls.server_context(self.settings.tls_cert, self.settings.tls_key)
+        self._shared.pool.load_certificates()
 
     def _listen(self) -> None:
-        if not self.draining:
-            self.loop.add_reader(self._listener.fileno(), self._accept, ACCEPTS_PER_TURN)
+        if self._listener.fileno() >= 0:
+            self._loop.add_reader(self._listener.fileno(), self._accept, ACCEPTS_PER_TURN)
 
     def _accept(self, most: int) -> None:
         for _ in range(most):
-            if not self._accept_one():
+            try:
+                sock, address = self._listener.accept()
+            except BlockingIOError:
                 return
+            except ConnectionError:  # it was reset while it waited
+                continue
+            except OSError as error:
+                logger.warning("cannot accept connections for now: %s", error.strerror)
+                self._shed_idle()
+                self._loop.remove_reader(self._listener.fileno())
+                self._loop.call_later(ACCEPT_RETRY_SECONDS, self._listen)
+                return
+            self._shed_idle()
+            peer = address[0].removeprefix("::ffff:") if isinstance(address, tuple) else None
+            secured = tls.Tls(self._tls_context) if self._tls_context else None
+            Client(
+                self._shared, self._clients, sock, secured, peer
+            ).wire.poll()  # the request is usually there
 
-    def _accept_one(self) -> bool:
-        try:
-            sock, address = self._listener.accept()
-        except (BlockingIOError, ConnectionError):
-            return False
-        except OSError as error:
-            logger.warning("cannot accept connections for now: %s", error.strerror)
-            self.loop.remove_reader(self._listener.fileno())
-            self.loop.call_later(ACCEPT_RETRY_SECONDS, self._listen)
-            return False
-        client = Client(
-            self, sock, address[0].removeprefix("::ffff:") if isinstance(address, tuple) else None
-        )
-        self._clients.add(client)
-        client.wire.poll()  # the request is usually there already
-        return True
+    def _shed_idle(self) -> None:
+        """Keep a second descriptor for each connection, so that idle ones cannot lock a request out."""
+        clients, descriptors = self._clients, resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+        while clients.idle and 0 < descriptors <= 2 * len(clients.all) + SPARE_DESCRIPTORS:
+            logger.warning("idle connections are being closed for want of file descriptors (ulimit -n)")
+            next(iter(clients.idle)).shed()
 
-    def forget(self, client: Client) -> None:
-        self._clients.discard(client)
-        if self.draining and not self._clients:
-            self._drained.set()
+    def leave(self) -> None:
+        """From now on, each response asks its client to reconnect."""
+        self._shared.leaving = True
 
-    async def drain(self) -> None:
+    async def drain(self, *, handover: bool = False) -> None:
         """Stop accepting, and wait until every connection has ended."""
+        self.leave()
+        self._clients.grace_seconds = HANDOVER_GRACE_SECONDS if handover else GRACE_SECONDS
         self._accept(socket.SOMAXCONN)  # closing would reset those that the kernel has already accepted
         self._close_listener()
-        for client in list(self._clients):
+        for client in self._clients.idle:
             client.drain()
-        if self._clients:
-            await self._drained.wait()
+        if self._clients.all:
+            self._clients.drained.clear()
+            await self._clients.drained.wait()
 
     def _close_listener(self) -> None:
-        if not self.draining:
-            self.leaving = self.draining = True
-            self.loop.remove_reader(self._listener.fileno())
+        if self._listener.fileno() >= 0:
+            self._loop.remove_reader(self._listener.fileno())
             self._listener.close()
 
     def stop(self) -> None:
         """Cut what is still running."""
         self._close_listener()
-        for client in list(self._clients):
-            if client.exchange:
-                client.exchange.fail("shutdown", 503, "shutdown", "the proxy is shutting down")
-            client.close()
+        for client in list(self._clients.all):
+            client.stop()

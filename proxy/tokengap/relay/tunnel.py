@@ -1,26 +1,76 @@
-"""Relay an upgraded connection both ways. It is not timed."""
+"""Relay an upgraded connection both ways, and show its bytes to a tap."""
 
 from collections.abc import Callable
-from functools import partial
+from time import monotonic
 
+from tokengap.core import kernel
+from tokengap.core.faults import log_fault
+from tokengap.core.kernel import Ancillary
 from tokengap.core.wire import Wire
+from tokengap.relay.observing import Tap
+from tokengap.timing.moments import Delay
 
 
 class Tunnel:
-    def __init__(self, client: Wire, upstream: Wire, on_end: Callable[[], None]) -> None:
-        self._on_end = on_end
-        for source, sink in ((client, upstream), (upstream, client)):
-            source.on_data = partial(self.forward, source, sink)
-            source.on_end = sink.on_drain = partial(self._check, source, sink)
+    """Each side is read no faster than the other takes the bytes. `on_end` is told which ended, and how."""
+
+    def __init__(
+        self, client: Wire, upstream: Wire, tap: Tap | None, on_end: Callable[[Wire, Exception | None], None]
+    ) -> None:
+        self._client, self._upstream, self._tap, self._on_end = client, upstream, tap, on_end
+        self._errors: dict[Wire, Exception | None] = {}  # of those that have ended
+        self._untaken: list[tuple[bytes, float, float]] = []  # by the client: the bytes, arrived and read
+        self._arrived_at = 0.0
+        client.on_data, upstream.on_data = self.from_client, self.from_upstream
+        client.on_end = lambda error: self._ended(client, upstream, error)
+        upstream.on_end = lambda error: self._ended(upstream, client, error)
+        client.on_drain = lambda: self._check(upstream, client)
+        upstream.on_drain = lambda: self._check(client, upstream)
+        client.resume()
+        upstream.resume()
+
+    def from_client(self, data: bytes, ancillary: Ancillary) -> None:
+        if not self._upstream.write(data):
+            self._client.pause()
+        self._show(lambda tap: tap.from_client(data, kernel.arrived_at(ancillary, monotonic())))
+
+    def from_upstream(self, data: bytes, ancillary: Ancillary) -> None:
+        taken, now = self._client.write(data), monotonic()
+        self._arrived_at = max(self._arrived_at, kernel.arrived_at(ancillary, now))
+        if taken:
+            self._show(lambda tap: tap.from_upstream(data, (self._arrived_at, now, None)))
+        else:
+            self._upstream.pause()
+            self._untaken.append((data, self._arrived_at, now))
+
+    def _show_taken(self, tap: Tap) -> None:
+        now = monotonic()
+        for data, arrived_at, read_at in self._untaken:
+            delay = Delay(blocked_seconds=now - read_at, undelivered=self._client.broken)
+            tap.from_upstream(data, (arrived_at, now, delay))
+
+    def _show(self, call: Callable[[Tap], None]) -> None:
+        try:
+            if self._tap:
+                call(self._tap)
+        except Exception as error:  # a failure to measure must not end the connection
+            log_fault(error)
+            self._tap = None
+
+    def _ended(self, source: Wire, sink: Wire, error: Exception | None) -> None:
+        self._errors[source] = error
+        self._check(source, sink)
+
+    def _check(self, source: Wire, sink: Wire) -> None:
+        if sink.unsent is not None:
+            return
+        if sink is self._client:
+            self._show(self._show_taken)
+            self._untaken.clear()
+        if source.ended or sink.broken:
+            ended = source if source.ended else sink
+            self._show(lambda tap: tap.closed(ended is self._client))
+            self._tap = None
+            self._on_end(ended, self._errors.get(ended))
+        else:
             source.resume()
-
-    def forward(self, source: Wire, sink: Wire, data: bytes, _: object = None) -> None:
-        if not sink.write(data):
-            source.pause()
-
-    def _check(self, source: Wire, sink: Wire, _: object = None) -> None:
-        if sink.unsent is None:
-            if source.ended or sink.broken:
-                self._on_end()
-            else:
-                source.resume()

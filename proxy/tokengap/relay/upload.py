@@ -5,20 +5,20 @@ from time import monotonic
 from tokengap.core.wire import Wire
 from tokengap.http import bodies
 from tokengap.http.heads import Request
-from tokengap.worker.request import RequestFacts
+from tokengap.relay.observing import Observation
 
 EARLY_BYTES = 256 << 10  # taken from the client while the connection to upstream is being made
 
 
 class Upload:
-    def __init__(self, request: Request, head: bytes, client: Wire, facts: RequestFacts) -> None:
+    def __init__(self, request: Request, head: bytes, client: Wire, observation: Observation) -> None:
         self.body = bodies.of_request(request)
         self.head = head
-        self.moved_at = monotonic()
+        self.began_at = self.moved_at = monotonic()
         self.waits_for_upstream = False
         self._chunked = request.chunked
         self._client = client
-        self._facts = facts
+        self._observation = observation
         self._upstream: Wire | None = None
         self._early = bytearray(head)
 
@@ -48,7 +48,7 @@ class Upload:
         if blocked and not self.body.done:
             self.waits_for_upstream = True
             self._client.pause()
-        self._facts.see_body(payload)
+        self._observation.see_request_body(payload)
         return data[used:]
 
     def _resume(self) -> None:

@@ -14,6 +14,7 @@ from contextlib import suppress
 import uvloop
 
 from tokengap.core import kernel
+from tokengap.core.faults import log_fault
 from tokengap.ipc.messages import Answer, Channel, KnownLabels, Order, Query, Retiring, Start
 from tokengap.ipc.request_counts import Board
 from tokengap.relay.server import Server
@@ -45,6 +46,7 @@ class Worker:
 
     async def run(self, channel_socket: socket.socket) -> None:
         loop = asyncio.get_running_loop()
+        loop.set_exception_handler(lambda _, context: log_fault(context.get("exception", RuntimeError())))
         await self._channel.open(channel_socket)
         loop.add_signal_handler(signal.SIGTERM, self._channel.send, Retiring())
         orphaned, done = loop.create_task(self._channel.closed.wait()), loop.create_task(self._done.wait())
@@ -74,7 +76,7 @@ class Worker:
             case Query():
                 self._channel.send(Answer(message.number, self._observer.answer(message)))
             case Order("leave"):
-                self._server.leaving = True
+                self._server.leave()
             case Order("drain"):
                 self._draining = self._draining or asyncio.create_task(self._drain())
             case Order("stop"):

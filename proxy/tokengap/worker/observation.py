@@ -19,6 +19,7 @@ from tokengap.model.metrics import Pair
 from tokengap.model.record import Record
 from tokengap.model.terms import Outcome
 from tokengap.model.units import ms
+from tokengap.relay.observing import Tap
 from tokengap.timing.meter import Meter
 from tokengap.timing.moments import Stamp
 from tokengap.timing.track import Samples
@@ -39,6 +40,9 @@ class Observation:
         self.request = RequestFacts(request)
         self.concurrency = concurrency
         self.received_at = self.requested_at = received_at
+        self.uploaded_at: float | None = None
+        self.connect_began_at: float | None = None
+        self.connected_at: float | None = None
         self.status: int | None = None
         self.unsent_since: float | None = None  # the arrival of the oldest read that the client has not taken
         self.ended_by_close = False
@@ -59,6 +63,12 @@ class Observation:
     @property
     def stream(self) -> bool:
         return self._meter is not None and self._meter.reader.stream
+
+    def see_request_body(self, payload: bytes) -> None:
+        self.request.see_body(payload)
+
+    def upgraded(self, response: Response) -> Tap | None:
+        return None
 
     def respond(self, response: Response, *, has_body: bool) -> bool:
         """Returns whether the response is known to be a stream."""
@@ -200,7 +210,7 @@ class Observation:
             "concurrency": self.concurrency,
             "duration_ms": ms(until - self.received_at),
         }
-        typed = Record(**record, stream=False)  # type: ignore[arg-type]
+        typed = Record(**record, stream=False)
         if self._meter:
             self._meter.fill(typed)
         else:

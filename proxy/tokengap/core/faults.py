@@ -1,0 +1,13 @@
+"""Tell of a fault of our own. An exception's text can quote a header or a prompt, so it is left out."""
+
+import logging
+import traceback
+from pathlib import PurePath
+
+logger = logging.getLogger("tokengap")
+
+
+def log_fault(error: BaseException) -> None:
+    frames = traceback.extract_tb(error.__traceback__)[-3:]
+    places = ", ".join(f"{PurePath(frame.filename).name}:{frame.lineno}" for frame in frames)
+    logger.error("an internal error, which is a bug in tokengap: %s at %s", type(error).__name__, places)

@@ -1,0 +1,192 @@
+"""Make one new connection to upstream, step by step, and say whose fault it is if there is none."""
+
+import asyncio
+import errno
+import os
+import socket
+import ssl
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from enum import Enum, auto
+from http.client import responses
+
+import aiohappyeyeballs
+from aiohappyeyeballs import AddrInfoType
+
+from tokengap.config.settings import Settings
+from tokengap.config.values import ForwardProxy
+from tokengap.core import kernel
+from tokengap.core.tls import Tls
+from tokengap.core.wire import READ_BYTES, Wire
+from tokengap.http import headers, heads
+from tokengap.relay import failures
+from tokengap.relay.failures import Failure
+from tokengap.relay.names import Name
+
+NEXT_ADDRESS_SECONDS = 0.25
+_TICKS = 10  # in one --connect-timeout
+_FORWARD_PROXY = "the forward proxy (--upstream-proxy)"
+_REFUSAL_HINTS = {407: "; check its credentials", 403: "; it must allow CONNECT to that host and port"}
+
+# To check a chain of certificates takes milliseconds. OpenSSL does it without the GIL, so on a thread a
+# burst of new connections delays no running stream.
+_handshakes = ThreadPoolExecutor(1, "handshakes")
+
+
+class Step(Enum):
+    RESOLVING = auto()
+    CONNECTING = auto()
+    TUNNELLING = auto()  # through the forward proxy
+    SECURING = auto()  # waiting for upstream's part of the TLS handshake
+    COMPUTING = auto()  # waiting for our own
+
+
+class Dialling:
+    def __init__(self, settings: Settings, name: Name, context: ssl.SSLContext | None) -> None:
+        self._settings, self._name, self._context = settings, name, context
+        self._loop = asyncio.get_running_loop()
+        self._step = Step.CONNECTING
+        self._ticks: Counter[bool] = Counter()  # by whether the wait was for ourselves
+
+    async def connect(self) -> Wire:
+        """Raises Failure."""
+        try:
+            async with asyncio.timeout(None) as self._timeout:
+                self._tick_later()
+                return await self._connect()
+        except OSError as error:
+            raise self._explain(error) from None
+        finally:
+            self._timer.cancel()
+
+    def _tick_later(self) -> None:
+        self._timer = self._loop.call_later(self._settings.connect_timeout / _TICKS, self._tick)
+
+    def _tick(self) -> None:
+        """Only the time that others take counts against them: not our queue, nor a tick's lateness."""
+        ours = self._step is Step.COMPUTING
+        self._ticks[ours] += 1
+        if self._ticks[ours] < _TICKS:
+            self._tick_later()
+        else:
+            self._timeout.reschedule(0)
+
+    async def _connect(self) -> Wire:
+        address = self._settings.upstream.address
+        sock = await (_open_unix(address.socket_path) if address.socket_path else self._open_tcp())
+        try:
+            kernel.prepare(sock)
+            kernel.probe_when_quiet(sock)
+            kernel.ask_for_stamps(sock)
+            if self._settings.upstream_proxy and not address.socket_path:
+                await self._tunnel(sock, self._settings.upstream_proxy)
+            tls = await self._secure(sock, Tls(self._context, address.host)) if self._context else None
+            return Wire(sock, tls)
+        except BaseException:
+            sock.close()
+            raise
+
+    async def _open_tcp(self) -> socket.socket:
+        self._step = Step.RESOLVING
+        addresses = await self._name.addresses()
+        self._step = Step.CONNECTING
+        try:
+            return await _open_any(addresses)
+        except OSError as error:
+            if error.errno in (errno.EMFILE, errno.ENFILE) or not await self._name.have_moved(addresses):
+                raise
+        return await _open_any(await self._name.addresses())
+
+    async def _receive(self, sock: socket.socket) -> bytes:
+        if data := await self._loop.sock_recv(sock, READ_BYTES):
+            return data
+        raise ConnectionResetError(errno.ECONNRESET, "closed")
+
+    async def _tunnel(self, sock: socket.socket, proxy: ForwardProxy) -> None:
+        """Also for plain HTTP: then its refusals cannot pass for upstream's answers, nor can it buffer."""
+        self._step, target = Step.TUNNELLING, self._settings.upstream.address
+        await self._loop.sock_sendall(sock, headers.for_forward_proxy(str(target), proxy.credentials))
+        buffer, data, status = heads.HeadBuffer(), b"", 100
+        while status < 200:
+            try:
+                while not (found := buffer.feed(data)):
+                    data = await self._receive(sock)
+                status, data = heads.parse_status_line(found[0]).status, found[1]
+            except heads.BadMessage as error:
+                message = f"the answer of {_FORWARD_PROXY} cannot be read: {error}"
+                raise failures.unreachable("upstream_proxy_refused", message) from None
+        if status >= 300:
+            said = f"{status} {responses.get(status, '')}".strip() + _REFUSAL_HINTS.get(status, "")
+            message = f"{_FORWARD_PROXY} refused to connect to {target}: {said}"
+            raise failures.unreachable("upstream_proxy_refused", message)
+
+    async def _secure(self, sock: socket.socket, tls: Tls) -> Tls:
+        data = b""
+        while True:
+            self._step = Step.COMPUTING
+            await self._loop.run_in_executor(_handshakes, tls.decrypt, data)
+            self._step = Step.SECURING
+            if tls.ended:
+                raise tls.error or ConnectionResetError(errno.ECONNRESET, "closed")
+            if answer := tls.output():
+                await self._loop.sock_sendall(sock, answer)
+            if tls.established:
+                return tls
+            data = await self._receive(sock)
+
+    def _explain(self, error: OSError) -> Failure:
+        settings, step = self._settings, self._step
+        limit = failures.limit(settings, "connect_timeout")
+        timed_out = isinstance(error, TimeoutError)
+        if error.errno in (errno.EMFILE, errno.ENFILE):
+            return failures.OUT_OF_DESCRIPTORS
+        if self._ticks[True] >= _TICKS:
+            message = f"the proxy's own queue of TLS handshakes is longer than {limit}; add --workers"
+            return failures.no_room("overloaded", message)
+        if isinstance(error, ssl.SSLCertVerificationError):
+            message = f"upstream's certificate is not trusted: {error.verify_message} (see --upstream-ca)"
+            return failures.unreachable("upstream_tls", message)
+        if isinstance(error, ssl.SSLError):
+            message = f"TLS with upstream failed: {error.reason}; is it plain HTTP?"
+            return failures.unreachable("upstream_tls", message)
+        if settings.upstream_proxy and step not in (Step.SECURING, Step.COMPUTING):
+            if step is Step.TUNNELLING and timed_out:
+                message = f"{_FORWARD_PROXY} made no connection to upstream in {limit}"
+            else:
+                message = f"cannot connect to {_FORWARD_PROXY}: "
+                message += f"no answer in {limit}" if timed_out else _reason(error)
+            return failures.unreachable("upstream_proxy_unreachable", message, 504 if timed_out else 502)
+        if timed_out and step is Step.RESOLVING:
+            return failures.unreachable(
+                "connect_timeout", f"upstream's name was not resolved in {limit}", 504
+            )
+        if timed_out:
+            return failures.timeout(settings, "connect_timeout")
+        if isinstance(error, socket.gaierror):
+            return failures.unreachable("upstream_dns", f"upstream's name was not resolved: {error.strerror}")
+        return failures.unreachable("upstream_unreachable", f"cannot connect to upstream: {_reason(error)}")
+
+
+def _reason(error: OSError) -> str:
+    if isinstance(error, socket.gaierror):
+        return str(error.strerror)
+    return os.strerror(error.errno) if error.errno else "every address failed"
+
+
+async def _open_any(addresses: list[AddrInfoType]) -> socket.socket:
+    delay = NEXT_ADDRESS_SECONDS if len(addresses) > 1 else None
+    return await aiohappyeyeballs.start_connection(addresses, happy_eyeballs_delay=delay)
+
+
+async def _open_unix(path: str) -> socket.socket:
+    sock = socket.socket(socket.AF_UNIX)
+    try:
+        sock.setblocking(False)
+        while (code := sock.connect_ex(path)) == errno.EAGAIN:  # a full backlog, for which there is no event
+            await asyncio.sleep(0.005)
+        if code:
+            raise OSError(code, os.strerror(code))
+    except BaseException:
+        sock.close()
+        raise
+    return sock

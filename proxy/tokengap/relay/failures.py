@@ -1,0 +1,71 @@
+"""The ways in which a request fails here: whose fault it is, and what the caller and the record are told.
+
+A message never quotes a request, a response or a credential.
+"""
+
+from dataclasses import dataclass
+
+from tokengap.config.settings import SETTINGS, Settings
+from tokengap.model.terms import Outcome
+from tokengap.model.units import duration
+
+
+@dataclass
+class Failure(Exception):
+    outcome: Outcome
+    status: int
+    code: str
+    message: str
+
+
+SHUTDOWN = Failure(Outcome.SHUTDOWN, 503, "shutdown", "the proxy is shutting down")
+OWN_FAULT = Failure(
+    Outcome.PROXY_ERROR, 500, "proxy_error", "the proxy had an internal error (see its stderr)"
+)
+
+_TIMEOUTS = {  # by setting: the outcome, the status, and what happened
+    "head_timeout": (Outcome.CLIENT_TIMEOUT, 408, "no whole request head in"),
+    "client_timeout": (Outcome.CLIENT_TIMEOUT, 408, "the client made no progress for"),
+    "connect_timeout": (Outcome.UPSTREAM_UNREACHABLE, 504, "no connection to upstream in"),
+    "first_byte_timeout": (Outcome.UPSTREAM_TIMEOUT, 504, "upstream sent no answer for"),
+    "silence_timeout": (Outcome.UPSTREAM_TIMEOUT, 504, "upstream was silent for"),
+}
+
+
+def limit(settings: Settings, name: str) -> str:
+    return f"{duration(getattr(settings, name) * 1000)} ({SETTINGS[name].flag})"
+
+
+def timeout(settings: Settings, name: str) -> Failure:
+    outcome, status, happened = _TIMEOUTS[name]
+    return Failure(outcome, status, name, f"{happened} {limit(settings, name)}")
+
+
+def bad_request(message: str, status: int = 400) -> Failure:
+    return Failure(Outcome.REJECTED, status, "bad_request", message)
+
+
+def bad_response(cause: str) -> Failure:
+    return Failure(
+        Outcome.UPSTREAM_ERROR, 502, "bad_response", f"upstream's response cannot be read: {cause}"
+    )
+
+
+def upstream_cut(message: str) -> Failure:
+    return Failure(Outcome.UPSTREAM_CUT, 502, "upstream_cut", message)
+
+
+def unreachable(code: str, message: str, status: int = 502) -> Failure:
+    return Failure(Outcome.UPSTREAM_UNREACHABLE, status, code, message)
+
+
+def no_room(code: str, message: str) -> Failure:
+    return Failure(Outcome.REJECTED, 503, code, message)
+
+
+def is_ours(error: Exception | None) -> bool:
+    """Of the error that ended a wire."""
+    return not (error is None or isinstance(error, OSError))
+
+
+OUT_OF_DESCRIPTORS = no_room("out_of_descriptors", "the proxy is out of file descriptors (ulimit -n)")

@@ -1,0 +1,57 @@
+"""What the relay tells whoever measures. These calls lie on a request's path, so they only take notes.
+
+Times are on the monotonic clock. One stays None if what it marks never happened.
+"""
+
+from collections.abc import Callable
+from typing import Protocol
+
+from tokengap.core.loop_lag import Watch
+from tokengap.http.heads import Request, Response
+from tokengap.model.terms import Outcome
+from tokengap.timing.moments import Stamp
+
+
+class Tap(Protocol):
+    """Is shown a WebSocket's bytes, in order, once they have been passed on."""
+
+    def from_client(self, data: bytes, arrived_at: float) -> None: ...
+
+    def from_upstream(self, data: bytes, stamp: Stamp) -> None: ...
+
+    def closed(self, by_client: bool) -> None: ...
+
+
+class Observation(Protocol):
+    id: str
+    concurrency: int  # with this request
+    status: int | None
+    requested_at: float
+    uploaded_at: float | None  # the body's last byte came, later than the head
+    connect_began_at: float | None  # no idle connection to upstream was at hand
+    connected_at: float | None
+    ended_by_close: bool  # the response's body had no other end
+    waiting: bool
+    unsent_since: float | None
+    collect: Callable[[], None]
+
+    @property
+    def stream(self) -> bool: ...
+
+    def see_request_body(self, payload: bytes) -> None: ...
+
+    def respond(self, response: Response, *, has_body: bool) -> bool:
+        """Gets the head as upstream sent it. Returns whether the response is known to be a stream."""
+
+    def upgraded(self, response: Response) -> Tap | None:
+        """Follows `respond` if the connection has become a WebSocket."""
+
+    def see(self, reads: list[tuple[bytes, Stamp]]) -> None: ...
+
+    def end(self, outcome: Outcome, at: float, error: str | None) -> None: ...
+
+
+class Observer(Protocol):
+    watch: Watch
+
+    def begin(self, request: Request, received_at: float) -> Observation: ...
