@@ -3,7 +3,7 @@
 .PHONY: generate image-base image-test
 
 # The dashboard and the alert rules, in every place that holds a copy.
-generate: .venv/dev
+generate: .venv/product
 	$(BIN)/python -m deploy.generate
 
 # These let buildah work inside a container, with no engine and no overlay file system.

@@ -1,0 +1,39 @@
+"""`tokengap rules`: print the alerts."""
+
+from typing import TextIO
+
+import click
+
+from tokengap.export.monitoring import rule_files, thresholds
+
+FORMATS = {"prometheus": rule_files.for_prometheus, "grafana": rule_files.for_grafana}
+
+
+@click.command()
+@click.option("--format", "form", type=click.Choice(list(FORMATS)), default="prometheus", show_default=True)
+@click.option("--selector", metavar="MATCHERS", help='Which targets are tokengap, such as job="edge".')
+@click.option("--runbook-url", metavar="URL", help="Where people who are paged can read the runbook.")
+@click.option("--datasource-uid", "grafana_datasource_uid", metavar="UID", help="For Grafana's alerts.")
+@click.option(
+    "--thresholds", "file", type=click.File(encoding="utf-8-sig"), help="A TOML file with those to change."
+)
+@click.option("--print-thresholds", is_flag=True, help="Print the default thresholds, explained, instead.")
+def command(form: str, file: TextIO | None, print_thresholds: bool, **flags: str | None) -> None:
+    """Print the alerts, as Prometheus rules or for Grafana.
+
+    They read each model's budgets from the proxy's metrics, so a change of budget needs no new rules.
+    By default they watch every job with "tokengap" in its name.
+
+    \b
+    Examples:
+      tokengap rules > /etc/prometheus/tokengap.yml
+      tokengap rules --format grafana --datasource-uid UID > /etc/grafana/provisioning/alerting/tokengap.yml
+    """
+    changes = {name: value for name, value in flags.items() if value is not None}
+    try:
+        limits = thresholds.load(file.read() if file else "", **changes)
+    except UnicodeDecodeError:
+        raise click.UsageError("the --thresholds file is not UTF-8; save it as UTF-8") from None
+    except ValueError as error:
+        raise click.UsageError(f"bad thresholds: {error}; --print-thresholds shows sound ones") from None
+    click.echo(thresholds.DEFAULTS if print_thresholds else FORMATS[form](limits), nl=False)

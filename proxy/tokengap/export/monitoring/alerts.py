@@ -1,0 +1,289 @@
+"""Every alert, declared once for Prometheus and for Grafana.
+
+An expression returns a series only while its alert should fire, and never a negative value. It uses no
+recording rule, so that Grafana can run it against any store that speaks PromQL.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from tokengap.diagnose.buffers import usual_fixes
+from tokengap.export.monitoring.promql import Scope, nested
+from tokengap.export.monitoring.thresholds import Burn, Thresholds
+from tokengap.model.budgets import (
+    DENIED_SHARE,
+    DENIED_STATUSES,
+    FEW_CALLERS,
+    PERCENTILE_LIMITS,
+    UNSERVED_REQUESTS,
+    UNSERVED_SHARE,
+    Budgets,
+)
+from tokengap.model.terms import OTHER
+
+Severity = Literal["critical", "warning"]
+
+MODEL, JOB, INSTANCE, CAUSE, RESULT, URL = (
+    f"{{{{ $labels.{name} }}}}" for name in ("model", "job", "instance", "cause", "result", "url")
+)
+SECONDS = "{{ $value | humanizeDuration }}"
+SHARE = "{{ $value | humanizePercentage }}"
+COUNT = '{{ $value | printf "%.0f" }}'
+
+
+@dataclass(frozen=True)
+class Alert:
+    name: str
+    severity: Severity
+    expression: str
+    sustained: str
+    summary: str
+
+    def annotations(self, runbook_url: str) -> dict[str, str]:
+        return {"summary": self.summary, "runbook_url": f"{runbook_url}#{self.name.lower()}"}
+
+
+def alerts(limits: Thresholds) -> list[Alert]:
+    job = Scope(limits.selector, limits.window, ("job",))
+    model = job.by("model")
+    return [
+        _goodput(limits, model),
+        _denied(limits, job),
+        *_percentiles(limits, model),
+        _burn(limits, model, "TokengapFreezesFastBurn", "critical", limits.fast_burn),
+        _burn(limits, model, "TokengapFreezesSlowBurn", "warning", limits.slow_burn),
+        *_upstream(limits, job),
+        *_path(limits, job.by("url")),
+        *_proxy(limits, job),
+    ]
+
+
+def _all(*conditions: str) -> str:
+    """The first gives the value."""
+    return "\nand\n".join(conditions)
+
+
+def _leaders(limits: Thresholds, scope: Scope, weight: str) -> str:
+    """1 for the series of most weight in each of the scope's groups, and for those that nearly tie with it."""
+    most = f"({limits.tie_ratio} * {scope.across('max', weight)} > 0)"
+    return "sgn" + nested(f"({weight})\n>= {scope.on} group_left ()\n{most}")
+
+
+def _labelled(scope: Scope, condition: str, labels: str) -> str:
+    return f"{nested(condition)}\n* {scope.on} group_right ()\n{nested(labels)}"
+
+
+def _with_cause(limits: Thresholds, scope: Scope, condition: str, weight: str) -> str:
+    """Label the condition with the leading causes, or with "none": lacking one must not silence it."""
+    anyway = scope.across("group", scope.series("stall_seconds_count"))
+    none = f'label_replace({anyway}, "cause", "none", "", "")'
+    return _labelled(scope, condition, f"{_leaders(limits, scope, weight)}\nor {scope.on}\n{none}")
+
+
+def _unless_well_served(model: Scope, condition: str, share: float, *also: str) -> str:
+    """Let a model's own budgets and objective excuse a fault of this share of its callers.
+
+    A share that is stricter than the default objective was chosen to warn sooner, so nothing excuses it.
+    """
+    if Budgets.good_objective + share < 1:
+        return condition
+    met = _all(f"{model.goodput()} >= {model.highest('good_objective_ratio')}", *also)
+    return f"{condition}\nunless {nested(met)}"
+
+
+def _goodput(limits: Thresholds, model: Scope) -> Alert:
+    def below_objective(scope: Scope, *also: str) -> str:
+        condition = _all(
+            f"{scope.goodput()} < {scope.highest('good_objective_ratio')}",
+            f"{scope.harmed()} >= {FEW_CALLERS}",
+            *also,
+        )
+        return _labelled(scope, condition, _leaders(limits, scope, scope.by("result").harmed()))
+
+    long = model.over(limits.long_window)
+    nobody_served = long.count("answers_total", 'result="good"') + " == 0"
+    return Alert(
+        "TokengapGoodputLow",
+        "critical",
+        f"{below_objective(model)}\nor {model.on}\n{below_objective(long, nobody_served)}",
+        limits.confirmed,
+        f"Only {SHARE} of {MODEL} callers are served well. Leading result: {RESULT}.",
+    )
+
+
+def _denied(limits: Thresholds, job: Scope) -> Alert:
+    def nearly_all(scope: Scope, least: int, *matchers: str) -> str:
+        denied = scope.count("denied_total", *matchers)
+        return _all(f"{denied}\n/ {scope.count('asked_total')} >= {DENIED_SHARE}", f"{denied} >= {least}")
+
+    model, unserved = job.by("model"), f'model="{OTHER}"'
+    of_all = f"{model.count('denied_total', unserved)}\n/ {job.on} group_left () {job.count('asked_total')}"
+    branches = (
+        nearly_all(model, FEW_CALLERS, f'model!="{OTHER}"'),
+        _all(nearly_all(model, UNSERVED_REQUESTS, unserved), f"{of_all} >= {UNSERVED_SHARE}"),
+    )
+    everything = "label_replace" + nested(f'{nearly_all(job, FEW_CALLERS)},\n"model", "all", "", ""')
+    return Alert(
+        "TokengapRequestsDenied",
+        "critical",
+        "\nor\n".join(map(nested, branches)) + f"\nor {job.on}\n{everything}",
+        limits.confirmed,
+        f"{SHARE} of the requests for {MODEL} are denied ({', '.join(map(str, DENIED_STATUSES))}). "
+        "Look for an expired key or an unloaded model.",
+    )
+
+
+def _percentiles(limits: Thresholds, model: Scope) -> Iterator[Alert]:
+    figures = {
+        "ttft": ("time to first token", limits.min_requests),
+        "tbt": ("time between tokens", limits.min_gaps),
+    }
+    for limit in PERCENTILE_LIMITS:
+        (words, least), percent, budget = figures[limit.figure], limit.percent or 0, f'budget="{limit.name}"'
+        rank = "Median" if percent == 50 else f"p{percent}"
+        expression = _all(
+            model.quantile(percent / 100, f"{limit.figure}_seconds"),
+            f"{model.over_budget(limit.name)} > {(100 - percent) / 100}",
+            f"{model.increase('budget_exceeded_total', budget)} >= {FEW_CALLERS}",
+            f"{model.increase('budget_samples_total', budget)} >= {least}",
+        )
+        summary = f"{rank} {words} of {MODEL} is {SECONDS}, over budget."
+        if limit.name == "tbt_p99":
+            expression = _with_cause(limits, model, expression, model.by("cause").rate("stall_seconds_sum"))
+            summary += f" Leading cause: {CAUSE}."
+        name = f"Tokengap{limit.figure.title()}{rank.title()}OverBudget"
+        yield Alert(name, "warning" if percent == 50 else "critical", expression, limits.sustained, summary)
+
+
+def _burn(limits: Thresholds, model: Scope, name: str, severity: Severity, burn: Burn) -> Alert:
+    long, short = model.over(burn.long), model.over(burn.short)
+    most = burn.factor * limits.freeze_share
+    burning = _all(
+        *(f"{each.share_beyond('max_gap_seconds', limits.not_frozen)} > {most:g}" for each in (long, short)),
+        f"{long.increase('max_gap_seconds_count')} >= {limits.min_requests}",
+    )
+    # Only freezes vote: many short stalls may have another cause.
+    cause = short.by("cause")
+    brief = cause.increase("stall_seconds_bucket", limits.not_frozen)
+    freezes = f"{cause.increase('stall_seconds_count')} - {brief}"
+    return Alert(
+        name,
+        severity,
+        _with_cause(limits, model, _unless_well_served(short, burning, most), freezes),
+        burn.sustained,
+        f"{SHARE} of {MODEL} streams in the last {burn.long} froze for over {limits.freeze_seconds:g}s. "
+        f"Leading cause: {CAUSE}.",
+    )
+
+
+def _upstream(limits: Thresholds, job: Scope) -> Iterator[Alert]:
+    model = job.by("model")
+
+    def too_many(counter: str, matcher: str, most: float, *excuses: str) -> str:
+        enough = f"{model.increase(counter)} >= {limits.min_requests}"
+        condition = _all(f"{model.share(counter, matcher)} > {most}", enough)
+        return _unless_well_served(model, condition, most, *excuses)
+
+    # By verdict, since a buffer that holds the whole response leaves no stall, and a p99 near zero.
+    flowing = f"{model.over_budget('tbt_p99')} <= 0.01"
+    yield Alert(
+        "TokengapUpstreamBuffering",
+        "critical",
+        too_many("streams_total", 'verdict="upstream_buffer"', limits.buffered_share, flowing),
+        limits.sustained,
+        f"{SHARE} of {MODEL} streams are held by a buffer between the model server and the proxy.",
+    )
+    yield Alert(
+        "TokengapUpstreamErrors",
+        "critical",
+        too_many("requests_total", 'outcome=~"upstream_.*"', limits.upstream_error_share),
+        limits.sustained,
+        f"{SHARE} of {MODEL} requests fail upstream.",
+    )
+    yield Alert(
+        "TokengapStreamsHung",
+        "critical",
+        _all(
+            f"{model.highest('longest_stall_seconds')} > {limits.hung_seconds:g}",
+            f"{model.total('stalled_streams')} / {model.total('active_streams')} >= {limits.hung_share}",
+            f"{model.total('hanging_requests')} > 0",  # past the model's own budget, and unaccounted for
+        ),
+        limits.outage,
+        f"Streams of {MODEL} are hung now, the oldest for {SECONDS}.",
+    )
+    # A server that never begins an answer gives no TTFT, no gap and, until a timeout, no error.
+    # The count of waiting requests includes those that are not streamed, so any answer is a sign of life.
+    waiting = job.across("sum", f"min_over_time({job.series('waiting_requests')}[{job.window}])")
+    watched = job.across("group", f"{job.series('waiting_requests')} offset {job.window}")
+    answered = job.rate("requests_total", 'outcome="ok"', 'api!="other"')
+    yield Alert(
+        "TokengapRequestsStuck",
+        "critical",
+        f"{waiting} >= {limits.stuck_requests}\nand\n{watched}\n"
+        f"unless\n{job.rate('hold_seconds_count')} > 0\nunless\n{answered} > 0",
+        limits.outage,
+        f"{COUNT} requests to {JOB} are waiting, and nothing has been answered for {limits.window}.",
+    )
+
+
+def _path(limits: Thresholds, url: Scope) -> Iterator[Alert]:
+    yield Alert(
+        "TokengapPathBuffered",
+        "critical",
+        f"{url.highest('path_buffered')} == 1",
+        limits.confirmed,
+        f"Something between the proxy and {URL} buffers answers. {usual_fixes()}",
+    )
+    yield Alert(
+        "TokengapPathDown",
+        "critical",
+        f"{url.highest('path_up')} == 0",
+        limits.confirmed,
+        f"No canary gets through {URL}. The admin page says why: check the ingress, DNS and certificate.",
+    )
+
+
+def _proxy(limits: Thresholds, job: Scope) -> Iterator[Alert]:
+    instance, model = job.by("instance"), job.by("model")
+    own_stalls = instance.by("cause").increase("stall_seconds_count", 'cause="proxy"')
+    yield Alert(
+        "TokengapProxyStalling",
+        "critical",
+        f"{own_stalls} >= {limits.proxy_stalls}",
+        limits.sustained,
+        f"The proxy at {INSTANCE} itself caused {COUNT} stalls in the last {limits.window}.",
+    )
+    yield Alert(
+        "TokengapDown",
+        "critical",
+        f"{instance.across('max', f'up{{{limits.selector}}}')} == 0\n"
+        f"or\n{instance.highest('ready_workers')} == 0",
+        limits.outage,
+        f"The proxy at {INSTANCE} cannot be scraped, or has no worker that answers.",
+    )
+    yield Alert(
+        "TokengapAbsent",
+        "critical",
+        f"absent(up{{{limits.selector}}})",
+        limits.sustained,
+        "Prometheus has no tokengap target, so no other tokengap alert can fire.",
+    )
+    yield Alert(
+        "TokengapReloadFailed",
+        "warning",
+        f"{instance.highest('config_reload_successful')} == 0",
+        limits.sustained,
+        f"The proxy at {INSTANCE} refused its new configuration, and would not start with it.",
+    )
+    unmeasured = model.increase("unmeasured_streams_total")
+    streams = f"({unmeasured} + {model.increase('streams_total')})"
+    yield Alert(
+        "TokengapStreamsUnmeasured",
+        "warning",
+        _all(
+            f"{unmeasured}\n/ {streams}\n> {limits.unmeasured_share}", f"{streams} >= {limits.min_requests}"
+        ),
+        limits.sustained,
+        f"{SHARE} of {MODEL} streams are relayed but not measured.",
+    )

@@ -1,0 +1,95 @@
+"""The PromQL that alerts and panels share. Buckets are summed across replicas before a quantile is taken."""
+
+from dataclasses import dataclass, replace
+from textwrap import indent
+
+# A series that was not seen for this long is new. A shorter absence is taken for failed scrapes.
+FORGOTTEN = "1h"
+
+
+def nested(expression: str) -> str:
+    return f"(\n{indent(expression, '  ')}\n)"
+
+
+@dataclass(frozen=True)
+class Scope:
+    """Which series, over what time, summed by which labels."""
+
+    selector: str
+    window: str
+    labels: tuple[str, ...] = ()
+    prefix: str = "tokengap_"
+
+    def where(self, matcher: str) -> "Scope":
+        return replace(self, selector=f"{self.selector}, {matcher}")
+
+    def by(self, *labels: str) -> "Scope":
+        return replace(self, labels=(*self.labels, *labels))
+
+    def over(self, window: str) -> "Scope":
+        return replace(self, window=window)
+
+    @property
+    def on(self) -> str:
+        return f"on ({', '.join(self.labels)})"
+
+    def series(self, metric: str, *matchers: str) -> str:
+        return f"{self.prefix}{metric}{{{', '.join((self.selector, *matchers))}}}"
+
+    def across(self, operator: str, expression: str) -> str:
+        grouping = f" by ({', '.join(self.labels)}) " if self.labels else ""
+        return operator + grouping + (nested(expression) if "\n" in expression else f"({expression})")
+
+    def total(self, metric: str, *matchers: str) -> str:
+        return self.across("sum", self.series(metric, *matchers))
+
+    def highest(self, metric: str, *matchers: str) -> str:
+        return self.across("max", self.series(metric, *matchers))
+
+    def rate(self, metric: str, *matchers: str) -> str:
+        return self.across("sum", f"rate({self.series(metric, *matchers)}[{self.window}])")
+
+    def increase(self, metric: str, *matchers: str) -> str:
+        return self.across("sum", f"increase({self.series(metric, *matchers)}[{self.window}])")
+
+    def quantile(self, quantile: float, histogram: str) -> str:
+        return f"histogram_quantile({quantile}, {self.by('le').rate(histogram + '_bucket')})"
+
+    def mean(self, histogram: str) -> str:
+        return f"{self.rate(histogram + '_sum')} / {self.rate(histogram + '_count')}"
+
+    def share(self, counter: str, matcher: str) -> str:
+        return f"{self.rate(counter, matcher)} / {self.rate(counter)}"
+
+    def share_beyond(self, histogram: str, edge: str) -> str:
+        return f"1 - {self.rate(histogram + '_bucket', edge)} / {self.rate(histogram + '_count')}"
+
+    def budget(self, name: str) -> str:
+        """The highest, where replicas disagree during a rollout."""
+        return self.highest("model_budget_seconds", f'budget="{name}"')
+
+    def over_budget(self, name: str) -> str:
+        """The share of samples. The proxy counts them, so it is exact whatever the buckets."""
+        matcher = f'budget="{name}"'
+        return f"{self.rate('budget_exceeded_total', matcher)} / {self.rate('budget_samples_total', matcher)}"
+
+    def count(self, counter: str, *matchers: str) -> str:
+        """As `increase`, which alone would miss all that a new model or pod counted before its first scrape."""
+        return self.across("sum", self._counted(counter, *matchers))
+
+    def _counted(self, counter: str, *matchers: str) -> str:
+        series = self.series(counter, *matchers)
+        known = f"max_over_time({series}[{FORGOTTEN}] offset {self.window})"
+        return f"max_over_time({series}[{self.window}])\nunless {known}\nor increase({series}[{self.window}])"
+
+    def callers(self, *matchers: str) -> str:
+        """Those with a matching result in the window, and those hanging now, as the result "hanging"."""
+        hanging = f'label_replace({self.series("hanging_requests")}, "result", "hanging", "", "")'
+        return self.across("sum", f"{self._counted('answers_total', *matchers)}\nor {hanging}")
+
+    def harmed(self) -> str:
+        return self.callers('result!="good"')
+
+    def goodput(self) -> str:
+        """Rounded, so that 95 of 100 is not a hair under 0.95."""
+        return "round" + nested(f"1 - {self.harmed()}\n/ {self.callers()},\n1e-6")
