@@ -6,12 +6,220 @@ rule_files: [rules.yml]
 evaluation_interval: 30s
 
 tests:
+  - name: half of a small model's callers are refused, beside a busy healthy one
+    interval: 1m
+    input_series:
+      - &objective {series: 'tokengap_good_objective_ratio{job="tokengap", model="m"}', values: 0.95+0x120}
+      - {series: 'tokengap_answers_total{job="tokengap", model="m", result="good"}', values: 0+10x10 105+5x9 160+10x9}
+      - {series: 'tokengap_answers_total{job="tokengap", model="m", result="refused"}', values: 0+0x10 5+5x9 50+0x9}
+      - {series: 'tokengap_answers_total{job="tokengap", model="m", result="stalled"}', values: 0+0x30}
+      - {series: 'tokengap_good_objective_ratio{job="tokengap", model="busy"}', values: 0.95+0x30}
+      - {series: 'tokengap_answers_total{job="tokengap", model="busy", result="good"}', values: 0+9000x30}
+    alert_rule_test:
+      - {alertname: TokengapGoodputLow, eval_time: 12m30s}
+      - alertname: TokengapGoodputLow
+        eval_time: 13m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: tokengap, model: m, result: refused}
+            exp_annotations:
+              summary: "Only 70% of m callers are served well. Leading result: refused."
+              runbook_url: docs/runbook.md#tokengapgoodputlow
+      - {alertname: TokengapGoodputLow, eval_time: 25m}
+
+  - name: requests hang, so that none ends
+    interval: 1m
+    input_series:
+      - *objective
+      - {series: 'tokengap_answers_total{job="tokengap", model="m", result="good"}', values: 0+10x10 100+0x9 110+10x9}
+      - {series: 'tokengap_hanging_requests{job="tokengap", model="m"}', values: 0+0x10 20+0x9 0+0x9}
+    alert_rule_test:
+      - {alertname: TokengapGoodputLow, eval_time: 12m30s}
+      - alertname: TokengapGoodputLow
+        eval_time: 13m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: tokengap, model: m, result: hanging}
+            exp_annotations:
+              summary: "Only 50% of m callers are served well. Leading result: hanging."
+              runbook_url: docs/runbook.md#tokengapgoodputlow
+      - {alertname: TokengapGoodputLow, eval_time: 21m}
+
+  - name: a new pod has failed 40 callers by its first scrape, and they stop trying
+    interval: 1m
+    input_series:
+      - *objective
+      - {series: 'tokengap_answers_total{job="tokengap", model="m", result="good"}', values: _x11 10+0x20}
+      - {series: 'tokengap_answers_total{job="tokengap", model="m", result="failed"}', values: _x11 40+0x20}
+    alert_rule_test:
+      - {alertname: TokengapGoodputLow, eval_time: 12m30s}
+      - alertname: TokengapGoodputLow
+        eval_time: 13m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: tokengap, model: m, result: failed}
+            exp_annotations:
+              summary: "Only 20% of m callers are served well. Leading result: failed."
+              runbook_url: docs/runbook.md#tokengapgoodputlow
+      - {alertname: TokengapGoodputLow, eval_time: 17m}
+
+  - name: old failures do not count again after scrapes have failed, nor after a restart
+    interval: 1m
+    input_series:
+      - *objective
+      - {series: 'tokengap_answers_total{job="tokengap", model="m", result="good"}', values: 0+10x70 stale _x9 810+10x8 0+10x20}
+      - {series: 'tokengap_answers_total{job="tokengap", model="m", result="failed"}', values: 0 500+0x69 stale _x9 500+0x8 0+0x20}
+    alert_rule_test:
+      - {alertname: TokengapGoodputLow, eval_time: 83m}
+      - {alertname: TokengapGoodputLow, eval_time: 85m}
+      - {alertname: TokengapGoodputLow, eval_time: 93m}
+
+  - name: a quiet model fails its one caller in four minutes, until one is served
+    interval: 1m
+    input_series:
+      - *objective
+      - {series: 'tokengap_answers_total{job="tokengap", model="m", result="good"}', values: 0+0x40 1+0x9}
+      - {series: 'tokengap_answers_total{job="tokengap", model="m", result="failed"}', values: 0+0.25x40 10+0x9}
+    alert_rule_test:
+      - {alertname: TokengapGoodputLow, eval_time: 21m30s}
+      - alertname: TokengapGoodputLow
+        eval_time: 22m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: tokengap, model: m, result: failed}
+            exp_annotations:
+              summary: "Only 0% of m callers are served well. Leading result: failed."
+              runbook_url: docs/runbook.md#tokengapgoodputlow
+      - {alertname: TokengapGoodputLow, eval_time: 41m}
+
+  - name: four harmed callers wake nobody, nor does a model at its objective
+    interval: 1m
+    input_series:
+      - *objective
+      - {series: 'tokengap_answers_total{job="tokengap", model="m", result="good"}', values: 0+1x30}
+      - {series: 'tokengap_answers_total{job="tokengap", model="m", result="failed"}', values: 0+0x10 4+0x19}
+      - {series: 'tokengap_good_objective_ratio{job="tokengap", model="exact"}', values: 0.95+0x30}
+      - {series: 'tokengap_answers_total{job="tokengap", model="exact", result="good"}', values: 0+950x30}
+      - {series: 'tokengap_answers_total{job="tokengap", model="exact", result="stalled"}', values: 0+50x30}
+      - {series: 'tokengap_good_objective_ratio{job="tokengap", model="batch"}', values: 0.5+0x30}
+      - {series: 'tokengap_answers_total{job="tokengap", model="batch", result="good"}', values: 0+60x30}
+      - {series: 'tokengap_answers_total{job="tokengap", model="batch", result="refused"}', values: 0+40x30}
+    alert_rule_test:
+      - {alertname: TokengapGoodputLow, eval_time: 14m}
+
+  - name: a model is unloaded, while a tenth of another's callers have a bad key
+    interval: 1m
+    input_series:
+      - {series: 'tokengap_asked_total{job="tokengap", model="busy"}', values: 0+100x30}
+      - {series: 'tokengap_denied_total{job="tokengap", model="busy"}', values: 0+10x30}
+      - {series: 'tokengap_asked_total{job="tokengap", model="m"}', values: 0+10x30}
+      - {series: 'tokengap_denied_total{job="tokengap", model="m"}', values: 0+0x10 10+10x9 100+0x9}
+    alert_rule_test:
+      - {alertname: TokengapRequestsDenied, eval_time: 16m}
+      - alertname: TokengapRequestsDenied
+        eval_time: 16m30s
+        exp_alerts:
+          - exp_labels: {severity: critical, job: tokengap, model: m}
+            exp_annotations:
+              summary: "100% of the requests for m are denied (401, 402, 403, 404). Look for an expired key or an unloaded model."
+              runbook_url: docs/runbook.md#tokengaprequestsdenied
+      - {alertname: TokengapRequestsDenied, eval_time: 21m}
+
+  - name: a third of all requests name a model that was never served
+    interval: 1m
+    input_series:
+      - {series: 'tokengap_asked_total{job="tokengap", model="busy"}', values: 0+100x30}
+      - {series: 'tokengap_denied_total{job="tokengap", model="busy"}', values: 0+10x30}
+      - {series: 'tokengap_asked_total{job="tokengap", model="other"}', values: 0+0x10 50+50x9 500+0x9}
+      - {series: 'tokengap_denied_total{job="tokengap", model="other"}', values: 0+0x10 50+50x9 500+0x9}
+    alert_rule_test:
+      - {alertname: TokengapRequestsDenied, eval_time: 13m}
+      - alertname: TokengapRequestsDenied
+        eval_time: 13m30s
+        exp_alerts:
+          - exp_labels: {severity: critical, job: tokengap, model: other}
+            exp_annotations:
+              summary: "100% of the requests for other are denied (401, 402, 403, 404). Look for an expired key or an unloaded model."
+              runbook_url: docs/runbook.md#tokengaprequestsdenied
+      - {alertname: TokengapRequestsDenied, eval_time: 25m}
+
+  - name: a scanner among real callers wakes nobody
+    interval: 1m
+    input_series:
+      - {series: 'tokengap_asked_total{job="tokengap", model="busy"}', values: 0+100x30}
+      - {series: 'tokengap_denied_total{job="tokengap", model="busy"}', values: 0+10x30}
+      - {series: 'tokengap_asked_total{job="tokengap", model="other"}', values: 0+5x30}
+      - {series: 'tokengap_denied_total{job="tokengap", model="other"}', values: 0+5x30}
+    alert_rule_test:
+      - {alertname: TokengapRequestsDenied, eval_time: 20m}
+
+  - name: the key is wrong from the start, on a quiet service
+    interval: 1m
+    input_series:
+      - {series: 'tokengap_asked_total{job="tokengap", model="other"}', values: 0+0x10 2+2x9 20+0x9}
+      - {series: 'tokengap_denied_total{job="tokengap", model="other"}', values: 0+0x10 2+2x9 20+0x9}
+    alert_rule_test:
+      - {alertname: TokengapRequestsDenied, eval_time: 14m30s}
+      - alertname: TokengapRequestsDenied
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: tokengap, model: all}
+            exp_annotations:
+              summary: "100% of the requests for all are denied (401, 402, 403, 404). Look for an expired key or an unloaded model."
+              runbook_url: docs/runbook.md#tokengaprequestsdenied
+      - {alertname: TokengapRequestsDenied, eval_time: 25m}
+
+  - name: the ingress buffers, after one stray canary
+    interval: 1m
+    input_series:
+      - {series: 'tokengap_path_buffered{job="tokengap", instance="a", url="https://llm.example/v1"}', values: 0+0x4 1 0+0x4 1+0x9 0+0x9}
+    alert_rule_test:
+      - {alertname: TokengapPathBuffered, eval_time: 12m30s}
+      - alertname: TokengapPathBuffered
+        eval_time: 13m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: tokengap, url: "https://llm.example/v1"}
+            exp_annotations:
+              summary: "Something between the proxy and https://llm.example/v1 buffers answers. For nginx, try `proxy_buffering off`. For HAProxy, try `option http-no-delay`. For Caddy, drop `encode` for this route, or try Caddy 2.11.2 or later. For Traefik, take the `buffering` middleware off this route."
+              runbook_url: docs/runbook.md#tokengappathbuffered
+      - {alertname: TokengapPathBuffered, eval_time: 21m}
+
+  - name: one replica's canaries fail throughout, and then the other's too
+    interval: 1m
+    input_series:
+      - {series: 'tokengap_path_up{job="tokengap", instance="a", url="https://llm.example/v1"}', values: 0+0x30}
+      - {series: 'tokengap_path_up{job="tokengap", instance="b", url="https://llm.example/v1"}', values: 1+0x10 0+0x9 1+0x9}
+    alert_rule_test:
+      - {alertname: TokengapPathDown, eval_time: 12m30s}
+      - alertname: TokengapPathDown
+        eval_time: 13m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: tokengap, url: "https://llm.example/v1"}
+            exp_annotations:
+              summary: "No canary gets through https://llm.example/v1. The admin page says why: check the ingress, DNS and certificate."
+              runbook_url: docs/runbook.md#tokengappathdown
+      - {alertname: TokengapPathDown, eval_time: 21m}
+
+  - name: a reload is refused
+    interval: 1m
+    input_series:
+      - {series: 'tokengap_config_reload_successful{job="tokengap", instance="a"}', values: 1+0x10 0+0x9 1+0x9}
+    alert_rule_test:
+      - {alertname: TokengapReloadFailed, eval_time: 15m30s}
+      - alertname: TokengapReloadFailed
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: tokengap, instance: a}
+            exp_annotations:
+              summary: "The proxy at a refused its new configuration, and would not start with it."
+              runbook_url: docs/runbook.md#tokengapreloadfailed
+      - {alertname: TokengapReloadFailed, eval_time: 21m}
+
   - name: a tenth of the gaps are model stalls
     interval: 1m
     input_series:
-      - &tbt_p99_budget
-        series: tokengap_budget_seconds{job="tokengap", instance="a", figure="tbt", percentile="p99"}
-        values: 0.15+0x30
+      - &gaps_judged
+        series: tokengap_budget_samples_total{job="tokengap", instance="a", model="m", budget="tbt_p99"}
+        values: 0+1000x30
+      - &gaps_over_budget
+        series: tokengap_budget_exceeded_total{job="tokengap", instance="a", model="m", budget="tbt_p99"}
+        values: 0+0x10 100+100x9 1000+0x9
       - &gaps_within_budget
         series: tokengap_tbt_seconds_bucket{job="tokengap", instance="a", model="m", le="0.15"}
         values: 0+1000x10 10900+900x9 20000+1000x9
@@ -46,7 +254,8 @@ tests:
   - name: two causes that trade the lead every minute are both named, on time
     interval: 1m
     input_series:
-      - *tbt_p99_budget
+      - *gaps_judged
+      - *gaps_over_budget
       - *gaps_within_budget
       - *gaps_within_a_second
       - *gaps_of_any_length
@@ -69,7 +278,8 @@ tests:
   - name: gaps over the budget but under the stall threshold have no cause, and still fire
     interval: 1m
     input_series:
-      - *tbt_p99_budget
+      - *gaps_judged
+      - *gaps_over_budget
       - *gaps_within_budget
       - *gaps_within_a_second
       - *gaps_of_any_length
@@ -90,7 +300,10 @@ tests:
   - name: one replica's bad p99 is not the service's, when another carries most of the gaps
     interval: 1m
     input_series:
-      - *tbt_p99_budget
+      - *gaps_judged
+      - *gaps_over_budget
+      - series: tokengap_budget_samples_total{job="tokengap", instance="b", model="m", budget="tbt_p99"}
+        values: 0+20000x30
       - *gaps_within_budget
       - *gaps_within_a_second
       - *gaps_of_any_length
@@ -110,7 +323,9 @@ tests:
   - name: one bad minute is not sustained
     interval: 1m
     input_series:
-      - *tbt_p99_budget
+      - *gaps_judged
+      - series: tokengap_budget_exceeded_total{job="tokengap", instance="a", model="m", budget="tbt_p99"}
+        values: 0+0x10 1000+0x19
       - series: tokengap_tbt_seconds_bucket{job="tokengap", instance="a", model="m", le="0.15"}
         values: 0+1000x10 10000+1000x19
       - *gaps_within_a_second
@@ -123,10 +338,10 @@ tests:
   - name: the model decodes slowly
     interval: 1m
     input_series:
-      - &tbt_p50_budget
-        series: tokengap_budget_seconds{job="tokengap", instance="a", figure="tbt", percentile="p50"}
-        values: 0.04+0x30
-      - *tbt_p99_budget
+      - series: tokengap_budget_samples_total{job="tokengap", instance="a", model="m", budget="tbt_p50"}
+        values: *thousand_a_minute
+      - series: tokengap_budget_exceeded_total{job="tokengap", instance="a", model="m", budget="tbt_p50"}
+        values: 0+450x10 5500+1000x9 14950+450x9
       - series: tokengap_tbt_seconds_bucket{job="tokengap", instance="a", model="m", le="0.04"}
         values: 0+550x10 5500+0x9 6050+550x9
       - series: tokengap_tbt_seconds_bucket{job="tokengap", instance="a", model="m", le="0.06"}
@@ -149,12 +364,10 @@ tests:
   - name: a tenth of the requests wait long for their first token
     interval: 1m
     input_series:
-      - &ttft_p50_budget
-        series: tokengap_budget_seconds{job="tokengap", instance="a", figure="ttft", percentile="p50"}
-        values: 0.5+0x30
-      - &ttft_p99_budget
-        series: tokengap_budget_seconds{job="tokengap", instance="a", figure="ttft", percentile="p99"}
-        values: 2+0x30
+      - series: tokengap_budget_samples_total{job="tokengap", instance="a", model="m", budget="ttft_p99"}
+        values: 0+100x30
+      - series: tokengap_budget_exceeded_total{job="tokengap", instance="a", model="m", budget="ttft_p99"}
+        values: 0+0x10 10+10x9 100+0x9
       - series: tokengap_ttft_seconds_bucket{job="tokengap", instance="a", model="m", le="0.5"}
         values: &a_tenth_missing 0+100x10 1090+90x9 2000+100x9
       - series: tokengap_ttft_seconds_bucket{job="tokengap", instance="a", model="m", le="2.0"}
@@ -182,8 +395,10 @@ tests:
   - name: every request waits a little too long for its first token
     interval: 1m
     input_series:
-      - *ttft_p50_budget
-      - *ttft_p99_budget
+      - series: tokengap_budget_samples_total{job="tokengap", instance="a", model="m", budget="ttft_p50"}
+        values: *hundred_a_minute
+      - series: tokengap_budget_exceeded_total{job="tokengap", instance="a", model="m", budget="ttft_p50"}
+        values: 0+45x10 550+100x9 1495+45x9
       - series: tokengap_ttft_seconds_bucket{job="tokengap", instance="a", model="m", le="0.5"}
         values: 0+55x10 550+0x9 605+55x9
       - series: tokengap_ttft_seconds_bucket{job="tokengap", instance="a", model="m", le="1.0"}
@@ -206,10 +421,6 @@ tests:
     interval: 1m
     input_series:
       - {series: 'up{job="tokengap", instance="a"}', values: 1+0x30}
-      - *tbt_p50_budget
-      - *tbt_p99_budget
-      - *ttft_p50_budget
-      - *ttft_p99_budget
       - {series: 'tokengap_tbt_seconds_bucket{job="tokengap", model="m", le="1.0"}', values: *never}
       - {series: 'tokengap_tbt_seconds_bucket{job="tokengap", model="m", le="+Inf"}', values: 0+30x30}
       - {series: 'tokengap_tbt_seconds_count{job="tokengap", model="m"}', values: 0+30x30}
@@ -222,6 +433,10 @@ tests:
       - {series: 'tokengap_streams_total{job="tokengap", model="m", verdict="upstream_buffer"}', values: *trickle}
       - {series: 'tokengap_requests_total{job="tokengap", model="m", outcome="upstream_cut"}', values: *trickle}
       - {series: 'tokengap_unmeasured_streams_total{job="tokengap", model="m", reason="format"}', values: *trickle}
+      - {series: 'tokengap_budget_samples_total{job="tokengap", model="m", budget="tbt_p99"}', values: 0+30x30}
+      - {series: 'tokengap_budget_exceeded_total{job="tokengap", model="m", budget="tbt_p99"}', values: 0+30x30}
+      - {series: 'tokengap_budget_samples_total{job="tokengap", model="m", budget="ttft_p99"}', values: *trickle}
+      - {series: 'tokengap_budget_exceeded_total{job="tokengap", model="m", budget="ttft_p99"}', values: *trickle}
     promql_expr_test:
       - {expr: ALERTS, eval_time: 30m, exp_samples: []}
 
@@ -283,7 +498,6 @@ tests:
   - name: a buffer holds whole responses, and p99 TBT looks perfect
     interval: 1m
     input_series:
-      - *tbt_p99_budget
       - series: tokengap_tbt_seconds_bucket{job="tokengap", instance="a", model="m", le="0.001"}
         values: 0+0x10 1000+1000x9 10000+0x9
       - series: tokengap_tbt_seconds_bucket{job="tokengap", instance="a", model="m", le="0.025"}
@@ -331,6 +545,8 @@ tests:
   - name: streams hang from minute 11 to 14, on a small service and as one in a hundred on a big one
     interval: 1m
     input_series:
+      - {series: 'tokengap_hanging_requests{job="tokengap", model="m"}', values: 0+0x10 1+0x3 0+0x5}
+      - {series: 'tokengap_hanging_requests{job="tokengap", model="big"}', values: 0+0x10 1+0x3 0+0x5}
       - {series: 'tokengap_longest_stall_seconds{job="tokengap", model="m"}', values: 0+0x10 45+60x3 0+0x5}
       - {series: 'tokengap_stalled_streams{job="tokengap", model="m"}', values: 0+0x10 1+0x3 0+0x5}
       - {series: 'tokengap_active_streams{job="tokengap", model="m"}', values: 4+0x20}

@@ -1,16 +1,228 @@
-# Written by `make generate`. Edit deploy/alerts/thresholds.toml or catalog.py instead.
+# Written by `tokengap rules`. To change a number, see its --thresholds.
 groups:
-- name: tokengap
-  interval: 30s
+- name: "tokengap"
+  interval: "30s"
   rules:
-  - alert: TokengapTbtP99OverBudget
+  - alert: "TokengapGoodputLow"
+    expr: |-
+      (
+        round(
+          1 - sum by (job, model) (
+            max_over_time(tokengap_answers_total{job=~".*tokengap.*", result!="good"}[5m])
+            unless max_over_time(tokengap_answers_total{job=~".*tokengap.*", result!="good"}[1h] offset 5m)
+            or increase(tokengap_answers_total{job=~".*tokengap.*", result!="good"}[5m])
+            or label_replace(tokengap_hanging_requests{job=~".*tokengap.*"}, "result", "hanging", "", "")
+          )
+          / sum by (job, model) (
+            max_over_time(tokengap_answers_total{job=~".*tokengap.*"}[5m])
+            unless max_over_time(tokengap_answers_total{job=~".*tokengap.*"}[1h] offset 5m)
+            or increase(tokengap_answers_total{job=~".*tokengap.*"}[5m])
+            or label_replace(tokengap_hanging_requests{job=~".*tokengap.*"}, "result", "hanging", "", "")
+          ),
+          1e-6
+        ) < max by (job, model) (tokengap_good_objective_ratio{job=~".*tokengap.*"})
+        and
+        sum by (job, model) (
+          max_over_time(tokengap_answers_total{job=~".*tokengap.*", result!="good"}[5m])
+          unless max_over_time(tokengap_answers_total{job=~".*tokengap.*", result!="good"}[1h] offset 5m)
+          or increase(tokengap_answers_total{job=~".*tokengap.*", result!="good"}[5m])
+          or label_replace(tokengap_hanging_requests{job=~".*tokengap.*"}, "result", "hanging", "", "")
+        ) >= 5
+      )
+      * on (job, model) group_right ()
+      (
+        sgn(
+          (sum by (job, model, result) (
+            max_over_time(tokengap_answers_total{job=~".*tokengap.*", result!="good"}[5m])
+            unless max_over_time(tokengap_answers_total{job=~".*tokengap.*", result!="good"}[1h] offset 5m)
+            or increase(tokengap_answers_total{job=~".*tokengap.*", result!="good"}[5m])
+            or label_replace(tokengap_hanging_requests{job=~".*tokengap.*"}, "result", "hanging", "", "")
+          ))
+          >= on (job, model) group_left ()
+          (0.75 * max by (job, model) (
+            sum by (job, model, result) (
+              max_over_time(tokengap_answers_total{job=~".*tokengap.*", result!="good"}[5m])
+              unless max_over_time(tokengap_answers_total{job=~".*tokengap.*", result!="good"}[1h] offset 5m)
+              or increase(tokengap_answers_total{job=~".*tokengap.*", result!="good"}[5m])
+              or label_replace(tokengap_hanging_requests{job=~".*tokengap.*"}, "result", "hanging", "", "")
+            )
+          ) > 0)
+        )
+      )
+      or on (job, model)
+      (
+        (
+          sum by (job, model) (
+            max_over_time(tokengap_answers_total{job=~".*tokengap.*", result="good"}[1h])
+            unless max_over_time(tokengap_answers_total{job=~".*tokengap.*", result="good"}[1h] offset 1h)
+            or increase(tokengap_answers_total{job=~".*tokengap.*", result="good"}[1h])
+          ) == 0
+        ) < max by (job, model) (tokengap_good_objective_ratio{job=~".*tokengap.*"})
+        and
+        sum by (job, model) (
+          max_over_time(tokengap_answers_total{job=~".*tokengap.*", result!="good"}[1h])
+          unless max_over_time(tokengap_answers_total{job=~".*tokengap.*", result!="good"}[1h] offset 1h)
+          or increase(tokengap_answers_total{job=~".*tokengap.*", result!="good"}[1h])
+          or label_replace(tokengap_hanging_requests{job=~".*tokengap.*"}, "result", "hanging", "", "")
+        ) >= 5
+      )
+      * on (job, model) group_right ()
+      (
+        sgn(
+          (sum by (job, model, result) (
+            max_over_time(tokengap_answers_total{job=~".*tokengap.*", result!="good"}[1h])
+            unless max_over_time(tokengap_answers_total{job=~".*tokengap.*", result!="good"}[1h] offset 1h)
+            or increase(tokengap_answers_total{job=~".*tokengap.*", result!="good"}[1h])
+            or label_replace(tokengap_hanging_requests{job=~".*tokengap.*"}, "result", "hanging", "", "")
+          ))
+          >= on (job, model) group_left ()
+          (0.75 * max by (job, model) (
+            sum by (job, model, result) (
+              max_over_time(tokengap_answers_total{job=~".*tokengap.*", result!="good"}[1h])
+              unless max_over_time(tokengap_answers_total{job=~".*tokengap.*", result!="good"}[1h] offset 1h)
+              or increase(tokengap_answers_total{job=~".*tokengap.*", result!="good"}[1h])
+              or label_replace(tokengap_hanging_requests{job=~".*tokengap.*"}, "result", "hanging", "", "")
+            )
+          ) > 0)
+        )
+      )
+    for: "2m"
+    labels:
+      severity: "critical"
+    annotations:
+      summary: "Only {{ $value | humanizePercentage }} of {{ $labels.model }} callers are served well. Leading result: {{ $labels.result }}."
+      runbook_url: "docs/runbook.md#tokengapgoodputlow"
+  - alert: "TokengapRequestsDenied"
+    expr: |-
+      (
+        sum by (job, model) (
+          max_over_time(tokengap_denied_total{job=~".*tokengap.*", model!="other"}[5m])
+          unless max_over_time(tokengap_denied_total{job=~".*tokengap.*", model!="other"}[1h] offset 5m)
+          or increase(tokengap_denied_total{job=~".*tokengap.*", model!="other"}[5m])
+        )
+        / sum by (job, model) (
+          max_over_time(tokengap_asked_total{job=~".*tokengap.*"}[5m])
+          unless max_over_time(tokengap_asked_total{job=~".*tokengap.*"}[1h] offset 5m)
+          or increase(tokengap_asked_total{job=~".*tokengap.*"}[5m])
+        ) >= 0.9
+        and
+        sum by (job, model) (
+          max_over_time(tokengap_denied_total{job=~".*tokengap.*", model!="other"}[5m])
+          unless max_over_time(tokengap_denied_total{job=~".*tokengap.*", model!="other"}[1h] offset 5m)
+          or increase(tokengap_denied_total{job=~".*tokengap.*", model!="other"}[5m])
+        ) >= 5
+      )
+      or
+      (
+        sum by (job, model) (
+          max_over_time(tokengap_denied_total{job=~".*tokengap.*", model="other"}[5m])
+          unless max_over_time(tokengap_denied_total{job=~".*tokengap.*", model="other"}[1h] offset 5m)
+          or increase(tokengap_denied_total{job=~".*tokengap.*", model="other"}[5m])
+        )
+        / sum by (job, model) (
+          max_over_time(tokengap_asked_total{job=~".*tokengap.*"}[5m])
+          unless max_over_time(tokengap_asked_total{job=~".*tokengap.*"}[1h] offset 5m)
+          or increase(tokengap_asked_total{job=~".*tokengap.*"}[5m])
+        ) >= 0.9
+        and
+        sum by (job, model) (
+          max_over_time(tokengap_denied_total{job=~".*tokengap.*", model="other"}[5m])
+          unless max_over_time(tokengap_denied_total{job=~".*tokengap.*", model="other"}[1h] offset 5m)
+          or increase(tokengap_denied_total{job=~".*tokengap.*", model="other"}[5m])
+        ) >= 20
+        and
+        sum by (job, model) (
+          max_over_time(tokengap_denied_total{job=~".*tokengap.*", model="other"}[5m])
+          unless max_over_time(tokengap_denied_total{job=~".*tokengap.*", model="other"}[1h] offset 5m)
+          or increase(tokengap_denied_total{job=~".*tokengap.*", model="other"}[5m])
+        )
+        / on (job) group_left () sum by (job) (
+          max_over_time(tokengap_asked_total{job=~".*tokengap.*"}[5m])
+          unless max_over_time(tokengap_asked_total{job=~".*tokengap.*"}[1h] offset 5m)
+          or increase(tokengap_asked_total{job=~".*tokengap.*"}[5m])
+        ) >= 0.25
+      )
+      or on (job)
+      label_replace(
+        sum by (job) (
+          max_over_time(tokengap_denied_total{job=~".*tokengap.*"}[5m])
+          unless max_over_time(tokengap_denied_total{job=~".*tokengap.*"}[1h] offset 5m)
+          or increase(tokengap_denied_total{job=~".*tokengap.*"}[5m])
+        )
+        / sum by (job) (
+          max_over_time(tokengap_asked_total{job=~".*tokengap.*"}[5m])
+          unless max_over_time(tokengap_asked_total{job=~".*tokengap.*"}[1h] offset 5m)
+          or increase(tokengap_asked_total{job=~".*tokengap.*"}[5m])
+        ) >= 0.9
+        and
+        sum by (job) (
+          max_over_time(tokengap_denied_total{job=~".*tokengap.*"}[5m])
+          unless max_over_time(tokengap_denied_total{job=~".*tokengap.*"}[1h] offset 5m)
+          or increase(tokengap_denied_total{job=~".*tokengap.*"}[5m])
+        ) >= 5,
+        "model", "all", "", ""
+      )
+    for: "2m"
+    labels:
+      severity: "critical"
+    annotations:
+      summary: "{{ $value | humanizePercentage }} of the requests for {{ $labels.model }} are denied (401, 402, 403, 404). Look for an expired key or an unloaded model."
+      runbook_url: "docs/runbook.md#tokengaprequestsdenied"
+  - alert: "TokengapTtftMedianOverBudget"
+    expr: |-
+      histogram_quantile(0.5, sum by (job, model, le) (rate(tokengap_ttft_seconds_bucket{job=~".*tokengap.*"}[5m])))
+      and
+      sum by (job, model) (rate(tokengap_budget_exceeded_total{job=~".*tokengap.*", budget="ttft_p50"}[5m])) / sum by (job, model) (rate(tokengap_budget_samples_total{job=~".*tokengap.*", budget="ttft_p50"}[5m])) > 0.5
+      and
+      sum by (job, model) (increase(tokengap_budget_exceeded_total{job=~".*tokengap.*", budget="ttft_p50"}[5m])) >= 5
+      and
+      sum by (job, model) (increase(tokengap_budget_samples_total{job=~".*tokengap.*", budget="ttft_p50"}[5m])) >= 20
+    for: "5m"
+    labels:
+      severity: "warning"
+    annotations:
+      summary: "Median time to first token of {{ $labels.model }} is {{ $value | humanizeDuration }}, over budget."
+      runbook_url: "docs/runbook.md#tokengapttftmedianoverbudget"
+  - alert: "TokengapTtftP99OverBudget"
+    expr: |-
+      histogram_quantile(0.99, sum by (job, model, le) (rate(tokengap_ttft_seconds_bucket{job=~".*tokengap.*"}[5m])))
+      and
+      sum by (job, model) (rate(tokengap_budget_exceeded_total{job=~".*tokengap.*", budget="ttft_p99"}[5m])) / sum by (job, model) (rate(tokengap_budget_samples_total{job=~".*tokengap.*", budget="ttft_p99"}[5m])) > 0.01
+      and
+      sum by (job, model) (increase(tokengap_budget_exceeded_total{job=~".*tokengap.*", budget="ttft_p99"}[5m])) >= 5
+      and
+      sum by (job, model) (increase(tokengap_budget_samples_total{job=~".*tokengap.*", budget="ttft_p99"}[5m])) >= 20
+    for: "5m"
+    labels:
+      severity: "critical"
+    annotations:
+      summary: "p99 time to first token of {{ $labels.model }} is {{ $value | humanizeDuration }}, over budget."
+      runbook_url: "docs/runbook.md#tokengapttftp99overbudget"
+  - alert: "TokengapTbtMedianOverBudget"
+    expr: |-
+      histogram_quantile(0.5, sum by (job, model, le) (rate(tokengap_tbt_seconds_bucket{job=~".*tokengap.*"}[5m])))
+      and
+      sum by (job, model) (rate(tokengap_budget_exceeded_total{job=~".*tokengap.*", budget="tbt_p50"}[5m])) / sum by (job, model) (rate(tokengap_budget_samples_total{job=~".*tokengap.*", budget="tbt_p50"}[5m])) > 0.5
+      and
+      sum by (job, model) (increase(tokengap_budget_exceeded_total{job=~".*tokengap.*", budget="tbt_p50"}[5m])) >= 5
+      and
+      sum by (job, model) (increase(tokengap_budget_samples_total{job=~".*tokengap.*", budget="tbt_p50"}[5m])) >= 200
+    for: "5m"
+    labels:
+      severity: "warning"
+    annotations:
+      summary: "Median time between tokens of {{ $labels.model }} is {{ $value | humanizeDuration }}, over budget."
+      runbook_url: "docs/runbook.md#tokengaptbtmedianoverbudget"
+  - alert: "TokengapTbtP99OverBudget"
     expr: |-
       (
         histogram_quantile(0.99, sum by (job, model, le) (rate(tokengap_tbt_seconds_bucket{job=~".*tokengap.*"}[5m])))
-        > on (job) group_left ()
-        max by (job) (tokengap_budget_seconds{job=~".*tokengap.*", figure="tbt", percentile="p99"})
         and
-        sum by (job, model) (increase(tokengap_tbt_seconds_count{job=~".*tokengap.*"}[5m])) >= 200
+        sum by (job, model) (rate(tokengap_budget_exceeded_total{job=~".*tokengap.*", budget="tbt_p99"}[5m])) / sum by (job, model) (rate(tokengap_budget_samples_total{job=~".*tokengap.*", budget="tbt_p99"}[5m])) > 0.01
+        and
+        sum by (job, model) (increase(tokengap_budget_exceeded_total{job=~".*tokengap.*", budget="tbt_p99"}[5m])) >= 5
+        and
+        sum by (job, model) (increase(tokengap_budget_samples_total{job=~".*tokengap.*", budget="tbt_p99"}[5m])) >= 200
       )
       * on (job, model) group_right ()
       (
@@ -22,52 +234,13 @@ groups:
         or on (job, model)
         label_replace(group by (job, model) (tokengap_stall_seconds_count{job=~".*tokengap.*"}), "cause", "none", "", "")
       )
-    for: 5m
+    for: "5m"
     labels:
-      severity: critical
+      severity: "critical"
     annotations:
-      summary: 'p99 time between tokens of {{ $labels.model }} is {{ $value | humanizeDuration }}, over budget. Leading cause: {{ $labels.cause }}.'
-      runbook_url: docs/runbook.md#tokengaptbtp99overbudget
-  - alert: TokengapTbtMedianOverBudget
-    expr: |-
-      histogram_quantile(0.5, sum by (job, model, le) (rate(tokengap_tbt_seconds_bucket{job=~".*tokengap.*"}[5m])))
-      > on (job) group_left ()
-      max by (job) (tokengap_budget_seconds{job=~".*tokengap.*", figure="tbt", percentile="p50"})
-      and
-      sum by (job, model) (increase(tokengap_tbt_seconds_count{job=~".*tokengap.*"}[5m])) >= 200
-    for: 5m
-    labels:
-      severity: warning
-    annotations:
-      summary: Median time between tokens of {{ $labels.model }} is {{ $value | humanizeDuration }}, over budget.
-      runbook_url: docs/runbook.md#tokengaptbtmedianoverbudget
-  - alert: TokengapTtftP99OverBudget
-    expr: |-
-      histogram_quantile(0.99, sum by (job, model, le) (rate(tokengap_ttft_seconds_bucket{job=~".*tokengap.*"}[5m])))
-      > on (job) group_left ()
-      max by (job) (tokengap_budget_seconds{job=~".*tokengap.*", figure="ttft", percentile="p99"})
-      and
-      sum by (job, model) (increase(tokengap_ttft_seconds_count{job=~".*tokengap.*"}[5m])) >= 20
-    for: 5m
-    labels:
-      severity: critical
-    annotations:
-      summary: p99 time to first token of {{ $labels.model }} is {{ $value | humanizeDuration }}, over budget.
-      runbook_url: docs/runbook.md#tokengapttftp99overbudget
-  - alert: TokengapTtftMedianOverBudget
-    expr: |-
-      histogram_quantile(0.5, sum by (job, model, le) (rate(tokengap_ttft_seconds_bucket{job=~".*tokengap.*"}[5m])))
-      > on (job) group_left ()
-      max by (job) (tokengap_budget_seconds{job=~".*tokengap.*", figure="ttft", percentile="p50"})
-      and
-      sum by (job, model) (increase(tokengap_ttft_seconds_count{job=~".*tokengap.*"}[5m])) >= 20
-    for: 5m
-    labels:
-      severity: warning
-    annotations:
-      summary: Median time to first token of {{ $labels.model }} is {{ $value | humanizeDuration }}, over budget.
-      runbook_url: docs/runbook.md#tokengapttftmedianoverbudget
-  - alert: TokengapFreezesFastBurn
+      summary: "p99 time between tokens of {{ $labels.model }} is {{ $value | humanizeDuration }}, over budget. Leading cause: {{ $labels.cause }}."
+      runbook_url: "docs/runbook.md#tokengaptbtp99overbudget"
+  - alert: "TokengapFreezesFastBurn"
     expr: |-
       (
         1 - sum by (job, model) (rate(tokengap_max_gap_seconds_bucket{job=~".*tokengap.*", le="1.0"}[1h])) / sum by (job, model) (rate(tokengap_max_gap_seconds_count{job=~".*tokengap.*"}[1h])) > 0.144
@@ -75,6 +248,23 @@ groups:
         1 - sum by (job, model) (rate(tokengap_max_gap_seconds_bucket{job=~".*tokengap.*", le="1.0"}[5m])) / sum by (job, model) (rate(tokengap_max_gap_seconds_count{job=~".*tokengap.*"}[5m])) > 0.144
         and
         sum by (job, model) (increase(tokengap_max_gap_seconds_count{job=~".*tokengap.*"}[1h])) >= 20
+        unless (
+          round(
+            1 - sum by (job, model) (
+              max_over_time(tokengap_answers_total{job=~".*tokengap.*", result!="good"}[5m])
+              unless max_over_time(tokengap_answers_total{job=~".*tokengap.*", result!="good"}[1h] offset 5m)
+              or increase(tokengap_answers_total{job=~".*tokengap.*", result!="good"}[5m])
+              or label_replace(tokengap_hanging_requests{job=~".*tokengap.*"}, "result", "hanging", "", "")
+            )
+            / sum by (job, model) (
+              max_over_time(tokengap_answers_total{job=~".*tokengap.*"}[5m])
+              unless max_over_time(tokengap_answers_total{job=~".*tokengap.*"}[1h] offset 5m)
+              or increase(tokengap_answers_total{job=~".*tokengap.*"}[5m])
+              or label_replace(tokengap_hanging_requests{job=~".*tokengap.*"}, "result", "hanging", "", "")
+            ),
+            1e-6
+          ) >= max by (job, model) (tokengap_good_objective_ratio{job=~".*tokengap.*"})
+        )
       )
       * on (job, model) group_right ()
       (
@@ -86,13 +276,13 @@ groups:
         or on (job, model)
         label_replace(group by (job, model) (tokengap_stall_seconds_count{job=~".*tokengap.*"}), "cause", "none", "", "")
       )
-    for: 2m
+    for: "2m"
     labels:
-      severity: critical
+      severity: "critical"
     annotations:
-      summary: '{{ $value | humanizePercentage }} of {{ $labels.model }} streams in the last 1h froze for over 1s. Leading cause: {{ $labels.cause }}.'
-      runbook_url: docs/runbook.md#tokengapfreezesfastburn
-  - alert: TokengapFreezesSlowBurn
+      summary: "{{ $value | humanizePercentage }} of {{ $labels.model }} streams in the last 1h froze for over 1s. Leading cause: {{ $labels.cause }}."
+      runbook_url: "docs/runbook.md#tokengapfreezesfastburn"
+  - alert: "TokengapFreezesSlowBurn"
     expr: |-
       (
         1 - sum by (job, model) (rate(tokengap_max_gap_seconds_bucket{job=~".*tokengap.*", le="1.0"}[6h])) / sum by (job, model) (rate(tokengap_max_gap_seconds_count{job=~".*tokengap.*"}[6h])) > 0.06
@@ -100,6 +290,23 @@ groups:
         1 - sum by (job, model) (rate(tokengap_max_gap_seconds_bucket{job=~".*tokengap.*", le="1.0"}[30m])) / sum by (job, model) (rate(tokengap_max_gap_seconds_count{job=~".*tokengap.*"}[30m])) > 0.06
         and
         sum by (job, model) (increase(tokengap_max_gap_seconds_count{job=~".*tokengap.*"}[6h])) >= 20
+        unless (
+          round(
+            1 - sum by (job, model) (
+              max_over_time(tokengap_answers_total{job=~".*tokengap.*", result!="good"}[30m])
+              unless max_over_time(tokengap_answers_total{job=~".*tokengap.*", result!="good"}[1h] offset 30m)
+              or increase(tokengap_answers_total{job=~".*tokengap.*", result!="good"}[30m])
+              or label_replace(tokengap_hanging_requests{job=~".*tokengap.*"}, "result", "hanging", "", "")
+            )
+            / sum by (job, model) (
+              max_over_time(tokengap_answers_total{job=~".*tokengap.*"}[30m])
+              unless max_over_time(tokengap_answers_total{job=~".*tokengap.*"}[1h] offset 30m)
+              or increase(tokengap_answers_total{job=~".*tokengap.*"}[30m])
+              or label_replace(tokengap_hanging_requests{job=~".*tokengap.*"}, "result", "hanging", "", "")
+            ),
+            1e-6
+          ) >= max by (job, model) (tokengap_good_objective_ratio{job=~".*tokengap.*"})
+        )
       )
       * on (job, model) group_right ()
       (
@@ -111,46 +318,84 @@ groups:
         or on (job, model)
         label_replace(group by (job, model) (tokengap_stall_seconds_count{job=~".*tokengap.*"}), "cause", "none", "", "")
       )
-    for: 15m
+    for: "15m"
     labels:
-      severity: warning
+      severity: "warning"
     annotations:
-      summary: '{{ $value | humanizePercentage }} of {{ $labels.model }} streams in the last 6h froze for over 1s. Leading cause: {{ $labels.cause }}.'
-      runbook_url: docs/runbook.md#tokengapfreezesslowburn
-  - alert: TokengapUpstreamBuffering
+      summary: "{{ $value | humanizePercentage }} of {{ $labels.model }} streams in the last 6h froze for over 1s. Leading cause: {{ $labels.cause }}."
+      runbook_url: "docs/runbook.md#tokengapfreezesslowburn"
+  - alert: "TokengapUpstreamBuffering"
     expr: |-
       sum by (job, model) (rate(tokengap_streams_total{job=~".*tokengap.*", verdict="upstream_buffer"}[5m])) / sum by (job, model) (rate(tokengap_streams_total{job=~".*tokengap.*"}[5m])) > 0.1
       and
       sum by (job, model) (increase(tokengap_streams_total{job=~".*tokengap.*"}[5m])) >= 20
-    for: 5m
+      unless (
+        round(
+          1 - sum by (job, model) (
+            max_over_time(tokengap_answers_total{job=~".*tokengap.*", result!="good"}[5m])
+            unless max_over_time(tokengap_answers_total{job=~".*tokengap.*", result!="good"}[1h] offset 5m)
+            or increase(tokengap_answers_total{job=~".*tokengap.*", result!="good"}[5m])
+            or label_replace(tokengap_hanging_requests{job=~".*tokengap.*"}, "result", "hanging", "", "")
+          )
+          / sum by (job, model) (
+            max_over_time(tokengap_answers_total{job=~".*tokengap.*"}[5m])
+            unless max_over_time(tokengap_answers_total{job=~".*tokengap.*"}[1h] offset 5m)
+            or increase(tokengap_answers_total{job=~".*tokengap.*"}[5m])
+            or label_replace(tokengap_hanging_requests{job=~".*tokengap.*"}, "result", "hanging", "", "")
+          ),
+          1e-6
+        ) >= max by (job, model) (tokengap_good_objective_ratio{job=~".*tokengap.*"})
+        and
+        sum by (job, model) (rate(tokengap_budget_exceeded_total{job=~".*tokengap.*", budget="tbt_p99"}[5m])) / sum by (job, model) (rate(tokengap_budget_samples_total{job=~".*tokengap.*", budget="tbt_p99"}[5m])) <= 0.01
+      )
+    for: "5m"
     labels:
-      severity: critical
+      severity: "critical"
     annotations:
-      summary: '{{ $value | humanizePercentage }} of {{ $labels.model }} streams are held by a buffer between the model server and the proxy.'
-      runbook_url: docs/runbook.md#tokengapupstreambuffering
-  - alert: TokengapUpstreamErrors
+      summary: "{{ $value | humanizePercentage }} of {{ $labels.model }} streams are held by a buffer between the model server and the proxy."
+      runbook_url: "docs/runbook.md#tokengapupstreambuffering"
+  - alert: "TokengapUpstreamErrors"
     expr: |-
       sum by (job, model) (rate(tokengap_requests_total{job=~".*tokengap.*", outcome=~"upstream_.*"}[5m])) / sum by (job, model) (rate(tokengap_requests_total{job=~".*tokengap.*"}[5m])) > 0.05
       and
       sum by (job, model) (increase(tokengap_requests_total{job=~".*tokengap.*"}[5m])) >= 20
-    for: 5m
+      unless (
+        round(
+          1 - sum by (job, model) (
+            max_over_time(tokengap_answers_total{job=~".*tokengap.*", result!="good"}[5m])
+            unless max_over_time(tokengap_answers_total{job=~".*tokengap.*", result!="good"}[1h] offset 5m)
+            or increase(tokengap_answers_total{job=~".*tokengap.*", result!="good"}[5m])
+            or label_replace(tokengap_hanging_requests{job=~".*tokengap.*"}, "result", "hanging", "", "")
+          )
+          / sum by (job, model) (
+            max_over_time(tokengap_answers_total{job=~".*tokengap.*"}[5m])
+            unless max_over_time(tokengap_answers_total{job=~".*tokengap.*"}[1h] offset 5m)
+            or increase(tokengap_answers_total{job=~".*tokengap.*"}[5m])
+            or label_replace(tokengap_hanging_requests{job=~".*tokengap.*"}, "result", "hanging", "", "")
+          ),
+          1e-6
+        ) >= max by (job, model) (tokengap_good_objective_ratio{job=~".*tokengap.*"})
+      )
+    for: "5m"
     labels:
-      severity: critical
+      severity: "critical"
     annotations:
-      summary: '{{ $value | humanizePercentage }} of {{ $labels.model }} requests fail upstream.'
-      runbook_url: docs/runbook.md#tokengapupstreamerrors
-  - alert: TokengapStreamsHung
+      summary: "{{ $value | humanizePercentage }} of {{ $labels.model }} requests fail upstream."
+      runbook_url: "docs/runbook.md#tokengapupstreamerrors"
+  - alert: "TokengapStreamsHung"
     expr: |-
       max by (job, model) (tokengap_longest_stall_seconds{job=~".*tokengap.*"}) > 30
       and
       sum by (job, model) (tokengap_stalled_streams{job=~".*tokengap.*"}) / sum by (job, model) (tokengap_active_streams{job=~".*tokengap.*"}) >= 0.1
-    for: 1m
+      and
+      sum by (job, model) (tokengap_hanging_requests{job=~".*tokengap.*"}) > 0
+    for: "1m"
     labels:
-      severity: critical
+      severity: "critical"
     annotations:
-      summary: Streams of {{ $labels.model }} are hung now, the oldest for {{ $value | humanizeDuration }}.
-      runbook_url: docs/runbook.md#tokengapstreamshung
-  - alert: TokengapRequestsStuck
+      summary: "Streams of {{ $labels.model }} are hung now, the oldest for {{ $value | humanizeDuration }}."
+      runbook_url: "docs/runbook.md#tokengapstreamshung"
+  - alert: "TokengapRequestsStuck"
     expr: |-
       sum by (job) (min_over_time(tokengap_waiting_requests{job=~".*tokengap.*"}[5m])) >= 3
       and
@@ -159,49 +404,78 @@ groups:
       sum by (job) (rate(tokengap_hold_seconds_count{job=~".*tokengap.*"}[5m])) > 0
       unless
       sum by (job) (rate(tokengap_requests_total{job=~".*tokengap.*", outcome="ok", api!="other"}[5m])) > 0
-    for: 1m
+    for: "1m"
     labels:
-      severity: critical
+      severity: "critical"
     annotations:
-      summary: '{{ $value | printf "%.0f" }} requests to {{ $labels.job }} are waiting, and nothing has been answered for 5m.'
-      runbook_url: docs/runbook.md#tokengaprequestsstuck
-  - alert: TokengapProxyStalling
-    expr: sum by (job, instance, cause) (increase(tokengap_stall_seconds_count{job=~".*tokengap.*", cause="proxy"}[5m])) >= 10
-    for: 5m
+      summary: "{{ $value | printf \"%.0f\" }} requests to {{ $labels.job }} are waiting, and nothing has been answered for 5m."
+      runbook_url: "docs/runbook.md#tokengaprequestsstuck"
+  - alert: "TokengapPathBuffered"
+    expr: |-
+      max by (job, url) (tokengap_path_buffered{job=~".*tokengap.*"}) == 1
+    for: "2m"
     labels:
-      severity: critical
+      severity: "critical"
     annotations:
-      summary: The proxy at {{ $labels.instance }} itself caused {{ $value | printf "%.0f" }} stalls in the last 5m.
-      runbook_url: docs/runbook.md#tokengapproxystalling
-  - alert: TokengapDown
+      summary: "Something between the proxy and {{ $labels.url }} buffers answers. For nginx, try `proxy_buffering off`. For HAProxy, try `option http-no-delay`. For Caddy, drop `encode` for this route, or try Caddy 2.11.2 or later. For Traefik, take the `buffering` middleware off this route."
+      runbook_url: "docs/runbook.md#tokengappathbuffered"
+  - alert: "TokengapPathDown"
+    expr: |-
+      max by (job, url) (tokengap_path_up{job=~".*tokengap.*"}) == 0
+    for: "2m"
+    labels:
+      severity: "critical"
+    annotations:
+      summary: "No canary gets through {{ $labels.url }}. The admin page says why: check the ingress, DNS and certificate."
+      runbook_url: "docs/runbook.md#tokengappathdown"
+  - alert: "TokengapProxyStalling"
+    expr: |-
+      sum by (job, instance, cause) (increase(tokengap_stall_seconds_count{job=~".*tokengap.*", cause="proxy"}[5m])) >= 10
+    for: "5m"
+    labels:
+      severity: "critical"
+    annotations:
+      summary: "The proxy at {{ $labels.instance }} itself caused {{ $value | printf \"%.0f\" }} stalls in the last 5m."
+      runbook_url: "docs/runbook.md#tokengapproxystalling"
+  - alert: "TokengapDown"
     expr: |-
       max by (job, instance) (up{job=~".*tokengap.*"}) == 0
       or
       max by (job, instance) (tokengap_ready_workers{job=~".*tokengap.*"}) == 0
-    for: 1m
+    for: "1m"
     labels:
-      severity: critical
+      severity: "critical"
     annotations:
-      summary: The proxy at {{ $labels.instance }} cannot be scraped, or has no worker that answers.
-      runbook_url: docs/runbook.md#tokengapdown
-  - alert: TokengapAbsent
-    expr: absent(up{job=~".*tokengap.*"})
-    for: 5m
+      summary: "The proxy at {{ $labels.instance }} cannot be scraped, or has no worker that answers."
+      runbook_url: "docs/runbook.md#tokengapdown"
+  - alert: "TokengapAbsent"
+    expr: |-
+      absent(up{job=~".*tokengap.*"})
+    for: "5m"
     labels:
-      severity: critical
+      severity: "critical"
     annotations:
-      summary: Prometheus has no tokengap target, so no other tokengap alert can fire.
-      runbook_url: docs/runbook.md#tokengapabsent
-  - alert: TokengapStreamsUnmeasured
+      summary: "Prometheus has no tokengap target, so no other tokengap alert can fire."
+      runbook_url: "docs/runbook.md#tokengapabsent"
+  - alert: "TokengapReloadFailed"
+    expr: |-
+      max by (job, instance) (tokengap_config_reload_successful{job=~".*tokengap.*"}) == 0
+    for: "5m"
+    labels:
+      severity: "warning"
+    annotations:
+      summary: "The proxy at {{ $labels.instance }} refused its new configuration, and would not start with it."
+      runbook_url: "docs/runbook.md#tokengapreloadfailed"
+  - alert: "TokengapStreamsUnmeasured"
     expr: |-
       sum by (job, model) (increase(tokengap_unmeasured_streams_total{job=~".*tokengap.*"}[5m]))
       / (sum by (job, model) (increase(tokengap_unmeasured_streams_total{job=~".*tokengap.*"}[5m])) + sum by (job, model) (increase(tokengap_streams_total{job=~".*tokengap.*"}[5m])))
       > 0.1
       and
       (sum by (job, model) (increase(tokengap_unmeasured_streams_total{job=~".*tokengap.*"}[5m])) + sum by (job, model) (increase(tokengap_streams_total{job=~".*tokengap.*"}[5m]))) >= 20
-    for: 5m
+    for: "5m"
     labels:
-      severity: warning
+      severity: "warning"
     annotations:
-      summary: '{{ $value | humanizePercentage }} of {{ $labels.model }} streams are relayed but not measured.'
-      runbook_url: docs/runbook.md#tokengapstreamsunmeasured
+      summary: "{{ $value | humanizePercentage }} of {{ $labels.model }} streams are relayed but not measured."
+      runbook_url: "docs/runbook.md#tokengapstreamsunmeasured"

@@ -1,23 +1,28 @@
 """The dashboard and the rules, as files."""
 
 import json
+import os
 import re
-from dataclasses import replace
+from pathlib import Path
 
 import jsonschema
 import pytest
 import yaml
+from click.testing import CliRunner
 
 from deploy import generate
-from deploy.alerts import thresholds
 from tests.deploy.servers import output
-from tests.support.processes import ROOT
+from tests.support.processes import ROOT, run
+from tokengap.cli.rules import command as rules_command
 from tokengap.config.settings import Settings
+from tokengap.export.monitoring import thresholds
+from tokengap.export.monitoring.alerts import alerts
 
 LIMITS = thresholds.load()
-SCHEMAS = ROOT.parent / "shared/grafana-schemas"
+SCHEMAS = os.environ.get("TOKENGAP_TEST_GRAFANA_SCHEMAS")  # jsonschema/ of grafana/grafana-foundation-sdk
 DASHBOARD = json.loads((ROOT / "grafana/dashboards/tokengap.json").read_text())
-PANELS = [panel for panel in DASHBOARD["panels"] if panel["type"] != "row"]
+PLACED = [each for panel in DASHBOARD["panels"] for each in (panel, *panel.get("panels", []))]
+PANELS = [panel for panel in PLACED if panel["type"] != "row"]
 
 
 def read(path):
@@ -28,41 +33,74 @@ RULES = read("deploy/prometheus/rules.yml")["groups"][0]["rules"]
 
 
 def test_the_committed_files_are_current():
-    stale = [path for path, text in generate.files(LIMITS).items() if (ROOT / path).read_text() != text]
+    files = generate.files(generate.THRESHOLDS.read_text())
+    stale = [path for path, text in files.items() if (ROOT / path).read_text() != text]
     assert not stale, "run `make generate`"
 
 
 def test_a_threshold_reaches_every_copy_of_the_rules():
-    changed = generate.files(replace(LIMITS, buffered_share=0.4321))
+    changed = generate.files("buffered_share = 0.4321")
     assert ["> 0.4321" in text for path, text in changed.items() if path.endswith(".yml")] == [True] * 3
 
 
 @pytest.mark.parametrize(
-    ("old", "new", "said"),
-    [("min_gaps =", "min_gap =", "min_gap"), ("factor = 6, ", "", "factor"), ('"30s"', "30s", "line")],
+    ("args", "path"),
+    [
+        (["rules"], "deploy/prometheus/rules.yml"),
+        (["rules", "--format=grafana"], "grafana/provisioning/alerting/tokengap.yml"),
+        (["rules", "--print-thresholds"], "deploy/alerts/thresholds.toml"),
+        (["dashboard"], "grafana/dashboards/tokengap.json"),
+    ],
 )
-def test_a_mistake_in_the_thresholds_is_named(tmp_path, old, new, said):
-    file = tmp_path / "thresholds.toml"
-    file.write_text(thresholds.FILE.read_text().replace(old, new))
-    with pytest.raises(ValueError, match=said):
-        thresholds.load(file)
+def test_the_commands_print_the_same_files(tmp_path, args, path):
+    assert run(*args, cwd=tmp_path).stdout == (ROOT / path).read_text()
+
+
+def test_flags_beat_a_file_of_some_thresholds_and_any_text_survives(tmp_path):
+    file, url = tmp_path / "mine.toml", 'https://wiki.example/a: "b" é'
+    file.write_text("\ufeffmin_gaps = 4321\r\nselector = \"job='ignored'\"\r\n")
+    selector = r'job=~"a: #b\\d"'
+    text = run("rules", "--thresholds", file, "--selector", selector, "--runbook-url", url).stdout
+    expected = alerts(thresholds.load(min_gaps=4321, selector=selector))
+    rules = yaml.safe_load(text)["groups"][0]["rules"]
+    assert [(rule["expr"], rule["annotations"]) for rule in rules] == [
+        (alert.expression, alert.annotations(url)) for alert in expected
+    ]
+
+
+@pytest.mark.parametrize(
+    ("content", "said"),
+    [
+        (b"min_gap = 1", "min_gap"),
+        (b"slow_burn = {}", "factor"),
+        (b"window = 30s", "line 1"),
+        (b'window = "5 minutes"', "window"),
+        (b"buffered_share = 10", "buffered_share"),
+        ("min_gaps = 1".encode("utf-16"), "UTF-8"),
+    ],
+)
+def test_a_mistake_in_the_thresholds_is_named(tmp_path, content, said):
+    (file := tmp_path / "thresholds.toml").write_bytes(content)
+    done = CliRunner().invoke(rules_command, ["--thresholds", str(file)])
+    assert (done.exit_code, done.stdout) == (2, "")
+    assert said in done.stderr
 
 
 def test_the_freeze_is_a_bucket_edge():
     assert LIMITS.freeze_seconds in Settings().gap_buckets
 
 
+@pytest.mark.slow
 def test_promtool_accepts_the_rules_and_their_cases():
     output("promtool", "check", "rules", "--lint-fatal", ROOT / "deploy/prometheus/rules.yml")
     output("promtool", "test", "rules", ROOT / "deploy/prometheus/rules.test.yml")
 
 
 def test_every_alert_has_a_case_that_is_quiet_then_fires_then_clears():
+    cases = [case.get("alert_rule_test", []) for case in read("deploy/prometheus/rules.test.yml")["tests"]]
     stories = [
         (rule["alert"], [bool(c.get("exp_alerts")) for c in checks if c["alertname"] == rule["alert"]])
-        for checks in (
-            case.get("alert_rule_test", []) for case in read("deploy/prometheus/rules.test.yml")["tests"]
-        )
+        for checks in cases
         for rule in RULES
     ]
     assert {name for name, story in stories if story == [False, True, False]} == {r["alert"] for r in RULES}
@@ -97,22 +135,24 @@ def test_grafana_gets_the_same_alerts_in_its_own_form():
 def test_every_panel_says_what_it_measures_and_follows_the_variables():
     for panel in PANELS:
         assert re.findall(r"\*\*(\w+):\*\* \S", panel["description"]) == ["Unit", "Statistic", "Measured"]
+        assert panel["datasource"]["uid"] == "${datasource}"
         for target in panel["targets"]:
-            assert target["datasource"]["uid"] == "${datasource}"
-            assert target["expr"].count("tokengap_") == target["expr"].count('{instance=~"$instance"')
+            assert target["expr"].count("tokengap_") == target["expr"].count(
+                '{job=~"$job", instance=~"$instance"'
+            )
 
 
 def test_the_panels_fill_the_grid_without_overlap():
-    places = [panel["gridPos"] for panel in DASHBOARD["panels"]]
+    places = [panel["gridPos"] for panel in PLACED]
     cells = [(p["x"] + x, p["y"] + y) for p in places for x in range(p["w"]) for y in range(p["h"])]
     assert sorted(cells) == [(x, y) for x in range(24) for y in range(len(cells) // 24)]
 
 
-@pytest.mark.skipif(not SCHEMAS.is_dir(), reason="Grafana's JSON Schemas are not beside the checkout")
+@pytest.mark.skipif(not SCHEMAS, reason="TOKENGAP_TEST_GRAFANA_SCHEMAS names no folder of Grafana's schemas")
 def test_the_dashboard_fits_grafanas_schemas():
     def check(document, name, definition):
-        schema = json.loads((SCHEMAS / f"{name}.jsonschema.json").read_text())
-        jsonschema.validate(document, schema | {"$ref": f"#/definitions/{definition}"})
+        schema = json.loads(Path(SCHEMAS, f"{name}.jsonschema.json").read_text())
+        jsonschema.Draft7Validator(schema | {"$ref": f"#/definitions/{definition}"}).validate(document)
 
     check(DASHBOARD, "dashboard", "Dashboard")
     for panel in PANELS:

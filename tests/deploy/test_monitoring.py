@@ -14,10 +14,10 @@ from urllib.parse import urlsplit
 
 import pytest
 import yaml
-
-from deploy.alerts import thresholds
 from deploy.alerts.prometheus import rule_file
 from deploy.alerts.thresholds import Burn
+
+from deploy.alerts import thresholds
 from tests.deploy.servers import Alertmanager, Prometheus, Traffic, output
 from tests.support.processes import ROOT, Proxy, get, wait_for
 

@@ -1,29 +1,356 @@
-# Written by `make generate`. Edit deploy/alerts/thresholds.toml or catalog.py instead.
+# Written by `tokengap rules`. To change a number, see its --thresholds.
 apiVersion: 1
 groups:
 - orgId: 1
-  name: tokengap
-  folder: tokengap
-  interval: 30s
+  name: "tokengap"
+  folder: "tokengap"
+  interval: "30s"
   rules:
-  - uid: tokengap-tbt-p99-over-budget
-    title: TokengapTbtP99OverBudget
-    condition: B
+  - uid: "tokengap-goodput-low"
+    title: "TokengapGoodputLow"
+    condition: "B"
     data:
-    - refId: A
-      datasourceUid: tokengap-prometheus
+    - refId: "A"
+      datasourceUid: "tokengap-prometheus"
       relativeTimeRange:
         from: 600
         to: 0
       model:
-        refId: A
+        refId: "A"
+        expr: |-
+          (
+            round(
+              1 - sum by (job, model) (
+                max_over_time(tokengap_answers_total{job=~".*tokengap.*", result!="good"}[5m])
+                unless max_over_time(tokengap_answers_total{job=~".*tokengap.*", result!="good"}[1h] offset 5m)
+                or increase(tokengap_answers_total{job=~".*tokengap.*", result!="good"}[5m])
+                or label_replace(tokengap_hanging_requests{job=~".*tokengap.*"}, "result", "hanging", "", "")
+              )
+              / sum by (job, model) (
+                max_over_time(tokengap_answers_total{job=~".*tokengap.*"}[5m])
+                unless max_over_time(tokengap_answers_total{job=~".*tokengap.*"}[1h] offset 5m)
+                or increase(tokengap_answers_total{job=~".*tokengap.*"}[5m])
+                or label_replace(tokengap_hanging_requests{job=~".*tokengap.*"}, "result", "hanging", "", "")
+              ),
+              1e-6
+            ) < max by (job, model) (tokengap_good_objective_ratio{job=~".*tokengap.*"})
+            and
+            sum by (job, model) (
+              max_over_time(tokengap_answers_total{job=~".*tokengap.*", result!="good"}[5m])
+              unless max_over_time(tokengap_answers_total{job=~".*tokengap.*", result!="good"}[1h] offset 5m)
+              or increase(tokengap_answers_total{job=~".*tokengap.*", result!="good"}[5m])
+              or label_replace(tokengap_hanging_requests{job=~".*tokengap.*"}, "result", "hanging", "", "")
+            ) >= 5
+          )
+          * on (job, model) group_right ()
+          (
+            sgn(
+              (sum by (job, model, result) (
+                max_over_time(tokengap_answers_total{job=~".*tokengap.*", result!="good"}[5m])
+                unless max_over_time(tokengap_answers_total{job=~".*tokengap.*", result!="good"}[1h] offset 5m)
+                or increase(tokengap_answers_total{job=~".*tokengap.*", result!="good"}[5m])
+                or label_replace(tokengap_hanging_requests{job=~".*tokengap.*"}, "result", "hanging", "", "")
+              ))
+              >= on (job, model) group_left ()
+              (0.75 * max by (job, model) (
+                sum by (job, model, result) (
+                  max_over_time(tokengap_answers_total{job=~".*tokengap.*", result!="good"}[5m])
+                  unless max_over_time(tokengap_answers_total{job=~".*tokengap.*", result!="good"}[1h] offset 5m)
+                  or increase(tokengap_answers_total{job=~".*tokengap.*", result!="good"}[5m])
+                  or label_replace(tokengap_hanging_requests{job=~".*tokengap.*"}, "result", "hanging", "", "")
+                )
+              ) > 0)
+            )
+          )
+          or on (job, model)
+          (
+            (
+              sum by (job, model) (
+                max_over_time(tokengap_answers_total{job=~".*tokengap.*", result="good"}[1h])
+                unless max_over_time(tokengap_answers_total{job=~".*tokengap.*", result="good"}[1h] offset 1h)
+                or increase(tokengap_answers_total{job=~".*tokengap.*", result="good"}[1h])
+              ) == 0
+            ) < max by (job, model) (tokengap_good_objective_ratio{job=~".*tokengap.*"})
+            and
+            sum by (job, model) (
+              max_over_time(tokengap_answers_total{job=~".*tokengap.*", result!="good"}[1h])
+              unless max_over_time(tokengap_answers_total{job=~".*tokengap.*", result!="good"}[1h] offset 1h)
+              or increase(tokengap_answers_total{job=~".*tokengap.*", result!="good"}[1h])
+              or label_replace(tokengap_hanging_requests{job=~".*tokengap.*"}, "result", "hanging", "", "")
+            ) >= 5
+          )
+          * on (job, model) group_right ()
+          (
+            sgn(
+              (sum by (job, model, result) (
+                max_over_time(tokengap_answers_total{job=~".*tokengap.*", result!="good"}[1h])
+                unless max_over_time(tokengap_answers_total{job=~".*tokengap.*", result!="good"}[1h] offset 1h)
+                or increase(tokengap_answers_total{job=~".*tokengap.*", result!="good"}[1h])
+                or label_replace(tokengap_hanging_requests{job=~".*tokengap.*"}, "result", "hanging", "", "")
+              ))
+              >= on (job, model) group_left ()
+              (0.75 * max by (job, model) (
+                sum by (job, model, result) (
+                  max_over_time(tokengap_answers_total{job=~".*tokengap.*", result!="good"}[1h])
+                  unless max_over_time(tokengap_answers_total{job=~".*tokengap.*", result!="good"}[1h] offset 1h)
+                  or increase(tokengap_answers_total{job=~".*tokengap.*", result!="good"}[1h])
+                  or label_replace(tokengap_hanging_requests{job=~".*tokengap.*"}, "result", "hanging", "", "")
+                )
+              ) > 0)
+            )
+          )
+        instant: true
+        range: false
+    - refId: "B"
+      datasourceUid: "__expr__"
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: "B"
+        type: "math"
+        expression: "$A >= 0"
+    noDataState: "OK"
+    execErrState: "Error"
+    for: "2m"
+    labels:
+      severity: "critical"
+    annotations:
+      summary: "Only {{ $values.A.Value | humanizePercentage }} of {{ $labels.model }} callers are served well. Leading result: {{ $labels.result }}."
+      runbook_url: "docs/runbook.md#tokengapgoodputlow"
+  - uid: "tokengap-requests-denied"
+    title: "TokengapRequestsDenied"
+    condition: "B"
+    data:
+    - refId: "A"
+      datasourceUid: "tokengap-prometheus"
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: "A"
+        expr: |-
+          (
+            sum by (job, model) (
+              max_over_time(tokengap_denied_total{job=~".*tokengap.*", model!="other"}[5m])
+              unless max_over_time(tokengap_denied_total{job=~".*tokengap.*", model!="other"}[1h] offset 5m)
+              or increase(tokengap_denied_total{job=~".*tokengap.*", model!="other"}[5m])
+            )
+            / sum by (job, model) (
+              max_over_time(tokengap_asked_total{job=~".*tokengap.*"}[5m])
+              unless max_over_time(tokengap_asked_total{job=~".*tokengap.*"}[1h] offset 5m)
+              or increase(tokengap_asked_total{job=~".*tokengap.*"}[5m])
+            ) >= 0.9
+            and
+            sum by (job, model) (
+              max_over_time(tokengap_denied_total{job=~".*tokengap.*", model!="other"}[5m])
+              unless max_over_time(tokengap_denied_total{job=~".*tokengap.*", model!="other"}[1h] offset 5m)
+              or increase(tokengap_denied_total{job=~".*tokengap.*", model!="other"}[5m])
+            ) >= 5
+          )
+          or
+          (
+            sum by (job, model) (
+              max_over_time(tokengap_denied_total{job=~".*tokengap.*", model="other"}[5m])
+              unless max_over_time(tokengap_denied_total{job=~".*tokengap.*", model="other"}[1h] offset 5m)
+              or increase(tokengap_denied_total{job=~".*tokengap.*", model="other"}[5m])
+            )
+            / sum by (job, model) (
+              max_over_time(tokengap_asked_total{job=~".*tokengap.*"}[5m])
+              unless max_over_time(tokengap_asked_total{job=~".*tokengap.*"}[1h] offset 5m)
+              or increase(tokengap_asked_total{job=~".*tokengap.*"}[5m])
+            ) >= 0.9
+            and
+            sum by (job, model) (
+              max_over_time(tokengap_denied_total{job=~".*tokengap.*", model="other"}[5m])
+              unless max_over_time(tokengap_denied_total{job=~".*tokengap.*", model="other"}[1h] offset 5m)
+              or increase(tokengap_denied_total{job=~".*tokengap.*", model="other"}[5m])
+            ) >= 20
+            and
+            sum by (job, model) (
+              max_over_time(tokengap_denied_total{job=~".*tokengap.*", model="other"}[5m])
+              unless max_over_time(tokengap_denied_total{job=~".*tokengap.*", model="other"}[1h] offset 5m)
+              or increase(tokengap_denied_total{job=~".*tokengap.*", model="other"}[5m])
+            )
+            / on (job) group_left () sum by (job) (
+              max_over_time(tokengap_asked_total{job=~".*tokengap.*"}[5m])
+              unless max_over_time(tokengap_asked_total{job=~".*tokengap.*"}[1h] offset 5m)
+              or increase(tokengap_asked_total{job=~".*tokengap.*"}[5m])
+            ) >= 0.25
+          )
+          or on (job)
+          label_replace(
+            sum by (job) (
+              max_over_time(tokengap_denied_total{job=~".*tokengap.*"}[5m])
+              unless max_over_time(tokengap_denied_total{job=~".*tokengap.*"}[1h] offset 5m)
+              or increase(tokengap_denied_total{job=~".*tokengap.*"}[5m])
+            )
+            / sum by (job) (
+              max_over_time(tokengap_asked_total{job=~".*tokengap.*"}[5m])
+              unless max_over_time(tokengap_asked_total{job=~".*tokengap.*"}[1h] offset 5m)
+              or increase(tokengap_asked_total{job=~".*tokengap.*"}[5m])
+            ) >= 0.9
+            and
+            sum by (job) (
+              max_over_time(tokengap_denied_total{job=~".*tokengap.*"}[5m])
+              unless max_over_time(tokengap_denied_total{job=~".*tokengap.*"}[1h] offset 5m)
+              or increase(tokengap_denied_total{job=~".*tokengap.*"}[5m])
+            ) >= 5,
+            "model", "all", "", ""
+          )
+        instant: true
+        range: false
+    - refId: "B"
+      datasourceUid: "__expr__"
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: "B"
+        type: "math"
+        expression: "$A >= 0"
+    noDataState: "OK"
+    execErrState: "Error"
+    for: "2m"
+    labels:
+      severity: "critical"
+    annotations:
+      summary: "{{ $values.A.Value | humanizePercentage }} of the requests for {{ $labels.model }} are denied (401, 402, 403, 404). Look for an expired key or an unloaded model."
+      runbook_url: "docs/runbook.md#tokengaprequestsdenied"
+  - uid: "tokengap-ttft-median-over-budget"
+    title: "TokengapTtftMedianOverBudget"
+    condition: "B"
+    data:
+    - refId: "A"
+      datasourceUid: "tokengap-prometheus"
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: "A"
+        expr: |-
+          histogram_quantile(0.5, sum by (job, model, le) (rate(tokengap_ttft_seconds_bucket{job=~".*tokengap.*"}[5m])))
+          and
+          sum by (job, model) (rate(tokengap_budget_exceeded_total{job=~".*tokengap.*", budget="ttft_p50"}[5m])) / sum by (job, model) (rate(tokengap_budget_samples_total{job=~".*tokengap.*", budget="ttft_p50"}[5m])) > 0.5
+          and
+          sum by (job, model) (increase(tokengap_budget_exceeded_total{job=~".*tokengap.*", budget="ttft_p50"}[5m])) >= 5
+          and
+          sum by (job, model) (increase(tokengap_budget_samples_total{job=~".*tokengap.*", budget="ttft_p50"}[5m])) >= 20
+        instant: true
+        range: false
+    - refId: "B"
+      datasourceUid: "__expr__"
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: "B"
+        type: "math"
+        expression: "$A >= 0"
+    noDataState: "OK"
+    execErrState: "Error"
+    for: "5m"
+    labels:
+      severity: "warning"
+    annotations:
+      summary: "Median time to first token of {{ $labels.model }} is {{ $values.A.Value | humanizeDuration }}, over budget."
+      runbook_url: "docs/runbook.md#tokengapttftmedianoverbudget"
+  - uid: "tokengap-ttft-p99-over-budget"
+    title: "TokengapTtftP99OverBudget"
+    condition: "B"
+    data:
+    - refId: "A"
+      datasourceUid: "tokengap-prometheus"
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: "A"
+        expr: |-
+          histogram_quantile(0.99, sum by (job, model, le) (rate(tokengap_ttft_seconds_bucket{job=~".*tokengap.*"}[5m])))
+          and
+          sum by (job, model) (rate(tokengap_budget_exceeded_total{job=~".*tokengap.*", budget="ttft_p99"}[5m])) / sum by (job, model) (rate(tokengap_budget_samples_total{job=~".*tokengap.*", budget="ttft_p99"}[5m])) > 0.01
+          and
+          sum by (job, model) (increase(tokengap_budget_exceeded_total{job=~".*tokengap.*", budget="ttft_p99"}[5m])) >= 5
+          and
+          sum by (job, model) (increase(tokengap_budget_samples_total{job=~".*tokengap.*", budget="ttft_p99"}[5m])) >= 20
+        instant: true
+        range: false
+    - refId: "B"
+      datasourceUid: "__expr__"
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: "B"
+        type: "math"
+        expression: "$A >= 0"
+    noDataState: "OK"
+    execErrState: "Error"
+    for: "5m"
+    labels:
+      severity: "critical"
+    annotations:
+      summary: "p99 time to first token of {{ $labels.model }} is {{ $values.A.Value | humanizeDuration }}, over budget."
+      runbook_url: "docs/runbook.md#tokengapttftp99overbudget"
+  - uid: "tokengap-tbt-median-over-budget"
+    title: "TokengapTbtMedianOverBudget"
+    condition: "B"
+    data:
+    - refId: "A"
+      datasourceUid: "tokengap-prometheus"
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: "A"
+        expr: |-
+          histogram_quantile(0.5, sum by (job, model, le) (rate(tokengap_tbt_seconds_bucket{job=~".*tokengap.*"}[5m])))
+          and
+          sum by (job, model) (rate(tokengap_budget_exceeded_total{job=~".*tokengap.*", budget="tbt_p50"}[5m])) / sum by (job, model) (rate(tokengap_budget_samples_total{job=~".*tokengap.*", budget="tbt_p50"}[5m])) > 0.5
+          and
+          sum by (job, model) (increase(tokengap_budget_exceeded_total{job=~".*tokengap.*", budget="tbt_p50"}[5m])) >= 5
+          and
+          sum by (job, model) (increase(tokengap_budget_samples_total{job=~".*tokengap.*", budget="tbt_p50"}[5m])) >= 200
+        instant: true
+        range: false
+    - refId: "B"
+      datasourceUid: "__expr__"
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: "B"
+        type: "math"
+        expression: "$A >= 0"
+    noDataState: "OK"
+    execErrState: "Error"
+    for: "5m"
+    labels:
+      severity: "warning"
+    annotations:
+      summary: "Median time between tokens of {{ $labels.model }} is {{ $values.A.Value | humanizeDuration }}, over budget."
+      runbook_url: "docs/runbook.md#tokengaptbtmedianoverbudget"
+  - uid: "tokengap-tbt-p99-over-budget"
+    title: "TokengapTbtP99OverBudget"
+    condition: "B"
+    data:
+    - refId: "A"
+      datasourceUid: "tokengap-prometheus"
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: "A"
         expr: |-
           (
             histogram_quantile(0.99, sum by (job, model, le) (rate(tokengap_tbt_seconds_bucket{job=~".*tokengap.*"}[5m])))
-            > on (job) group_left ()
-            max by (job) (tokengap_budget_seconds{job=~".*tokengap.*", figure="tbt", percentile="p99"})
             and
-            sum by (job, model) (increase(tokengap_tbt_seconds_count{job=~".*tokengap.*"}[5m])) >= 200
+            sum by (job, model) (rate(tokengap_budget_exceeded_total{job=~".*tokengap.*", budget="tbt_p99"}[5m])) / sum by (job, model) (rate(tokengap_budget_samples_total{job=~".*tokengap.*", budget="tbt_p99"}[5m])) > 0.01
+            and
+            sum by (job, model) (increase(tokengap_budget_exceeded_total{job=~".*tokengap.*", budget="tbt_p99"}[5m])) >= 5
+            and
+            sum by (job, model) (increase(tokengap_budget_samples_total{job=~".*tokengap.*", budget="tbt_p99"}[5m])) >= 200
           )
           * on (job, model) group_right ()
           (
@@ -37,142 +364,34 @@ groups:
           )
         instant: true
         range: false
-    - refId: B
-      datasourceUid: __expr__
+    - refId: "B"
+      datasourceUid: "__expr__"
       relativeTimeRange:
         from: 600
         to: 0
       model:
-        refId: B
-        type: math
-        expression: $A >= 0
-    noDataState: OK
-    execErrState: Error
-    for: 5m
+        refId: "B"
+        type: "math"
+        expression: "$A >= 0"
+    noDataState: "OK"
+    execErrState: "Error"
+    for: "5m"
     labels:
-      severity: critical
+      severity: "critical"
     annotations:
-      summary: 'p99 time between tokens of {{ $labels.model }} is {{ $values.A.Value | humanizeDuration }}, over budget. Leading cause: {{ $labels.cause }}.'
-      runbook_url: docs/runbook.md#tokengaptbtp99overbudget
-  - uid: tokengap-tbt-median-over-budget
-    title: TokengapTbtMedianOverBudget
-    condition: B
+      summary: "p99 time between tokens of {{ $labels.model }} is {{ $values.A.Value | humanizeDuration }}, over budget. Leading cause: {{ $labels.cause }}."
+      runbook_url: "docs/runbook.md#tokengaptbtp99overbudget"
+  - uid: "tokengap-freezes-fast-burn"
+    title: "TokengapFreezesFastBurn"
+    condition: "B"
     data:
-    - refId: A
-      datasourceUid: tokengap-prometheus
+    - refId: "A"
+      datasourceUid: "tokengap-prometheus"
       relativeTimeRange:
         from: 600
         to: 0
       model:
-        refId: A
-        expr: |-
-          histogram_quantile(0.5, sum by (job, model, le) (rate(tokengap_tbt_seconds_bucket{job=~".*tokengap.*"}[5m])))
-          > on (job) group_left ()
-          max by (job) (tokengap_budget_seconds{job=~".*tokengap.*", figure="tbt", percentile="p50"})
-          and
-          sum by (job, model) (increase(tokengap_tbt_seconds_count{job=~".*tokengap.*"}[5m])) >= 200
-        instant: true
-        range: false
-    - refId: B
-      datasourceUid: __expr__
-      relativeTimeRange:
-        from: 600
-        to: 0
-      model:
-        refId: B
-        type: math
-        expression: $A >= 0
-    noDataState: OK
-    execErrState: Error
-    for: 5m
-    labels:
-      severity: warning
-    annotations:
-      summary: Median time between tokens of {{ $labels.model }} is {{ $values.A.Value | humanizeDuration }}, over budget.
-      runbook_url: docs/runbook.md#tokengaptbtmedianoverbudget
-  - uid: tokengap-ttft-p99-over-budget
-    title: TokengapTtftP99OverBudget
-    condition: B
-    data:
-    - refId: A
-      datasourceUid: tokengap-prometheus
-      relativeTimeRange:
-        from: 600
-        to: 0
-      model:
-        refId: A
-        expr: |-
-          histogram_quantile(0.99, sum by (job, model, le) (rate(tokengap_ttft_seconds_bucket{job=~".*tokengap.*"}[5m])))
-          > on (job) group_left ()
-          max by (job) (tokengap_budget_seconds{job=~".*tokengap.*", figure="ttft", percentile="p99"})
-          and
-          sum by (job, model) (increase(tokengap_ttft_seconds_count{job=~".*tokengap.*"}[5m])) >= 20
-        instant: true
-        range: false
-    - refId: B
-      datasourceUid: __expr__
-      relativeTimeRange:
-        from: 600
-        to: 0
-      model:
-        refId: B
-        type: math
-        expression: $A >= 0
-    noDataState: OK
-    execErrState: Error
-    for: 5m
-    labels:
-      severity: critical
-    annotations:
-      summary: p99 time to first token of {{ $labels.model }} is {{ $values.A.Value | humanizeDuration }}, over budget.
-      runbook_url: docs/runbook.md#tokengapttftp99overbudget
-  - uid: tokengap-ttft-median-over-budget
-    title: TokengapTtftMedianOverBudget
-    condition: B
-    data:
-    - refId: A
-      datasourceUid: tokengap-prometheus
-      relativeTimeRange:
-        from: 600
-        to: 0
-      model:
-        refId: A
-        expr: |-
-          histogram_quantile(0.5, sum by (job, model, le) (rate(tokengap_ttft_seconds_bucket{job=~".*tokengap.*"}[5m])))
-          > on (job) group_left ()
-          max by (job) (tokengap_budget_seconds{job=~".*tokengap.*", figure="ttft", percentile="p50"})
-          and
-          sum by (job, model) (increase(tokengap_ttft_seconds_count{job=~".*tokengap.*"}[5m])) >= 20
-        instant: true
-        range: false
-    - refId: B
-      datasourceUid: __expr__
-      relativeTimeRange:
-        from: 600
-        to: 0
-      model:
-        refId: B
-        type: math
-        expression: $A >= 0
-    noDataState: OK
-    execErrState: Error
-    for: 5m
-    labels:
-      severity: warning
-    annotations:
-      summary: Median time to first token of {{ $labels.model }} is {{ $values.A.Value | humanizeDuration }}, over budget.
-      runbook_url: docs/runbook.md#tokengapttftmedianoverbudget
-  - uid: tokengap-freezes-fast-burn
-    title: TokengapFreezesFastBurn
-    condition: B
-    data:
-    - refId: A
-      datasourceUid: tokengap-prometheus
-      relativeTimeRange:
-        from: 600
-        to: 0
-      model:
-        refId: A
+        refId: "A"
         expr: |-
           (
             1 - sum by (job, model) (rate(tokengap_max_gap_seconds_bucket{job=~".*tokengap.*", le="1.0"}[1h])) / sum by (job, model) (rate(tokengap_max_gap_seconds_count{job=~".*tokengap.*"}[1h])) > 0.144
@@ -180,6 +399,23 @@ groups:
             1 - sum by (job, model) (rate(tokengap_max_gap_seconds_bucket{job=~".*tokengap.*", le="1.0"}[5m])) / sum by (job, model) (rate(tokengap_max_gap_seconds_count{job=~".*tokengap.*"}[5m])) > 0.144
             and
             sum by (job, model) (increase(tokengap_max_gap_seconds_count{job=~".*tokengap.*"}[1h])) >= 20
+            unless (
+              round(
+                1 - sum by (job, model) (
+                  max_over_time(tokengap_answers_total{job=~".*tokengap.*", result!="good"}[5m])
+                  unless max_over_time(tokengap_answers_total{job=~".*tokengap.*", result!="good"}[1h] offset 5m)
+                  or increase(tokengap_answers_total{job=~".*tokengap.*", result!="good"}[5m])
+                  or label_replace(tokengap_hanging_requests{job=~".*tokengap.*"}, "result", "hanging", "", "")
+                )
+                / sum by (job, model) (
+                  max_over_time(tokengap_answers_total{job=~".*tokengap.*"}[5m])
+                  unless max_over_time(tokengap_answers_total{job=~".*tokengap.*"}[1h] offset 5m)
+                  or increase(tokengap_answers_total{job=~".*tokengap.*"}[5m])
+                  or label_replace(tokengap_hanging_requests{job=~".*tokengap.*"}, "result", "hanging", "", "")
+                ),
+                1e-6
+              ) >= max by (job, model) (tokengap_good_objective_ratio{job=~".*tokengap.*"})
+            )
           )
           * on (job, model) group_right ()
           (
@@ -193,34 +429,34 @@ groups:
           )
         instant: true
         range: false
-    - refId: B
-      datasourceUid: __expr__
+    - refId: "B"
+      datasourceUid: "__expr__"
       relativeTimeRange:
         from: 600
         to: 0
       model:
-        refId: B
-        type: math
-        expression: $A >= 0
-    noDataState: OK
-    execErrState: Error
-    for: 2m
+        refId: "B"
+        type: "math"
+        expression: "$A >= 0"
+    noDataState: "OK"
+    execErrState: "Error"
+    for: "2m"
     labels:
-      severity: critical
+      severity: "critical"
     annotations:
-      summary: '{{ $values.A.Value | humanizePercentage }} of {{ $labels.model }} streams in the last 1h froze for over 1s. Leading cause: {{ $labels.cause }}.'
-      runbook_url: docs/runbook.md#tokengapfreezesfastburn
-  - uid: tokengap-freezes-slow-burn
-    title: TokengapFreezesSlowBurn
-    condition: B
+      summary: "{{ $values.A.Value | humanizePercentage }} of {{ $labels.model }} streams in the last 1h froze for over 1s. Leading cause: {{ $labels.cause }}."
+      runbook_url: "docs/runbook.md#tokengapfreezesfastburn"
+  - uid: "tokengap-freezes-slow-burn"
+    title: "TokengapFreezesSlowBurn"
+    condition: "B"
     data:
-    - refId: A
-      datasourceUid: tokengap-prometheus
+    - refId: "A"
+      datasourceUid: "tokengap-prometheus"
       relativeTimeRange:
         from: 600
         to: 0
       model:
-        refId: A
+        refId: "A"
         expr: |-
           (
             1 - sum by (job, model) (rate(tokengap_max_gap_seconds_bucket{job=~".*tokengap.*", le="1.0"}[6h])) / sum by (job, model) (rate(tokengap_max_gap_seconds_count{job=~".*tokengap.*"}[6h])) > 0.06
@@ -228,6 +464,23 @@ groups:
             1 - sum by (job, model) (rate(tokengap_max_gap_seconds_bucket{job=~".*tokengap.*", le="1.0"}[30m])) / sum by (job, model) (rate(tokengap_max_gap_seconds_count{job=~".*tokengap.*"}[30m])) > 0.06
             and
             sum by (job, model) (increase(tokengap_max_gap_seconds_count{job=~".*tokengap.*"}[6h])) >= 20
+            unless (
+              round(
+                1 - sum by (job, model) (
+                  max_over_time(tokengap_answers_total{job=~".*tokengap.*", result!="good"}[30m])
+                  unless max_over_time(tokengap_answers_total{job=~".*tokengap.*", result!="good"}[1h] offset 30m)
+                  or increase(tokengap_answers_total{job=~".*tokengap.*", result!="good"}[30m])
+                  or label_replace(tokengap_hanging_requests{job=~".*tokengap.*"}, "result", "hanging", "", "")
+                )
+                / sum by (job, model) (
+                  max_over_time(tokengap_answers_total{job=~".*tokengap.*"}[30m])
+                  unless max_over_time(tokengap_answers_total{job=~".*tokengap.*"}[1h] offset 30m)
+                  or increase(tokengap_answers_total{job=~".*tokengap.*"}[30m])
+                  or label_replace(tokengap_hanging_requests{job=~".*tokengap.*"}, "result", "hanging", "", "")
+                ),
+                1e-6
+              ) >= max by (job, model) (tokengap_good_objective_ratio{job=~".*tokengap.*"})
+            )
           )
           * on (job, model) group_right ()
           (
@@ -241,136 +494,174 @@ groups:
           )
         instant: true
         range: false
-    - refId: B
-      datasourceUid: __expr__
+    - refId: "B"
+      datasourceUid: "__expr__"
       relativeTimeRange:
         from: 600
         to: 0
       model:
-        refId: B
-        type: math
-        expression: $A >= 0
-    noDataState: OK
-    execErrState: Error
-    for: 15m
+        refId: "B"
+        type: "math"
+        expression: "$A >= 0"
+    noDataState: "OK"
+    execErrState: "Error"
+    for: "15m"
     labels:
-      severity: warning
+      severity: "warning"
     annotations:
-      summary: '{{ $values.A.Value | humanizePercentage }} of {{ $labels.model }} streams in the last 6h froze for over 1s. Leading cause: {{ $labels.cause }}.'
-      runbook_url: docs/runbook.md#tokengapfreezesslowburn
-  - uid: tokengap-upstream-buffering
-    title: TokengapUpstreamBuffering
-    condition: B
+      summary: "{{ $values.A.Value | humanizePercentage }} of {{ $labels.model }} streams in the last 6h froze for over 1s. Leading cause: {{ $labels.cause }}."
+      runbook_url: "docs/runbook.md#tokengapfreezesslowburn"
+  - uid: "tokengap-upstream-buffering"
+    title: "TokengapUpstreamBuffering"
+    condition: "B"
     data:
-    - refId: A
-      datasourceUid: tokengap-prometheus
+    - refId: "A"
+      datasourceUid: "tokengap-prometheus"
       relativeTimeRange:
         from: 600
         to: 0
       model:
-        refId: A
+        refId: "A"
         expr: |-
           sum by (job, model) (rate(tokengap_streams_total{job=~".*tokengap.*", verdict="upstream_buffer"}[5m])) / sum by (job, model) (rate(tokengap_streams_total{job=~".*tokengap.*"}[5m])) > 0.1
           and
           sum by (job, model) (increase(tokengap_streams_total{job=~".*tokengap.*"}[5m])) >= 20
+          unless (
+            round(
+              1 - sum by (job, model) (
+                max_over_time(tokengap_answers_total{job=~".*tokengap.*", result!="good"}[5m])
+                unless max_over_time(tokengap_answers_total{job=~".*tokengap.*", result!="good"}[1h] offset 5m)
+                or increase(tokengap_answers_total{job=~".*tokengap.*", result!="good"}[5m])
+                or label_replace(tokengap_hanging_requests{job=~".*tokengap.*"}, "result", "hanging", "", "")
+              )
+              / sum by (job, model) (
+                max_over_time(tokengap_answers_total{job=~".*tokengap.*"}[5m])
+                unless max_over_time(tokengap_answers_total{job=~".*tokengap.*"}[1h] offset 5m)
+                or increase(tokengap_answers_total{job=~".*tokengap.*"}[5m])
+                or label_replace(tokengap_hanging_requests{job=~".*tokengap.*"}, "result", "hanging", "", "")
+              ),
+              1e-6
+            ) >= max by (job, model) (tokengap_good_objective_ratio{job=~".*tokengap.*"})
+            and
+            sum by (job, model) (rate(tokengap_budget_exceeded_total{job=~".*tokengap.*", budget="tbt_p99"}[5m])) / sum by (job, model) (rate(tokengap_budget_samples_total{job=~".*tokengap.*", budget="tbt_p99"}[5m])) <= 0.01
+          )
         instant: true
         range: false
-    - refId: B
-      datasourceUid: __expr__
+    - refId: "B"
+      datasourceUid: "__expr__"
       relativeTimeRange:
         from: 600
         to: 0
       model:
-        refId: B
-        type: math
-        expression: $A >= 0
-    noDataState: OK
-    execErrState: Error
-    for: 5m
+        refId: "B"
+        type: "math"
+        expression: "$A >= 0"
+    noDataState: "OK"
+    execErrState: "Error"
+    for: "5m"
     labels:
-      severity: critical
+      severity: "critical"
     annotations:
-      summary: '{{ $values.A.Value | humanizePercentage }} of {{ $labels.model }} streams are held by a buffer between the model server and the proxy.'
-      runbook_url: docs/runbook.md#tokengapupstreambuffering
-  - uid: tokengap-upstream-errors
-    title: TokengapUpstreamErrors
-    condition: B
+      summary: "{{ $values.A.Value | humanizePercentage }} of {{ $labels.model }} streams are held by a buffer between the model server and the proxy."
+      runbook_url: "docs/runbook.md#tokengapupstreambuffering"
+  - uid: "tokengap-upstream-errors"
+    title: "TokengapUpstreamErrors"
+    condition: "B"
     data:
-    - refId: A
-      datasourceUid: tokengap-prometheus
+    - refId: "A"
+      datasourceUid: "tokengap-prometheus"
       relativeTimeRange:
         from: 600
         to: 0
       model:
-        refId: A
+        refId: "A"
         expr: |-
           sum by (job, model) (rate(tokengap_requests_total{job=~".*tokengap.*", outcome=~"upstream_.*"}[5m])) / sum by (job, model) (rate(tokengap_requests_total{job=~".*tokengap.*"}[5m])) > 0.05
           and
           sum by (job, model) (increase(tokengap_requests_total{job=~".*tokengap.*"}[5m])) >= 20
+          unless (
+            round(
+              1 - sum by (job, model) (
+                max_over_time(tokengap_answers_total{job=~".*tokengap.*", result!="good"}[5m])
+                unless max_over_time(tokengap_answers_total{job=~".*tokengap.*", result!="good"}[1h] offset 5m)
+                or increase(tokengap_answers_total{job=~".*tokengap.*", result!="good"}[5m])
+                or label_replace(tokengap_hanging_requests{job=~".*tokengap.*"}, "result", "hanging", "", "")
+              )
+              / sum by (job, model) (
+                max_over_time(tokengap_answers_total{job=~".*tokengap.*"}[5m])
+                unless max_over_time(tokengap_answers_total{job=~".*tokengap.*"}[1h] offset 5m)
+                or increase(tokengap_answers_total{job=~".*tokengap.*"}[5m])
+                or label_replace(tokengap_hanging_requests{job=~".*tokengap.*"}, "result", "hanging", "", "")
+              ),
+              1e-6
+            ) >= max by (job, model) (tokengap_good_objective_ratio{job=~".*tokengap.*"})
+          )
         instant: true
         range: false
-    - refId: B
-      datasourceUid: __expr__
+    - refId: "B"
+      datasourceUid: "__expr__"
       relativeTimeRange:
         from: 600
         to: 0
       model:
-        refId: B
-        type: math
-        expression: $A >= 0
-    noDataState: OK
-    execErrState: Error
-    for: 5m
+        refId: "B"
+        type: "math"
+        expression: "$A >= 0"
+    noDataState: "OK"
+    execErrState: "Error"
+    for: "5m"
     labels:
-      severity: critical
+      severity: "critical"
     annotations:
-      summary: '{{ $values.A.Value | humanizePercentage }} of {{ $labels.model }} requests fail upstream.'
-      runbook_url: docs/runbook.md#tokengapupstreamerrors
-  - uid: tokengap-streams-hung
-    title: TokengapStreamsHung
-    condition: B
+      summary: "{{ $values.A.Value | humanizePercentage }} of {{ $labels.model }} requests fail upstream."
+      runbook_url: "docs/runbook.md#tokengapupstreamerrors"
+  - uid: "tokengap-streams-hung"
+    title: "TokengapStreamsHung"
+    condition: "B"
     data:
-    - refId: A
-      datasourceUid: tokengap-prometheus
+    - refId: "A"
+      datasourceUid: "tokengap-prometheus"
       relativeTimeRange:
         from: 600
         to: 0
       model:
-        refId: A
+        refId: "A"
         expr: |-
           max by (job, model) (tokengap_longest_stall_seconds{job=~".*tokengap.*"}) > 30
           and
           sum by (job, model) (tokengap_stalled_streams{job=~".*tokengap.*"}) / sum by (job, model) (tokengap_active_streams{job=~".*tokengap.*"}) >= 0.1
+          and
+          sum by (job, model) (tokengap_hanging_requests{job=~".*tokengap.*"}) > 0
         instant: true
         range: false
-    - refId: B
-      datasourceUid: __expr__
+    - refId: "B"
+      datasourceUid: "__expr__"
       relativeTimeRange:
         from: 600
         to: 0
       model:
-        refId: B
-        type: math
-        expression: $A >= 0
-    noDataState: OK
-    execErrState: Error
-    for: 1m
+        refId: "B"
+        type: "math"
+        expression: "$A >= 0"
+    noDataState: "OK"
+    execErrState: "Error"
+    for: "1m"
     labels:
-      severity: critical
+      severity: "critical"
     annotations:
-      summary: Streams of {{ $labels.model }} are hung now, the oldest for {{ $values.A.Value | humanizeDuration }}.
-      runbook_url: docs/runbook.md#tokengapstreamshung
-  - uid: tokengap-requests-stuck
-    title: TokengapRequestsStuck
-    condition: B
+      summary: "Streams of {{ $labels.model }} are hung now, the oldest for {{ $values.A.Value | humanizeDuration }}."
+      runbook_url: "docs/runbook.md#tokengapstreamshung"
+  - uid: "tokengap-requests-stuck"
+    title: "TokengapRequestsStuck"
+    condition: "B"
     data:
-    - refId: A
-      datasourceUid: tokengap-prometheus
+    - refId: "A"
+      datasourceUid: "tokengap-prometheus"
       relativeTimeRange:
         from: 600
         to: 0
       model:
-        refId: A
+        refId: "A"
         expr: |-
           sum by (job) (min_over_time(tokengap_waiting_requests{job=~".*tokengap.*"}[5m])) >= 3
           and
@@ -381,130 +672,228 @@ groups:
           sum by (job) (rate(tokengap_requests_total{job=~".*tokengap.*", outcome="ok", api!="other"}[5m])) > 0
         instant: true
         range: false
-    - refId: B
-      datasourceUid: __expr__
+    - refId: "B"
+      datasourceUid: "__expr__"
       relativeTimeRange:
         from: 600
         to: 0
       model:
-        refId: B
-        type: math
-        expression: $A >= 0
-    noDataState: OK
-    execErrState: Error
-    for: 1m
+        refId: "B"
+        type: "math"
+        expression: "$A >= 0"
+    noDataState: "OK"
+    execErrState: "Error"
+    for: "1m"
     labels:
-      severity: critical
+      severity: "critical"
     annotations:
-      summary: '{{ $values.A.Value | printf "%.0f" }} requests to {{ $labels.job }} are waiting, and nothing has been answered for 5m.'
-      runbook_url: docs/runbook.md#tokengaprequestsstuck
-  - uid: tokengap-proxy-stalling
-    title: TokengapProxyStalling
-    condition: B
+      summary: "{{ $values.A.Value | printf \"%.0f\" }} requests to {{ $labels.job }} are waiting, and nothing has been answered for 5m."
+      runbook_url: "docs/runbook.md#tokengaprequestsstuck"
+  - uid: "tokengap-path-buffered"
+    title: "TokengapPathBuffered"
+    condition: "B"
     data:
-    - refId: A
-      datasourceUid: tokengap-prometheus
+    - refId: "A"
+      datasourceUid: "tokengap-prometheus"
       relativeTimeRange:
         from: 600
         to: 0
       model:
-        refId: A
-        expr: sum by (job, instance, cause) (increase(tokengap_stall_seconds_count{job=~".*tokengap.*", cause="proxy"}[5m])) >= 10
+        refId: "A"
+        expr: |-
+          max by (job, url) (tokengap_path_buffered{job=~".*tokengap.*"}) == 1
         instant: true
         range: false
-    - refId: B
-      datasourceUid: __expr__
+    - refId: "B"
+      datasourceUid: "__expr__"
       relativeTimeRange:
         from: 600
         to: 0
       model:
-        refId: B
-        type: math
-        expression: $A >= 0
-    noDataState: OK
-    execErrState: Error
-    for: 5m
+        refId: "B"
+        type: "math"
+        expression: "$A >= 0"
+    noDataState: "OK"
+    execErrState: "Error"
+    for: "2m"
     labels:
-      severity: critical
+      severity: "critical"
     annotations:
-      summary: The proxy at {{ $labels.instance }} itself caused {{ $values.A.Value | printf "%.0f" }} stalls in the last 5m.
-      runbook_url: docs/runbook.md#tokengapproxystalling
-  - uid: tokengap-down
-    title: TokengapDown
-    condition: B
+      summary: "Something between the proxy and {{ $labels.url }} buffers answers. For nginx, try `proxy_buffering off`. For HAProxy, try `option http-no-delay`. For Caddy, drop `encode` for this route, or try Caddy 2.11.2 or later. For Traefik, take the `buffering` middleware off this route."
+      runbook_url: "docs/runbook.md#tokengappathbuffered"
+  - uid: "tokengap-path-down"
+    title: "TokengapPathDown"
+    condition: "B"
     data:
-    - refId: A
-      datasourceUid: tokengap-prometheus
+    - refId: "A"
+      datasourceUid: "tokengap-prometheus"
       relativeTimeRange:
         from: 600
         to: 0
       model:
-        refId: A
+        refId: "A"
+        expr: |-
+          max by (job, url) (tokengap_path_up{job=~".*tokengap.*"}) == 0
+        instant: true
+        range: false
+    - refId: "B"
+      datasourceUid: "__expr__"
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: "B"
+        type: "math"
+        expression: "$A >= 0"
+    noDataState: "OK"
+    execErrState: "Error"
+    for: "2m"
+    labels:
+      severity: "critical"
+    annotations:
+      summary: "No canary gets through {{ $labels.url }}. The admin page says why: check the ingress, DNS and certificate."
+      runbook_url: "docs/runbook.md#tokengappathdown"
+  - uid: "tokengap-proxy-stalling"
+    title: "TokengapProxyStalling"
+    condition: "B"
+    data:
+    - refId: "A"
+      datasourceUid: "tokengap-prometheus"
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: "A"
+        expr: |-
+          sum by (job, instance, cause) (increase(tokengap_stall_seconds_count{job=~".*tokengap.*", cause="proxy"}[5m])) >= 10
+        instant: true
+        range: false
+    - refId: "B"
+      datasourceUid: "__expr__"
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: "B"
+        type: "math"
+        expression: "$A >= 0"
+    noDataState: "OK"
+    execErrState: "Error"
+    for: "5m"
+    labels:
+      severity: "critical"
+    annotations:
+      summary: "The proxy at {{ $labels.instance }} itself caused {{ $values.A.Value | printf \"%.0f\" }} stalls in the last 5m."
+      runbook_url: "docs/runbook.md#tokengapproxystalling"
+  - uid: "tokengap-down"
+    title: "TokengapDown"
+    condition: "B"
+    data:
+    - refId: "A"
+      datasourceUid: "tokengap-prometheus"
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: "A"
         expr: |-
           max by (job, instance) (up{job=~".*tokengap.*"}) == 0
           or
           max by (job, instance) (tokengap_ready_workers{job=~".*tokengap.*"}) == 0
         instant: true
         range: false
-    - refId: B
-      datasourceUid: __expr__
+    - refId: "B"
+      datasourceUid: "__expr__"
       relativeTimeRange:
         from: 600
         to: 0
       model:
-        refId: B
-        type: math
-        expression: $A >= 0
-    noDataState: OK
-    execErrState: Error
-    for: 1m
+        refId: "B"
+        type: "math"
+        expression: "$A >= 0"
+    noDataState: "OK"
+    execErrState: "Error"
+    for: "1m"
     labels:
-      severity: critical
+      severity: "critical"
     annotations:
-      summary: The proxy at {{ $labels.instance }} cannot be scraped, or has no worker that answers.
-      runbook_url: docs/runbook.md#tokengapdown
-  - uid: tokengap-absent
-    title: TokengapAbsent
-    condition: B
+      summary: "The proxy at {{ $labels.instance }} cannot be scraped, or has no worker that answers."
+      runbook_url: "docs/runbook.md#tokengapdown"
+  - uid: "tokengap-absent"
+    title: "TokengapAbsent"
+    condition: "B"
     data:
-    - refId: A
-      datasourceUid: tokengap-prometheus
+    - refId: "A"
+      datasourceUid: "tokengap-prometheus"
       relativeTimeRange:
         from: 600
         to: 0
       model:
-        refId: A
-        expr: absent(up{job=~".*tokengap.*"})
+        refId: "A"
+        expr: |-
+          absent(up{job=~".*tokengap.*"})
         instant: true
         range: false
-    - refId: B
-      datasourceUid: __expr__
+    - refId: "B"
+      datasourceUid: "__expr__"
       relativeTimeRange:
         from: 600
         to: 0
       model:
-        refId: B
-        type: math
-        expression: $A >= 0
-    noDataState: OK
-    execErrState: Error
-    for: 5m
+        refId: "B"
+        type: "math"
+        expression: "$A >= 0"
+    noDataState: "OK"
+    execErrState: "Error"
+    for: "5m"
     labels:
-      severity: critical
+      severity: "critical"
     annotations:
-      summary: Prometheus has no tokengap target, so no other tokengap alert can fire.
-      runbook_url: docs/runbook.md#tokengapabsent
-  - uid: tokengap-streams-unmeasured
-    title: TokengapStreamsUnmeasured
-    condition: B
+      summary: "Prometheus has no tokengap target, so no other tokengap alert can fire."
+      runbook_url: "docs/runbook.md#tokengapabsent"
+  - uid: "tokengap-reload-failed"
+    title: "TokengapReloadFailed"
+    condition: "B"
     data:
-    - refId: A
-      datasourceUid: tokengap-prometheus
+    - refId: "A"
+      datasourceUid: "tokengap-prometheus"
       relativeTimeRange:
         from: 600
         to: 0
       model:
-        refId: A
+        refId: "A"
+        expr: |-
+          max by (job, instance) (tokengap_config_reload_successful{job=~".*tokengap.*"}) == 0
+        instant: true
+        range: false
+    - refId: "B"
+      datasourceUid: "__expr__"
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: "B"
+        type: "math"
+        expression: "$A >= 0"
+    noDataState: "OK"
+    execErrState: "Error"
+    for: "5m"
+    labels:
+      severity: "warning"
+    annotations:
+      summary: "The proxy at {{ $labels.instance }} refused its new configuration, and would not start with it."
+      runbook_url: "docs/runbook.md#tokengapreloadfailed"
+  - uid: "tokengap-streams-unmeasured"
+    title: "TokengapStreamsUnmeasured"
+    condition: "B"
+    data:
+    - refId: "A"
+      datasourceUid: "tokengap-prometheus"
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: "A"
         expr: |-
           sum by (job, model) (increase(tokengap_unmeasured_streams_total{job=~".*tokengap.*"}[5m]))
           / (sum by (job, model) (increase(tokengap_unmeasured_streams_total{job=~".*tokengap.*"}[5m])) + sum by (job, model) (increase(tokengap_streams_total{job=~".*tokengap.*"}[5m])))
@@ -513,20 +902,20 @@ groups:
           (sum by (job, model) (increase(tokengap_unmeasured_streams_total{job=~".*tokengap.*"}[5m])) + sum by (job, model) (increase(tokengap_streams_total{job=~".*tokengap.*"}[5m]))) >= 20
         instant: true
         range: false
-    - refId: B
-      datasourceUid: __expr__
+    - refId: "B"
+      datasourceUid: "__expr__"
       relativeTimeRange:
         from: 600
         to: 0
       model:
-        refId: B
-        type: math
-        expression: $A >= 0
-    noDataState: OK
-    execErrState: Error
-    for: 5m
+        refId: "B"
+        type: "math"
+        expression: "$A >= 0"
+    noDataState: "OK"
+    execErrState: "Error"
+    for: "5m"
     labels:
-      severity: warning
+      severity: "warning"
     annotations:
-      summary: '{{ $values.A.Value | humanizePercentage }} of {{ $labels.model }} streams are relayed but not measured.'
-      runbook_url: docs/runbook.md#tokengapstreamsunmeasured
+      summary: "{{ $values.A.Value | humanizePercentage }} of {{ $labels.model }} streams are relayed but not measured."
+      runbook_url: "docs/runbook.md#tokengapstreamsunmeasured"

@@ -65,7 +65,7 @@ def _all(*conditions: str) -> str:
 
 
 def _leaders(limits: Thresholds, scope: Scope, weight: str) -> str:
-    """1 for the series of most weight in each of the scope's groups, and for those that nearly tie with it."""
+    """1 for the series of most weight in each of the scope's groups, and for those that nearly tie."""
     most = f"({limits.tie_ratio} * {scope.across('max', weight)} > 0)"
     return "sgn" + nested(f"({weight})\n>= {scope.on} group_left ()\n{most}")
 
@@ -93,20 +93,18 @@ def _unless_well_served(model: Scope, condition: str, share: float, *also: str) 
 
 
 def _goodput(limits: Thresholds, model: Scope) -> Alert:
-    def below_objective(scope: Scope, *also: str) -> str:
-        condition = _all(
-            f"{scope.goodput()} < {scope.highest('good_objective_ratio')}",
-            f"{scope.harmed()} >= {FEW_CALLERS}",
-            *also,
-        )
+    def below_objective(scope: Scope, goodput: str) -> str:
+        objective = scope.highest("good_objective_ratio")
+        condition = _all(f"{goodput} < {objective}", f"{scope.harmed()} >= {FEW_CALLERS}")
         return _labelled(scope, condition, _leaders(limits, scope, scope.by("result").harmed()))
 
+    # A quiet model never harms enough callers in one window, even if it serves nobody all night.
     long = model.over(limits.long_window)
-    nobody_served = long.count("answers_total", 'result="good"') + " == 0"
+    nobody = nested(long.count("answers_total", 'result="good"') + " == 0")
     return Alert(
         "TokengapGoodputLow",
         "critical",
-        f"{below_objective(model)}\nor {model.on}\n{below_objective(long, nobody_served)}",
+        f"{below_objective(model, model.goodput())}\nor {model.on}\n{below_objective(long, nobody)}",
         limits.confirmed,
         f"Only {SHARE} of {MODEL} callers are served well. Leading result: {RESULT}.",
     )

@@ -83,7 +83,10 @@ def _percentiles(histogram: str, *, exemplars: bool = False) -> list[Line]:
 
 
 def _goodput(limits: Thresholds) -> Iterator[Json]:
-    recent, each = STREAMS.over(limits.window), EACH_MODEL.over(limits.window).by("job")  # as the alerts see it
+    recent, each = (
+        STREAMS.over(limits.window),
+        EACH_MODEL.over(limits.window).by("job"),
+    )  # as the alerts see it
     lately = f"in the last {limits.window}"
     yield figure(
         "Goodput",
@@ -94,7 +97,9 @@ def _goodput(limits: Thresholds) -> Iterator[Json]:
     )
     yield figure(
         "Models below objective",
-        About("models", f"count {lately}", AT_RESULT, "A busy healthy model cannot hide a small failing one."),
+        About(
+            "models", f"count {lately}", AT_RESULT, "A busy healthy model cannot hide a small failing one."
+        ),
         "none",
         f"sum(({each.goodput()} >= 0) < bool {each.highest('good_objective_ratio')})",
         red_from=1,
@@ -123,7 +128,9 @@ def _goodput(limits: Thresholds) -> Iterator[Json]:
     )
     yield graph(
         "Goodput by model",
-        About("percent of callers", "share", AT_RESULT, "The dashed line is the highest of their objectives."),
+        About(
+            "percent of callers", "share", AT_RESULT, "The dashed line is the highest of their objectives."
+        ),
         "percentunit",
         [
             Line("{{model}}", f"{EACH_MODEL.goodput()} >= 0"),
@@ -133,7 +140,12 @@ def _goodput(limits: Thresholds) -> Iterator[Json]:
     )
     yield graph(
         "Results",
-        About("callers per second", "rate by result", "at the proxy, when each request ends", "The runbook explains each."),
+        About(
+            "callers per second",
+            "rate by result",
+            "at the proxy, when each request ends",
+            "The runbook explains each.",
+        ),
         "reqps",
         [Line("{{result}}", STREAMS.by("result").rate("answers_total"))],
         width=12,
@@ -255,7 +267,12 @@ def _blame() -> Iterator[Json]:
             " merged: many tokens in one event. size, timer, whole: a buffer's shape.",
         ),
         "short",
-        [Line("{{cause}}: {{reason}}", f"{STREAMS.by('cause', 'reason').rate('stall_reason_seconds_total')} > 0")],
+        [
+            Line(
+                "{{cause}}: {{reason}}",
+                f"{STREAMS.by('cause', 'reason').rate('stall_reason_seconds_total')} > 0",
+            )
+        ],
         stacked=True,
     )
     parts = STREAMS.by("part").rate("ttft_part_seconds_total")
@@ -343,7 +360,9 @@ def _comparison(limits: Thresholds) -> Iterator[Json]:
     )
     yield table(
         "Models and replicas",
-        About("by column", f"over the last {limits.window}", AT_RESULT, "Those with callers, the worst first."),
+        About(
+            "by column", f"over the last {limits.window}", AT_RESULT, "Those with callers, the worst first."
+        ),
         [c._replace(expression=f"{c.expression} >= 0\nand {each.callers()} > 0") for c in columns],
     )
     for title, unit, words, expression in (
@@ -362,7 +381,13 @@ def _comparison(limits: Thresholds) -> Iterator[Json]:
 def _canary() -> Iterator[Json]:
     url = PROXIES.by("url")
     for title, unit, words, gauge, note in (
-        ("Canary gets through", "percentunit", "percent of replicas", "path_up", "The admin page says why not."),
+        (
+            "Canary gets through",
+            "percentunit",
+            "percent of replicas",
+            "path_up",
+            "The admin page says why not.",
+        ),
         ("Canary is buffered", "percentunit", "percent of replicas", "path_buffered", usual_fixes()),
         ("Canary's longest hold", "s", "seconds", "path_hold_seconds", "How long the path kept a chunk."),
     ):
@@ -393,7 +418,12 @@ def _vllm() -> Iterator[Json]:
         )
     yield graph(
         "vLLM's queue",
-        About("requests", "sum over replicas", "at each scrape", "Requests that hang while it is long lack capacity."),
+        About(
+            "requests",
+            "sum over replicas",
+            "at each scrape",
+            "Requests that hang while it is long lack capacity.",
+        ),
         "short",
         [
             Line("waiting in vLLM", VLLM.total("num_requests_waiting"), "yellow"),
@@ -403,7 +433,9 @@ def _vllm() -> Iterator[Json]:
     )
     yield graph(
         "vLLM's preemptions",
-        About("preemptions, or seconds of stall, per second", "rate", point, "A preempted stream stalls alone."),
+        About(
+            "preemptions, or seconds of stall, per second", "rate", point, "A preempted stream stalls alone."
+        ),
         "short",
         [
             Line("preemptions", VLLM.rate("num_preemptions_total"), "red"),
@@ -412,7 +444,9 @@ def _vllm() -> Iterator[Json]:
     )
     yield graph(
         "vLLM's KV cache",
-        About("percent in use", "for each server", "by vLLM, at each scrape", "When it is full, vLLM preempts."),
+        About(
+            "percent in use", "for each server", "by vLLM, at each scrape", "When it is full, vLLM preempts."
+        ),
         "percentunit",
         [Line("{{instance}}", VLLM.by("instance").highest("kv_cache_usage_perc"))],
     )

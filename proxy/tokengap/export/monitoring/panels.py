@@ -171,7 +171,7 @@ def buckets(title: str, about: About, expression: str, *, width: int) -> Json:
 
 
 def table(title: str, about: About, columns: Sequence[Column]) -> Json:
-    """A row for each set of labels, which the columns must share. The first column sorts them, lowest first."""
+    """A row for each set of labels, which the columns must share. The first sorts them, lowest first."""
     names = {f"Value #{ref}": column.title for ref, column in zip(ascii_uppercase, columns, strict=False)}
     return _panel(
         "table",

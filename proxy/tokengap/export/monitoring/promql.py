@@ -74,7 +74,7 @@ class Scope:
         return f"{self.rate('budget_exceeded_total', matcher)} / {self.rate('budget_samples_total', matcher)}"
 
     def count(self, counter: str, *matchers: str) -> str:
-        """As `increase`, which alone would miss all that a new model or pod counted before its first scrape."""
+        """`increase` alone would miss what a new model or pod counted before its first scrape."""
         return self.across("sum", self._counted(counter, *matchers))
 
     def _counted(self, counter: str, *matchers: str) -> str:
