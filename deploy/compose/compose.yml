@@ -22,6 +22,12 @@ services:
       TOKENGAP_UPSTREAM: http://simulator:8471
       TOKENGAP_LOG: "-"
       TOKENGAP_DRAIN_TIMEOUT: 20s
+      TOKENGAP_CONFIG: /etc/tokengap/tokengap.toml
+      # Set CANARY_URL to your ingress, if you put one in front, and choose secrets of your own.
+      TOKENGAP_CANARY_URL: ${CANARY_URL:-http://proxy:8470}
+      TOKENGAP_CANARY_TOKEN: ${CANARY_TOKEN:-only-for-trying-out}
+      TOKENGAP_TAG_KEY: ${TAG_KEY:-only-for-trying-out}
+    volumes: ["./tokengap.toml:/etc/tokengap/tokengap.toml:ro"]
     stop_grace_period: 30s
     ports: ["127.0.0.1:8470:8470", "127.0.0.1:9470:9470"]
     depends_on: [simulator]
@@ -35,6 +41,7 @@ services:
       - healthy:tokens=100
       - stalling:tokens=50&stall=1.5s
       - buffered:tokens=60&burst=all
+      - batch:tokens=20&ttft=2.5s
     volumes: ["./traffic.py:/traffic.py:ro"]
     init: true
     healthcheck: {disable: true}

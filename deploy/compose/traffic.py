@@ -16,10 +16,13 @@ async def _user(session: aiohttp.ClientSession, url: str, model: str, delay: flo
         "stream": True,
         "stream_options": {"include_usage": True},
     }
+    team = {"X-Team": f"{name}-team"}
     await asyncio.sleep(delay)
     while monotonic() < until:
         try:
-            async with session.post(f"{url}/v1/chat/completions?{faults}", json=body) as response:
+            async with session.post(
+                f"{url}/v1/chat/completions?{faults}", json=body, headers=team
+            ) as response:
                 answer = await response.read()
             failure = None if response.ok else f"{response.status} {answer.decode(errors='replace')}"
         except (aiohttp.ClientError, TimeoutError) as error:

@@ -47,7 +47,7 @@ spec:
             - {name: cache, mountPath: /cache}
             - {name: shm, mountPath: /dev/shm}
         - name: tokengap
-          image: localhost/tokengap:0.1.0
+          image: localhost/tokengap:0.2.0
           args:
             - serve
             - --upstream=http://127.0.0.1:8000
@@ -95,6 +95,8 @@ metadata:
   labels: {app.kubernetes.io/name: vllm, app.kubernetes.io/component: admin}
 spec:
   clusterIP: None
+  # A pod that is draining, or whose vLLM is not ready, must still be scraped.
+  publishNotReadyAddresses: true
   selector: {app.kubernetes.io/name: vllm}
   ports:
     - {name: admin, port: 9470, targetPort: admin}

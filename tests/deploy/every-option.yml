@@ -7,6 +7,12 @@ settings:
   unbuffer: true
   preserve_host: false
   tbt_p99_budget: 200ms
+models:
+  - {name: "voice/*", max_gap_budget: 150ms, good_objective: 0.99}
+  - {name: "*", max_gap_budget: 10s}
+tags: {team: "request:X-Team", replica: "response:X-Pod"}
+tagKey: {secretName: tags}
+canary: {urls: ["https://llm.example/v1", "https://eu.llm.example"], every: 30s, token: {secretName: canary}}
 drain: {delaySeconds: 5, timeoutSeconds: 900}
 adminToken: {secretName: tokengap-admin}
 service: {type: LoadBalancer, port: 80, annotations: {note: public}}

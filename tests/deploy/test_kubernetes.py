@@ -13,6 +13,8 @@ from tokengap import __version__
 from tokengap.cli import serve
 from tokengap.config.load import load
 
+pytestmark = pytest.mark.slow
+
 CHART = ROOT / "deploy/helm/tokengap"
 SIDECAR = ROOT / "deploy/kubernetes/vllm-sidecar.yml"
 UPSTREAM = "--set=upstream=http://vllm:8000"
@@ -27,10 +29,14 @@ def objects(text):
     return {(each["kind"], each["metadata"]["name"]): each for each in yaml.safe_load_all(text) if each}
 
 
-def settings_of(container):
-    """What `tokengap serve` makes of a container's arguments."""
+def settings_of(container, file=None):
+    """What `tokengap serve` makes of a container. Each Secret holds its own name and key."""
     assert container["args"][0] == "serve"
-    return load(serve.command.make_context("serve", container["args"][1:]).params, {})
+    secrets = {
+        each["name"]: each.get("valueFrom", {}).get("secretKeyRef") for each in container.get("env", [])
+    }
+    environ = {name: "{name}/{key}".format(**secret) for name, secret in secrets.items() if secret}
+    return load(serve.command.make_context("serve", container["args"][1:]).params, environ, file)
 
 
 @pytest.fixture(scope="module")
@@ -115,6 +121,36 @@ def test_the_proxy_accepts_its_arguments_and_drains_within_the_grace_period(ever
     assert "replicas" not in deployment  # the autoscaler's to set
 
 
+def test_models_tags_and_the_canary_reach_the_proxy(everything, tmp_path):
+    pod = everything["Deployment", "edge-tokengap"]["spec"]["template"]["spec"]
+    (container,), volume = pod["containers"], pod["volumes"][-1]
+    ((name, text),) = everything["ConfigMap", volume["configMap"]["name"]]["data"].items()
+    (folder,) = (mount["mountPath"] for mount in container["volumeMounts"] if mount["name"] == volume["name"])
+    assert f"--config={folder}/{name}" in container["args"]
+    (tmp_path / name).write_text(text)
+    settings = settings_of(container, str(tmp_path / name))
+    assert [settings.budgets_of(model).max_gap_budget for model in ("voice/a", "b")] == [0.15, 10]
+    assert [(tag.name, tag.header) for tag in settings.tag] == [("replica", "x-pod"), ("team", "x-team")]
+    assert (settings.tag_key, settings.canary_token) == ("tags/key", "canary/token")
+    assert (len(settings.canary_url), settings.canary_every) == (2, 30)
+
+
+def test_a_change_of_a_models_budget_rolls_the_pods(everything):
+    changed = objects(render(EVERYTHING, "--set=models[0].max_gap_budget=1s"))
+    before, after = (
+        each["Deployment", "edge-tokengap"]["spec"]["template"] for each in (everything, changed)
+    )
+    assert before != after
+
+
+def test_a_draining_pod_is_still_scraped(everything):
+    services = (
+        everything["Service", "edge-tokengap-admin"],
+        objects(SIDECAR.read_text())["Service", "vllm-tokengap"],
+    )
+    assert all(service["spec"]["publishNotReadyAddresses"] for service in services)
+
+
 def test_vllm_outlives_its_sidecars_drain():
     pod = objects(SIDECAR.read_text())["Deployment", "vllm"]["spec"]["template"]["spec"]
     vllm, proxy = pod["containers"]
@@ -164,6 +200,10 @@ def test_the_chart_and_the_example_name_this_version():
         ("replica=3", "replica"),
         ("settings.drain_timeout=1h", "set drain.timeoutSeconds"),
         ("settings.admin_token=secret", "set adminToken.secretName"),
+        ("settings.canary_token=secret", "set canary.token.secretName"),
+        ("canary.token.secretName=", "canary.urls needs a token"),
+        ("settings.config=/mine.toml", "holds models"),
+        ("tags.team=X-Team", "request|response"),
         ("prometheusRule.disabledAlerts={TokengapDwn}", "the alerts are"),
     ],
 )

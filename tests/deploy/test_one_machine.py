@@ -14,6 +14,8 @@ from tokengap.config.load import load
 from tokengap.config.settings import SETTINGS
 from tokengap.config.values import duration
 
+pytestmark = pytest.mark.slow
+
 UNIT = (ROOT / "deploy/systemd/tokengap.service").read_text()
 
 
@@ -32,8 +34,10 @@ def test_compose_publishes_on_localhost_only_and_mounts_what_exists(services):
 
 def test_the_compose_proxy_drains_before_it_is_killed(services):
     proxy = services["proxy"]
-    assert proxy["environment"].keys() <= {setting.variable for setting in SETTINGS.values()}
-    assert load({}, proxy["environment"]).drain_timeout < duration(proxy["stop_grace_period"])
+    environ, (config,) = dict(proxy["environment"]), proxy["volumes"]
+    assert environ.pop("TOKENGAP_CONFIG") == config["target"]
+    assert environ.keys() <= {setting.variable for setting in SETTINGS.values()}
+    assert load({}, environ, config["source"]).drain_timeout < duration(proxy["stop_grace_period"])
 
 
 def test_compose_gives_grafana_what_its_provisioning_expects(services):

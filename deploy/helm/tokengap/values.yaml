@@ -18,6 +18,30 @@ settings:
   # tbt_p99_budget: 150ms
   # workers: 2
 
+# Budgets of single models, under the config file's keys. A name may be a glob, and the first that fits is used.
+models: []
+  # - {name: "voice-*", max_gap_budget: 150ms, good_objective: 0.99}
+  # - {name: batch, ttft_p50_budget: 5s, ttft_p99_budget: 10s}
+
+# Each tag's name, and the header that gives its value.
+tags: {}
+  # team: request:X-Team
+  # key: request:Authorization
+
+# A Secret with the key that hashes credentials in tags. Without one, each pod hashes them differently.
+tagKey:
+  secretName: ""
+  key: key
+
+# Canaries show whether the ingress buffers. The proxy answers them itself, so they use no GPU.
+canary:
+  urls: []  # as your users reach the proxy, such as https://llm.example.com/v1
+  every: 1m
+  # A Secret with any random token. The URLs need it.
+  token:
+    secretName: ""
+    key: token
+
 # The pod's grace period is the sum of these, and 10 seconds to write the last records.
 drain:
   # Keep accepting while load balancers learn that the pod is leaving.
@@ -78,7 +102,7 @@ dashboard:
   labels: {grafana_dashboard: "1"}
   annotations: {}
 
-extraEnv: []
+extraEnv: []  # such as TOKENGAP_CANARY_HEADER or TOKENGAP_UPSTREAM_PROXY, from a Secret
 extraVolumes: []  # such as the Secret that holds settings.tls_cert or settings.upstream_ca
 extraVolumeMounts: []
 podLabels: {}

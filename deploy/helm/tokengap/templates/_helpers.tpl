@@ -22,6 +22,19 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{/* Flags, because the proxy rejects a misspelt flag but must ignore a misspelt variable. */}}
 {{- define "tokengap.settingFlags" -}}
 {{- $owned := dict "upstream" "set upstream" "listen" "set service.port" "admin-listen" "the probes need port 9470" "admin-token" "set adminToken.secretName" "drain-delay" "set drain.delaySeconds" "drain-timeout" "set drain.timeoutSeconds" -}}
+{{- $owned = merge $owned (dict "models" "set models" "tag-key" "set tagKey.secretName" "canary-token" "set canary.token.secretName" "canary-url" "set canary.urls" "canary-every" "set canary.every") -}}
+{{- if .Values.models }}
+{{- $_ := set $owned "config" "the file that holds models is in its place" }}
+- --config=/etc/tokengap-chart/tokengap.toml
+{{- end }}
+{{- range $name, $source := .Values.tags }}
+- {{ printf "--tag=%s=%s" $name $source | quote }}
+{{- end }}
+{{- with .Values.canary.urls }}
+{{- $_ := required "canary.urls needs a token; set canary.token.secretName" $.Values.canary.token.secretName }}
+- {{ printf "--canary-url=%s" (join "," .) | quote }}
+- {{ printf "--canary-every=%s" $.Values.canary.every | quote }}
+{{- end }}
 {{- range $key, $value := .Values.settings }}
 {{- $flag := replace "_" "-" $key }}
 {{- if hasKey $owned $flag }}
@@ -30,6 +43,29 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 - --{{ if not $value }}no-{{ end }}{{ $flag }}
 {{- else if not (kindIs "invalid" $value) }}
 - {{ printf "--%s=%s" $flag (include "tokengap.text" $value) | quote }}
+{{- end }}
+{{- end }}
+{{- end -}}
+
+{{- define "tokengap.env" -}}
+{{- range $name, $secret := dict "ADMIN_TOKEN" .Values.adminToken "CANARY_TOKEN" .Values.canary.token "TAG_KEY" .Values.tagKey }}
+{{- if $secret.secretName }}
+- name: TOKENGAP_{{ $name }}
+  valueFrom:
+    secretKeyRef: {name: {{ quote $secret.secretName }}, key: {{ quote $secret.key }}}
+{{- end }}
+{{- end }}
+{{- with .Values.extraEnv }}
+{{ toYaml . }}
+{{- end }}
+{{- end -}}
+
+{{/* Budgets by model have no flags. JSON's strings and numbers are TOML's too. */}}
+{{- define "tokengap.config" -}}
+{{- range .Values.models }}
+[models.{{ toJson .name }}]
+{{- range $key, $value := omit . "name" }}
+{{ $key }} = {{ toJson $value }}
 {{- end }}
 {{- end }}
 {{- end -}}

@@ -1,3 +1,12 @@
+{{- $annotations := .Values.podAnnotations | default dict }}
+{{- $volumes := .Values.extraVolumes | default list }}
+{{- $mounts := .Values.extraVolumeMounts | default list }}
+{{- if .Values.models }}
+{{- /* The checksum makes a change of budgets roll the pods, which drain. */}}
+{{- $annotations = merge (dict "checksum/config" (include "tokengap.config" . | sha256sum)) $annotations }}
+{{- $volumes = append $volumes (dict "name" "chart-config" "configMap" (dict "name" (include "tokengap.name" .))) }}
+{{- $mounts = append $mounts (dict "name" "chart-config" "mountPath" "/etc/tokengap-chart" "readOnly" true) }}
+{{- end }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -21,7 +30,7 @@ spec:
         {{- with .Values.podLabels }}
         {{- toYaml . | nindent 8 }}
         {{- end }}
-      {{- with .Values.podAnnotations }}
+      {{- with $annotations }}
       annotations:
         {{- toYaml . | nindent 8 }}
       {{- end }}
@@ -47,16 +56,9 @@ spec:
             - --drain-delay={{ int .Values.drain.delaySeconds }}s
             - --drain-timeout={{ int .Values.drain.timeoutSeconds }}s
             {{- include "tokengap.settingFlags" . | trim | nindent 12 }}
-          {{- if or .Values.adminToken.secretName .Values.extraEnv }}
+          {{- with include "tokengap.env" . | trim }}
           env:
-            {{- with .Values.adminToken.secretName }}
-            - name: TOKENGAP_ADMIN_TOKEN
-              valueFrom:
-                secretKeyRef: {name: {{ quote . }}, key: {{ quote $.Values.adminToken.key }}}
-            {{- end }}
-            {{- with .Values.extraEnv }}
-            {{- toYaml . | nindent 12 }}
-            {{- end }}
+            {{- . | nindent 12 }}
           {{- end }}
           ports:
             - {name: http, containerPort: 8470}
@@ -81,7 +83,7 @@ spec:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}
-          {{- with .Values.extraVolumeMounts }}
+          {{- with $mounts }}
           volumeMounts:
             {{- toYaml . | nindent 12 }}
           {{- end }}
@@ -98,7 +100,7 @@ spec:
         - name: {{ quote . }}
         {{- end }}
       {{- end }}
-      {{- with .Values.extraVolumes }}
+      {{- with $volumes }}
       volumes:
         {{- toYaml . | nindent 8 }}
       {{- end }}

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from tokengap.diagnose.buffers import usual_fixes
 from tokengap.export.monitoring.panels import (
     About,
-    Column,
     Json,
     Line,
     Row,
@@ -348,22 +347,23 @@ def _blame() -> Iterator[Json]:
 
 def _comparison(limits: Thresholds) -> Iterator[Json]:
     each = EACH_MODEL.by("instance").over(limits.window)
-    columns = (
-        Column("Goodput", each.goodput(), "percentunit"),
-        Column("Objective", each.highest("good_objective_ratio"), "percentunit"),
-        Column("Callers", f"round({each.callers()})", "short"),
-        Column("Harmed", f"round({each.harmed()})", "short"),
-        Column("TTFT p99", each.quantile(0.99, "ttft_seconds"), "s"),
-        Column("TBT p99", each.quantile(0.99, "tbt_seconds"), "s"),
-        Column("Stall time", each.increase("stall_seconds_sum"), "s"),
-        Column("Streams now", each.total("active_streams"), "short"),
-    )
+    columns = {
+        "Goodput, %": f"100 * {each.goodput()}",
+        "Objective, %": f"100 * {each.highest('good_objective_ratio')}",
+        "Callers": each.callers(),
+        "Harmed": each.harmed(),
+        "TTFT p99, ms": f"1000 * {each.quantile(0.99, 'ttft_seconds')}",
+        "TBT p99, ms": f"1000 * {each.quantile(0.99, 'tbt_seconds')}",
+        "Stall time, s": each.increase("stall_seconds_sum"),
+        "Streams now": each.total("active_streams"),
+    }
+    busy = f"{each.increase('asked_total')} + {each.total('hanging_requests')} > 0"
     yield table(
         "Models and replicas",
         About(
-            "by column", f"over the last {limits.window}", AT_RESULT, "Those with callers, the worst first."
+            "in each column", f"over the last {limits.window}", AT_RESULT, "Those in use, the worst first."
         ),
-        [c._replace(expression=f"{c.expression} >= 0\nand {each.callers()} > 0") for c in columns],
+        {title: f"round({value}, 0.1) >= 0\nand {busy}" for title, value in columns.items()},
     )
     for title, unit, words, expression in (
         ("Goodput", "percentunit", "percent of callers", TAGS.share("tag_answers_total", 'result="good"')),

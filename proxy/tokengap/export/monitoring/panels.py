@@ -41,12 +41,6 @@ class Line(NamedTuple):
     exemplars: bool = False
 
 
-class Column(NamedTuple):
-    title: str
-    expression: str
-    unit: str
-
-
 class Row(NamedTuple):
     title: str
     panels: Iterable[Json]
@@ -170,18 +164,17 @@ def buckets(title: str, about: About, expression: str, *, width: int) -> Json:
     )
 
 
-def table(title: str, about: About, columns: Sequence[Column]) -> Json:
+def table(title: str, about: About, columns: dict[str, str]) -> Json:
     """A row for each set of labels, which the columns must share. The first sorts them, lowest first."""
-    names = {f"Value #{ref}": column.title for ref, column in zip(ascii_uppercase, columns, strict=False)}
+    names = {f"Value #{ref}": column for ref, column in zip(ascii_uppercase, columns, strict=False)}
     return _panel(
         "table",
         title,
         about,
-        (_query(column.title, column.expression, instant=True, format="table") for column in columns),
+        (_query(*column, instant=True, format="table") for column in columns.items()),
         width=GRID_WIDTH,
-        options={"frameIndex": 0, "showHeader": True, "sortBy": [{"displayName": columns[0].title}]},
-        defaults={},
-        overrides=[_override(column.title, {"unit": column.unit}) for column in columns],
+        options={"frameIndex": 0, "showHeader": True, "sortBy": [{"displayName": next(iter(columns))}]},
+        defaults={"unit": "locale"},
     ) | {
         "transformations": [
             {"id": "merge", "options": {}},
