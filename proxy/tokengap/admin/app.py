@@ -3,17 +3,19 @@
 import base64
 import binascii
 import hmac
+import logging
+import socket
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
 from aiohttp.typedefs import Handler, Middleware
 
-from tokengap.admin import assets
-from tokengap.admin.api import Api, json_response
-from tokengap.admin.store import Store
-from tokengap.config.settings import Settings
-from tokengap.export.prometheus import Exposition
-from tokengap.export.totals import Totals
-from tokengap.supervisor.fleet import Fleet
+from tokengap.admin import assets, scrape
+from tokengap.admin.api import Api
+from tokengap.admin.query import json_response
+from tokengap.export.series import families
 
 OPEN_PATHS = ("/metrics", "/healthz", "/readyz")
 
@@ -30,10 +32,15 @@ def _offered_token(request: web.Request) -> bytes:
         return b""
 
 
-def _guard(token: str) -> Middleware:
+def _guard(api: Api) -> Middleware:
     @web.middleware
     async def check(request: web.Request, handler: Handler) -> web.StreamResponse:
-        if request.path in OPEN_PATHS or hmac.compare_digest(_offered_token(request), token.encode()):
+        token = api.totals.settings.admin_token
+        if (
+            not token
+            or request.path in OPEN_PATHS
+            or hmac.compare_digest(_offered_token(request), token.encode())
+        ):
             return await handler(request)
         response = json_response({"error": "send the admin token as a bearer token, or as the password"}, 401)
         response.headers["WWW-Authenticate"] = 'Basic realm="tokengap", charset="UTF-8"'
@@ -46,23 +53,42 @@ async def _add_headers(request: web.Request, response: web.StreamResponse) -> No
     response.headers.update({"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"})
 
 
-def make_app(
-    settings: Settings, fleet: Fleet, store: Store, totals: Totals, exposition: Exposition
-) -> web.Application:
+def _without_the_request(record: logging.LogRecord) -> bool:
+    """aiohttp's errors quote the request, with its credentials and its query."""
+    error = record.exc_info[1] if record.exc_info else None
+    record.msg, record.args, record.exc_info = f"the admin port failed with {type(error).__name__}", (), None
+    return error is not None and not isinstance(error, HttpProcessingError)
+
+
+def make_app(api: Api, not_ready: Callable[[], str | None]) -> web.Application:
+    async def metrics(request: web.Request) -> web.StreamResponse:
+        return await scrape.respond(request, families(api.totals, api.status()))
+
     async def healthz(request: web.Request) -> web.Response:
         return web.Response(text="ok\n")
 
     async def readyz(request: web.Request) -> web.Response:
-        if fleet.stopping or not fleet.ready_workers:
-            return web.Response(
-                status=503, text="stopping\n" if fleet.stopping else "no worker is answering\n"
-            )
-        return web.Response(text="ready\n")
+        why = not_ready()
+        return web.Response(status=503 if why else 200, text=f"{why or 'ready'}\n")
 
-    app = web.Application(middlewares=[_guard(settings.admin_token)] if settings.admin_token else [])
+    app = web.Application(middlewares=[_guard(api)])
     app.on_response_prepare.append(_add_headers)
-    app.add_routes([web.get("/metrics", exposition.respond)])
-    app.add_routes([web.get("/healthz", healthz), web.get("/readyz", readyz)])
-    Api(settings, fleet, store, totals).add_to(app)
+    app.add_routes([web.get("/metrics", metrics), web.get("/healthz", healthz), web.get("/readyz", readyz)])
+    api.add_to(app)
     assets.add_to(app)
     return app
+
+
+@asynccontextmanager
+async def serve_admin(
+    api: Api, not_ready: Callable[[], str | None], sock: socket.socket
+) -> AsyncIterator[web.SockSite]:
+    """The site is not yet started."""
+    errors = logging.getLogger("tokengap.admin")
+    errors.addFilter(_without_the_request)
+    runner = web.AppRunner(make_app(api, not_ready), access_log=None, logger=errors, shutdown_timeout=0.5)
+    await runner.setup()
+    try:
+        yield web.SockSite(runner, sock)
+    finally:
+        await runner.cleanup()

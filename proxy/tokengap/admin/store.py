@@ -6,27 +6,39 @@ Beside the rings, the worst streams of each verdict stay for a day.
 
 import heapq
 from collections import OrderedDict, defaultdict
-from typing import Any
+from collections.abc import Callable
 
+from tokengap.diagnose.results import came_at_once, waited_ms
 from tokengap.ipc.messages import Finished
+from tokengap.model.record import Record
+from tokengap.model.terms import Outcome, Result, Verdict
 
 RING_BYTES = {"stalled": 12 << 20, "smooth": 10 << 20, "failed": 3 << 20, "other": 1 << 20}
 WORST_COUNT = 40  # for each verdict, and again for the slowest first tokens
 WORST_SECONDS = 24 * 3600
 _SWEEP_SECONDS = 60
-_KEY_BYTES = 2500  # an unpickled record has its own copy of every key
 
 
-def badness_ms(record: dict[str, Any]) -> float:
+def _gap_ms(record: Record) -> float:
     """The longest that a stalled or buffered stream kept its reader waiting."""
-    if record.get("verdict", "smooth") == "smooth":
+    if record.verdict in (None, Verdict.SMOOTH):
         return 0.0
-    return float(record["gap_ms"]["max"] if record["stall_count"] else record["ttft_ms"])
+    return record.ttft_ms or 0.0 if came_at_once(record) or not record.stall_count else record.max_gap_ms
 
 
-def ended(finished: Finished) -> float:
-    """Unix time."""
-    return finished.started + float(finished.record["duration_ms"]) / 1000
+def _harm(record: Record) -> float:
+    """Callers who got no whole answer come first, and then by their longest wait."""
+    if record.result in (None, Result.GOOD):
+        return 0.0
+    unanswered = record.result in (Result.FAILED, Result.REFUSED, Result.ABANDONED)
+    return 1e9 * unanswered + max(record.max_gap_ms, record.ttft_ms or waited_ms(record))
+
+
+RANKS: dict[str, Callable[[Record], float]] = {
+    "gap": _gap_ms,
+    "ttft": lambda record: record.ttft_ms or 0.0,
+    "harm": _harm,
+}
 
 
 class _Ring:
@@ -35,10 +47,10 @@ class _Ring:
         self._room = max_bytes
 
     def add(self, finished: Finished) -> None:
-        self.by_id[finished.record["id"]] = finished
-        self._room -= finished.size + _KEY_BYTES
+        self.by_id[finished.record.id] = finished
+        self._room -= finished.size
         while self._room < 0 and self.by_id:
-            self._room += self.by_id.popitem(last=False)[1].size + _KEY_BYTES
+            self._room += self.by_id.popitem(last=False)[1].size
 
 
 class _Worst:
@@ -47,7 +59,7 @@ class _Worst:
         self._heap: list[tuple[float, str]] = []  # the mildest first
 
     def offer(self, rank: float, finished: Finished) -> None:
-        id = finished.record["id"]
+        id = finished.record.id
         self.by_id[id] = finished
         if len(self._heap) < WORST_COUNT:
             heapq.heappush(self._heap, (rank, id))
@@ -55,7 +67,7 @@ class _Worst:
             self.by_id.pop(heapq.heappushpop(self._heap, (rank, id))[1], None)
 
     def forget(self, before: float) -> None:
-        self.by_id = {id: each for id, each in self.by_id.items() if ended(each) >= before}
+        self.by_id = {id: each for id, each in self.by_id.items() if each.ended >= before}
         self._heap = sorted(entry for entry in self._heap if entry[1] in self.by_id)
 
 
@@ -71,15 +83,15 @@ class Store:
             self._sweep_at = finished.started + _SWEEP_SECONDS
             for worst in self._worst.values():
                 worst.forget(before=finished.started - WORST_SECONDS)
-        if badness := badness_ms(record):
+        if badness := _gap_ms(record):
             self._rings["stalled"].add(finished)
-            self._worst[record["verdict"]].offer(badness, finished)
-        elif record["outcome"] != "ok":
+            self._worst[str(record.verdict)].offer(badness, finished)
+        elif record.outcome is not Outcome.OK or record.result not in (None, Result.GOOD):
             self._rings["failed"].add(finished)
         else:
-            self._rings["smooth" if record["stream"] else "other"].add(finished)
-        if "ttft_ms" in record:
-            self._worst["ttft"].offer(record["ttft_ms"], finished)
+            self._rings["smooth" if record.stream else "other"].add(finished)
+        if record.ttft_ms is not None:
+            self._worst["ttft"].offer(record.ttft_ms, finished)
 
     def _shelves(self) -> list[dict[str, Finished]]:
         return [ring.by_id for ring in self._rings.values()] + [each.by_id for each in self._worst.values()]

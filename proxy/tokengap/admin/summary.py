@@ -1,123 +1,107 @@
 """/api/summary: the last minutes against the budgets, and the state of the proxy now."""
 
-import math
-import socket
-from bisect import bisect_right
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable
 from time import time
-from typing import Any
 
-from tokengap import __version__
-from tokengap.admin.history import Counts, History, Row, step_seconds
-from tokengap.config.settings import Settings
-from tokengap.diagnose.findings import findings
-from tokengap.dialects.base import UNMEASURED_REASONS
-from tokengap.model.histogram import nearest_rank
-from tokengap.model.metrics import OUTCOMES
+from msgspec.structs import asdict
+
+from tokengap.admin.history import History, Span, step_seconds
+from tokengap.admin.store import Store
+from tokengap.diagnose import health, traffic
+from tokengap.diagnose.diagnosis import diagnose
+from tokengap.export.status import Status, Streams
+from tokengap.export.totals import Totals
+from tokengap.model.histogram import Histogram
+from tokengap.model.summary import ModelTraffic, Now, Step, Summary, Traffic
+from tokengap.model.terms import OTHER, Cause, Result
 from tokengap.model.units import ms
-from tokengap.supervisor.fleet import SILENT_SECONDS, Fleet, WorkerProcess
-from tokengap.timing.stalls import CAUSES, VERDICTS
-
-BUDGETS = (("ttft", 50), ("ttft", 99), ("tbt", 50), ("tbt", 99))
-
-
-def against_budget(edges: Sequence[float], counts: Row, percent: int, budget: float) -> dict[str, Any]:
-    """The value is interpolated within its bucket. `met` is exact, since every budget is an edge."""
-    samples = int(sum(counts))
-    figure: dict[str, Any] = {"budget_ms": ms(budget), "samples": samples}
-    if not samples:
-        return figure
-    rank, below, bucket = nearest_rank(percent, samples), 0.0, 0
-    while below + counts[bucket] < rank:
-        below += counts[bucket]
-        bucket += 1
-    low = edges[bucket - 1] if bucket else 0.0
-    if bucket == len(edges):
-        figure |= {"value_ms": ms(low), "beyond_buckets": True}
-    else:
-        figure["value_ms"] = ms(low + (edges[bucket] - low) * (rank - below - 0.5) / counts[bucket])
-    over = int(sum(counts[bisect_right(edges, budget) :]))
-    return figure | {"over": over, "met": samples - over >= rank}
-
-
-def _budgets(settings: Settings, history: History, counts: Counts) -> dict[str, dict[str, Any]]:
-    return {
-        f"{name}_p{percent}": against_budget(
-            history.edges[name], counts[name], percent, getattr(settings, f"{name}_p{percent}_budget")
-        )
-        for name, percent in BUDGETS
-    }
-
-
-def _stall_ms(counts: Counts) -> dict[str, float]:
-    return dict(zip(CAUSES, map(ms, counts["stall_seconds"]), strict=True))
-
-
-def _figures(settings: Settings, history: History, counts: Counts) -> dict[str, Any]:
-    named = {"stalls": CAUSES, "verdicts": VERDICTS, "outcomes": OUTCOMES, "unmeasured": UNMEASURED_REASONS}
-    return {"budgets": _budgets(settings, history, counts), "stall_ms": _stall_ms(counts)} | {
-        name: dict(zip(keys, map(int, counts[name]), strict=True)) for name, keys in named.items()
-    }
-
-
-def _worker(fleet: Fleet, worker: WorkerProcess) -> dict[str, Any]:
-    silent = worker.silent_seconds()
-    if worker.heard_at is None:
-        state = "starting"
-    elif silent > SILENT_SECONDS:
-        state = "frozen"
-    else:
-        state = "retiring" if worker.retiring else "running"
-    requests = fleet.board.active[worker.slot]
-    return {"pid": worker.process.pid, "state": state, "silent_ms": ms(silent), "requests": requests}
-
-
-def instance(settings: Settings, fleet: Fleet, history: History, now: float) -> dict[str, Any]:
-    return {
-        "host": socket.gethostname(),
-        "version": __version__,
-        "upstream": str(settings.upstream),
-        "uptime_seconds": round(now - history.started_at, 3),
-        "stall_threshold_ms": ms(settings.stall_threshold),
-        "log": settings.log,
-        "stopping": fleet.stopping,
-        "workers": [_worker(fleet, worker) for worker in fleet.workers],
-    }
-
-
-def _now(fleet: Fleet, model: str, now: float) -> dict[str, Any]:
-    gauges = [gauge for (name, _), gauge in fleet.gauges() if model in ("", name)]
-    since = min((gauge.silent_since for gauge in gauges), default=math.inf)
-    return {
-        "active_requests": sum(fleet.board.active),
-        "waiting_requests": sum(fleet.board.waiting),
-        "active_streams": sum(gauge.active for gauge in gauges),
-        "stalled_streams": sum(gauge.stalled for gauge in gauges),
-    } | ({"longest_stall_ms": ms(now - since)} if since < math.inf else {})
 
 
 def summarise(
-    settings: Settings, fleet: Fleet, history: History, now: float, seconds: float, model: str
-) -> dict[str, Any]:
-    whole, steps, models = history.window(now, seconds, model)
-    summary = {
-        "unix_time": round(time(), 3),
-        "instance": instance(settings, fleet, history, now),
-        "now": _now(fleet, model, now),
-        **({"model": model} if model else {}),
-        "window_seconds": seconds,
-        "covered_seconds": round(now - whole.began_at, 3),
-        **_figures(settings, history, whole.counts),
-        "models": [{"model": name} | _figures(settings, history, models[name]) for name in sorted(models)],
-        "step_seconds": step_seconds(seconds),
-        "steps": [
-            {"age_seconds": round(now - step.began_at, 3), "stall_ms": _stall_ms(step.counts)}
-            | {
-                f"{name}_ms": figure["value_ms"]
-                for name, figure in _budgets(settings, history, step.counts).items()
-                if figure["samples"]
-            }
-            for step in steps
-        ],
+    totals: Totals,
+    status: Status,
+    history: History,
+    store: Store,
+    now: float,
+    seconds: float,
+    model: str | None,
+) -> Summary:
+    """With `traffic`, which the caller may leave out."""
+    counted = history.models(now, seconds)
+    for (name, _), streams in status.streams.items():
+        if streams.hanging:
+            own = counted.setdefault(name, Traffic())
+            own.hanging = dict(Counter(own.hanging) + streams.hanging)
+    everyone = _with_budgets(counted, totals)
+    chosen = everyone
+    if model:
+        labelled = any(name == model for name, _ in totals.tallies)
+        own = counted.get(model, Traffic()) if labelled else _from_memory(totals, store, model, seconds)
+        chosen = _with_budgets({model: own}, totals)
+    more = [*health.of_instance(status.instance), *health.of_paths(status.paths)]
+    diagnosis = diagnose(chosen, totals.settings.budgets, more)
+    if model:
+        diagnosis.model, diagnosis.models = model, diagnose(everyone).models
+    spans = list(history.spans(now, seconds, model))
+    return Summary(
+        **asdict(diagnosis),
+        unix_time=round(time(), 3),
+        instance=status.instance,
+        now=_now(status, [each for (name, _), each in status.streams.items() if model in (None, name)]),
+        paths=status.paths,
+        window_seconds=seconds,
+        covered_seconds=round(now - spans[0].began_at, 3),
+        step_seconds=step_seconds(seconds),
+        steps=[_step(span, now) for span in spans],
+        traffic=chosen,
+    )
+
+
+def _with_budgets(models: dict[str, Traffic], totals: Totals) -> dict[str, ModelTraffic]:
+    return {
+        name: ModelTraffic(traffic=own, budgets=totals.budgets_of(name), served=name != OTHER)
+        for name, own in models.items()
     }
-    return {"findings": findings(summary)} | summary
+
+
+def _from_memory(totals: Totals, store: Store, model: str, seconds: float) -> Traffic:
+    """A model without a label has no history, so it is judged by those of its records that are kept."""
+    own, since, settings = Traffic(), time() - seconds, totals.settings
+    own.histograms = {figure: Histogram(settings.edges[f"{figure}_seconds"]) for figure in ("ttft", "tbt")}
+    for record in (each.record for each in store.all() if each.record.model == model and each.ended >= since):
+        traffic.add(own, record, settings.budgets_of(model))
+        if record.ttft_ms is not None:
+            own.histograms["ttft"].add(record.ttft_ms / 1000)
+        for edge_ms, gaps in () if record.sentences else record.gap_buckets_ms or ():
+            own.histograms["tbt"].add_all([min(edge_ms, record.max_gap_ms) / 1000] * gaps)
+    return own
+
+
+def _now(status: Status, streams: Iterable[Streams]) -> Now:
+    now = Now(
+        active_requests=status.active_requests,
+        waiting_requests=status.waiting_requests,
+        active_streams=0,
+        stalled_streams=0,
+    )
+    for each in streams:
+        now.active_streams += each.active
+        now.stalled_streams += each.stalled
+        if each.stalled:
+            now.longest_stall_ms = max(now.longest_stall_ms or 0, ms(each.longest_stall_seconds))
+    return now
+
+
+def _step(span: Span, now: float) -> Step:
+    own = span.traffic
+    step = Step(
+        age_seconds=round(now - span.began_at, 3),
+        results={result: own.results.get(result, 0) for result in Result},
+        stall_ms={cause: round(own.stall_ms.get(cause, 0), 3) for cause in Cause},
+    )
+    if ttft := own.histograms.get("ttft"):
+        step.ttft_p50_ms, step.ttft_p99_ms = ms(ttft.estimate(50)), ms(ttft.estimate(99))
+    if tbt := own.histograms.get("tbt"):
+        step.tbt_p50_ms, step.tbt_p99_ms = ms(tbt.estimate(50)), ms(tbt.estimate(99))
+    return step

@@ -38,10 +38,10 @@ def command(duration: str | None, where: str, admin_listen: str, as_json: bool) 
     simulator = listen.bind(values.address("127.0.0.1:0"))
     upstream = f"127.0.0.1:{simulator.getsockname()[1]}"
     flags = {"upstream": upstream, "listen": where, "admin_listen": admin_listen, "drain_timeout": "0s"}
-    settings, sockets = prepare(flags, {})
+    settings, ports = prepare(flags, {})
     logging.basicConfig(format="tokengap: %(message)s")
 
     async def run() -> int:
-        return await Demo(settings, sockets, as_json=as_json).run(simulator, seconds or None)
+        return await Demo(settings, ports, as_json=as_json).run(simulator, seconds or None)
 
     sys.exit(uvloop.run(run()))

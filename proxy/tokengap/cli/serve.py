@@ -2,10 +2,10 @@
 
 import logging
 import os
-import socket
 import sys
 from collections.abc import Mapping
 from typing import Any
+from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
 
 import click
 import uvloop
@@ -14,7 +14,11 @@ from tokengap.config.load import SettingsError, load
 from tokengap.config.settings import SETTINGS, Setting, Settings
 from tokengap.export.log import StderrHandler
 from tokengap.supervisor import listen
+from tokengap.supervisor.handover import Predecessor
+from tokengap.supervisor.listen import Ports
 from tokengap.supervisor.process import Supervisor
+
+logger = logging.getLogger("tokengap")
 
 
 def _option(setting: Setting) -> click.Option:
@@ -22,17 +26,36 @@ def _option(setting: Setting) -> click.Option:
     if not setting.metavar:
         return click.Option([f"{setting.flag}/--no-{setting.flag[2:]}"], default=None, help=setting.help)
     shown = f"  [default: {setting.default.replace(',', ', ')}]" if setting.default else ""
-    return click.Option(
-        [setting.flag],
-        metavar=setting.metavar,
-        multiple=setting.repeatable,
-        help=setting.help + " Repeatable." * setting.repeatable + shown,
-    )
+    help = setting.help + " Repeatable." * setting.repeatable + shown
+    return click.Option([setting.flag], metavar=setting.metavar, multiple=True, help=help)
+
+
+def _last_of_each(flags: dict[str, Any]) -> dict[str, Any]:
+    for name, given in flags.items():
+        if isinstance(given, tuple) and not SETTINGS[name].repeatable:
+            if len(given) > 1:
+                logger.warning(
+                    "%s is given %d times, and only the last is used", SETTINGS[name].flag, len(given)
+                )
+            flags[name] = given[-1] if given else None
+    return flags
+
+
+def _warn_of_forward_proxy(settings: Settings, environ: Mapping[str, str]) -> None:
+    """To obey the variable unasked would reroute a set-up that works."""
+    host = settings.upstream.address.host
+    local = not host or host in ("localhost", "::1") or host.startswith("127.")
+    if not (local or settings.upstream_proxy or proxy_bypass_environment(host)):
+        for name in environ:
+            if name.lower() in ("http_proxy", "https_proxy", "all_proxy") and environ[name]:
+                logger.warning(
+                    "%s is set, but upstream is reached directly; to use a proxy, give --upstream-proxy", name
+                )
 
 
 def prepare(
     flags: dict[str, Any], environ: Mapping[str, str], config: str | None = None
-) -> tuple[Settings, list[socket.socket]]:
+) -> tuple[Settings, Ports]:
     """The settings and their two listening sockets. Exits with every mistake, if there is one."""
     mistakes: list[str] = []
     try:
@@ -40,24 +63,30 @@ def prepare(
         sound = vars(settings)
     except SettingsError as error:
         mistakes, sound = error.mistakes, error.partial
-    bound = {}
+    predecessor = Predecessor(sound["listen"]) if sound.get("take_over") and "listen" in sound else None
+    inherited, bound = predecessor.sockets if predecessor else {}, {}
     for name in ("listen", "admin_listen"):
         # Two equal addresses have been reported as such.
         if name in sound and not (mistakes and name == "admin_listen" and sound[name] == sound.get("listen")):
             try:
-                bound[name] = listen.bind(sound[name])
+                bound[name] = inherited.get(str(sound[name])) or listen.bind(sound[name])
             except ValueError as error:
                 mistakes.append(f'{SETTINGS[name].flag} "{sound[name]}" {error}')
     if mistakes:
-        for name, sock in bound.items():
-            listen.release(sound[name], sock)
+        for name in bound:
+            if str(sound[name]) not in inherited:
+                listen.unlink(sound[name])
         click.echo("tokengap cannot start:\n" + "\n".join(f"  {mistake}" for mistake in mistakes), err=True)
         sys.exit(2)
-    return settings, list(bound.values())
+    for unused in {*inherited.values()} - {*bound.values()}:
+        unused.close()
+    return settings, Ports(
+        settings, bound["listen"], bound["admin_listen"], predecessor if inherited else None
+    )
 
 
 @click.command(params=[_option(setting) for setting in SETTINGS.values()])
-@click.option("--config", metavar="FILE.toml", help="Read settings from this file.")
+@click.option("--config", metavar="FILE.toml", help="Read settings from this file, and again at SIGHUP.")
 def command(config: str | None, **flags: Any) -> None:
     """Run the proxy in front of an LLM server.
 
@@ -68,11 +97,13 @@ def command(config: str | None, **flags: Any) -> None:
     Example:
       tokengap serve --upstream localhost:8000 --log tokengap.jsonl
     """
-    settings, sockets = prepare(flags, os.environ, config)
     logging.basicConfig(format="%(message)s", handlers=[StderrHandler()])
-    logging.getLogger("tokengap").setLevel(logging.INFO)
+    logger.setLevel(logging.INFO)
+    flags = _last_of_each(flags)
+    settings, ports = prepare(flags, os.environ, config)
+    _warn_of_forward_proxy(settings, os.environ)
 
     async def run() -> int:
-        return await Supervisor(settings, *sockets).run()
+        return await Supervisor(settings, ports, lambda: load(flags, os.environ, config)).run()
 
     sys.exit(uvloop.run(run()))

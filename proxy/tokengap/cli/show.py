@@ -6,10 +6,13 @@ from time import time
 from urllib.parse import quote
 
 import click
+import msgspec
 
-from tokengap.config.settings import Settings
-from tokengap.diagnose.explain import explain, explain_missing
-from tokengap.model.units import ms
+from tokengap.diagnose.explain import explain
+from tokengap.diagnose.health import explain_missing
+from tokengap.model.budgets import Budgets
+from tokengap.model.record import Record as TypedRecord
+from tokengap.model.summary import Instance
 from tokengap.tools.terminal.admin_client import AdminError, fetch, token_option
 from tokengap.tools.terminal.log_search import ID_KEYS, search_log
 from tokengap.tools.terminal.output import console, json_option, print_json, safe
@@ -43,7 +46,7 @@ async def _from_proxy(admin: str, token: str | None, wanted: str) -> Record:
         if record:
             return record
     instance = (await fetch(admin, "/api/summary", token))["instance"]
-    places = "".join(f"\n- {safe(place)}" for place in explain_missing(instance))
+    places = "".join(f"\n- {safe(place)}" for place in explain_missing(msgspec.convert(instance, Instance)))
     raise click.ClickException(f'no request in the proxy\'s memory matches "{wanted}".{places}')
 
 
@@ -55,9 +58,8 @@ def _from_log(log: BufferedReader, wanted: str) -> Record:
     if not matches:
         raise click.ClickException(f'no request in {safe(log.name)} matches "{wanted}"')
     record = _only(matches, wanted)
-    # The log does not hold the proxy's settings.
-    threshold, budget = ms(Settings.stall_threshold), ms(Settings.ttft_p99_budget)
-    return record | {"explanation": explain(record, stall_threshold_ms=threshold, ttft_budget_ms=budget)}
+    typed = msgspec.convert(record, TypedRecord)
+    return record | {"explanation": msgspec.to_builtins(explain(typed, Budgets()))}
 
 
 @click.command()

@@ -54,4 +54,4 @@ def command(where: str, **knobs: Any) -> None:
         shutdown_timeout=0.1,
         loop=uvloop.new_event_loop(),
     )
-    listen.release(address, sock)
+    listen.unlink(address)

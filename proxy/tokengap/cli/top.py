@@ -11,8 +11,8 @@ from rich.console import Console, Group
 from rich.live import Live
 from rich.text import Text
 
-from tokengap.admin.listing import OUTCOME_FILTERS
 from tokengap.config import values
+from tokengap.diagnose.selection import FILTERS
 from tokengap.timing.stalls import VERDICTS
 from tokengap.tools.terminal.admin_client import AdminError, fetch, token_option
 from tokengap.tools.terminal.keys import pressed_keys
@@ -98,7 +98,7 @@ async def _keep_drawing(out: Console, look: Callable[[], Awaitable[Snapshot]], i
 @click.option("--verdict", type=click.Choice(VERDICTS), help="List only streams with this verdict.")
 @click.option(
     "--outcome",
-    type=click.Choice(OUTCOME_FILTERS),
+    type=click.Choice(list(map(str, FILTERS["outcome"].choices))),
     metavar="OUTCOME",
     help='List only requests with this outcome, or "failed" for any failure of upstream or the proxy.',
 )

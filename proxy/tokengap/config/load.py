@@ -3,14 +3,15 @@
 import codecs
 import difflib
 import re
+import ssl
 import tomllib
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Collection, Container, Iterator, Mapping
 from typing import Any
 
 from tokengap.config.settings import SETTINGS, Settings
-from tokengap.core import tls
+from tokengap.model.budgets import BUDGET_NAMES
 
-_SECRETS = r"[^/]*(?=@)|(?<=\?).*"  # a URL's credentials and query
+_Given = dict[str, tuple[str, object]]  # by a setting's name, where it was given and as what
 
 
 class SettingsError(Exception):
@@ -33,6 +34,7 @@ def load(
     mistakes: list[str] = []
     file = file or environ.get("TOKENGAP_CONFIG")
     given = _read_file(file, mistakes) if file else {}
+    sections = given.pop("models", None)
     file_is_sound = not mistakes
     for name, setting in SETTINGS.items():
         if environ.get(setting.variable, "").strip():
@@ -44,15 +46,8 @@ def load(
     elif "upstream" not in given and (file_is_sound or given):
         mistakes.append("no upstream is set; try --upstream http://localhost:8000")
 
-    parsed: dict[str, Any] = {}
-    for name, (source, value) in given.items():
-        try:
-            parsed[name] = SETTINGS[name].parse(value)
-        except ValueError as error:
-            shown = "" if SETTINGS[name].secret else ' "{}"'.format(re.sub(_SECRETS, "…", str(value)))
-            mistakes.append(f"{source}{shown} {error}")
-
-    settings = Settings(**parsed)
+    parsed = _parse(given, mistakes)
+    settings = Settings(**parsed, models=_models(*sections, mistakes) if sections else {})
     mistakes.extend(_conflicts(settings, set(given)))
     if mistakes:
         unsound = given.keys() - parsed.keys()
@@ -60,7 +55,41 @@ def load(
     return settings
 
 
-def _read_file(path: str, mistakes: list[str]) -> dict[str, tuple[str, object]]:
+def _parse(given: _Given, mistakes: list[str]) -> dict[str, Any]:
+    parsed = {}
+    for name, (source, value) in given.items():
+        try:
+            parsed[name] = SETTINGS[name].parse(value)
+        except ValueError as error:
+            shown = "" if SETTINGS[name].secret else f' "{_without_secrets(str(value))}"'
+            mistakes.append(f"{source}{shown} {error}")
+    return parsed
+
+
+def _without_secrets(typed: str) -> str:
+    """A password can hold any character, and a query an @, so all that could be either is left out."""
+    scheme = found[0] if (found := re.match(r"\w+://", typed)) else ""
+    start, end = typed.rfind("@"), typed.find("?") + 1 or len(typed)
+    shown = typed[:end] if start < 0 else f"{scheme}…{typed[start:end]}"
+    return shown + "…" * (start < end < len(typed))
+
+
+def _models(source: str, sections: object, mistakes: list[str]) -> dict[str, dict[str, float]]:
+    if not isinstance(sections, dict) or not all(isinstance(each, dict) for each in sections.values()):
+        mistakes.append(f'{source} must be a section for each model; try [models."llama-3.1-8b"]')
+        return {}
+    models = {}
+    for name, table in sections.items():
+        if dotted := next((key for key, value in table.items() if isinstance(value, dict)), None):
+            mistakes.append(
+                f'{source}.{name}.{dotted} has a dot in its name; write [models."{name}.{dotted}"]'
+            )
+        else:
+            models[name] = _parse(_keys(table, f"{source}.{name}.", BUDGET_NAMES, mistakes), mistakes)
+    return models
+
+
+def _read_file(path: str, mistakes: list[str]) -> _Given:
     try:
         with open(path, "rb") as file:
             raw = file.read()
@@ -75,20 +104,26 @@ def _read_file(path: str, mistakes: list[str]) -> dict[str, tuple[str, object]]:
     except tomllib.TOMLDecodeError as error:
         mistakes.append(f'{path} is not valid TOML: {error}; write lines such as stall_threshold = "150ms"')
         return {}
+    sections = {"models": (f"{path}: models", table.pop("models"))} if "models" in table else {}
+    return _keys(table, f"{path}: ", SETTINGS, mistakes) | sections
 
-    given: dict[str, tuple[str, object]] = {}
+
+def _keys(table: dict[str, object], where: str, known: Collection[str], mistakes: list[str]) -> _Given:
+    given: _Given = {}
     for key, value in table.items():
         name = key.replace("-", "_")
         if isinstance(value, dict):
-            mistakes.append(f"{path}: [{key}] is a section; remove that line, as every key is at the top")
+            mistakes.append(f"{where}[{key}] is a section; remove that line, as only [models.NAME] is one")
         elif name in given:
-            mistakes.append(f"{path}: {key} is set twice; keep one spelling")
+            mistakes.append(f"{where}{key} is set twice; keep one spelling")
+        elif name in known:
+            given[name] = (where + key, value)
         elif name in SETTINGS:
-            given[name] = (f"{path}: {key}", value)
+            mistakes.append(f"{where}{key} is not a budget; move it above the first [models.NAME] line")
         else:
-            near = difflib.get_close_matches(name.lower(), SETTINGS, n=1)
+            near = difflib.get_close_matches(name.lower(), known, n=1)
             fix = f"did you mean {near[0]}?" if near else "tokengap serve --help lists the settings"
-            mistakes.append(f'{path}: unknown key "{key}"; {fix}')
+            mistakes.append(f'{where.rstrip(":. ")}: unknown key "{key}"; {fix}')
     return given
 
 
@@ -108,12 +143,12 @@ def _conflicts(settings: Settings, given: set[str]) -> Iterator[str]:
         yield "--upstream-ca and --upstream-insecure are for TLS; begin --upstream with https://"
     if settings.tls_cert and (settings.tls_key or "tls_key" not in given):
         try:
-            tls.server_context(settings.tls_cert, settings.tls_key)
+            ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(settings.tls_cert, settings.tls_key, "")
         except OSError as error:
             yield f"--tls-cert cannot be used ({error}); give a PEM chain and its unencrypted --tls-key"
     if settings.upstream_ca:
         try:
-            tls.client_context(settings.upstream_ca, verify=True)
+            ssl.create_default_context(cafile=settings.upstream_ca)
         except OSError as error:
             yield f"--upstream-ca cannot be used ({error}); give a file of PEM certificates"
 

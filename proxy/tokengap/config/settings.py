@@ -6,11 +6,13 @@ The flag, the variable, the file key, `--help` and the table in docs/settings.md
 from collections.abc import Callable
 from dataclasses import Field, dataclass, field, fields, replace
 from fnmatch import fnmatchcase
+from functools import cached_property
 from typing import Any
 
 from tokengap.config import values
 from tokengap.config.values import Address, ForwardProxy, Tag, Upstream
-from tokengap.model.budgets import BUDGET_NAMES, Budgets
+from tokengap.model.budgets import BUDGET_NAMES, LIMITS, Budgets
+from tokengap.model.metrics import FLUIDITY_EDGES, METRICS, Edges
 from tokengap.model.units import duration
 
 # vLLM's edges, so that the two histograms can be compared, and finer ones below and between.
@@ -77,6 +79,7 @@ class Settings(Budgets):
     admin_listen: Address = _setting(
         values.address, "127.0.0.1:9470", "ADDRESS", "Where metrics, health, the API and the page are served."
     )
+    take_over: bool = _switch("Take the ports from a tokengap that serves them, which then drains and exits.")
     admin_token: str | None = _setting(
         values.text, None, "TOKEN", "Require this token for the API and the page.", secret=True
     )
@@ -193,9 +196,34 @@ class Settings(Budgets):
 
     def budgets_of(self, model: str) -> Budgets:
         """A section with the model's very name beats a glob, and an earlier glob beats a later."""
-        globbed = (own for glob, own in self.models.items() if fnmatchcase(model, glob))
-        own = self.models[model] if model in self.models else next(globbed, {})
-        return replace(Budgets(*(getattr(self, name) for name in BUDGET_NAMES)), **own)
+        by_name = self._budgets_by_name
+        globbed = (own for glob, own in by_name.items() if fnmatchcase(model, glob))
+        return (by_name.get(model) or next(globbed, self.budgets)) if by_name else self.budgets
+
+    @cached_property
+    def budgets(self) -> Budgets:
+        """Of a model without a section."""
+        return Budgets(*(getattr(self, name) for name in BUDGET_NAMES))
+
+    @cached_property
+    def _budgets_by_name(self) -> dict[str, Budgets]:
+        return {name: replace(self.budgets, **own) for name, own in self.models.items()}
+
+    @cached_property
+    def edges(self) -> Edges:
+        """Every budget is an edge, so that the number of samples over it is exact."""
+        gap, request = {*self.gap_buckets}, {*self.request_buckets}
+        for budgets in (self.budgets, *self._budgets_by_name.values()):
+            gap |= {budgets.stall_threshold, *(limit.seconds(budgets) for limit in LIMITS)}
+            request |= {limit.seconds(budgets) for limit in LIMITS if limit.figure == "ttft"}
+        sets = {
+            "gap": tuple(sorted(gap)),
+            "request": tuple(sorted(request)),
+            "hold": self.hold_buckets,
+            "token": self.token_buckets,
+            "fluidity": FLUIDITY_EDGES,
+        }
+        return {m.name: sets[m.edges] for m in METRICS if m.edges} | {"loop_lag_seconds": sets["hold"]}
 
 
 def _of_budget(budget: Field[float]) -> Setting:

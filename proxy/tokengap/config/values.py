@@ -251,7 +251,7 @@ def upstream(value: object) -> Upstream:
         raise ValueError("must begin with http://, https:// or unix:")
     if not _HOST.fullmatch(host) or host.isdigit() or host in ("http", "https") or port == 0:
         raise not_a_url
-    if url.username is not None:
+    if url.username is not None or re.search(r"@[\w.-]+:\d+(/|$)", url.path):  # a password with a /
         raise ValueError("holds credentials; remove them, and let callers send Authorization")
     if url.query or url.fragment:
         raise ValueError("has a query or a fragment; end it at the path")

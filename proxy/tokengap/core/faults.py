@@ -7,7 +7,11 @@ from pathlib import PurePath
 logger = logging.getLogger("tokengap")
 
 
-def log_fault(error: BaseException) -> None:
+def describe_fault(error: BaseException) -> str:
     frames = traceback.extract_tb(error.__traceback__)[-3:]
     places = ", ".join(f"{PurePath(frame.filename).name}:{frame.lineno}" for frame in frames)
-    logger.error("an internal error, which is a bug in tokengap: %s at %s", type(error).__name__, places)
+    return f"an internal error, which is a bug in tokengap: {type(error).__name__} at {places}"
+
+
+def log_fault(error: BaseException) -> None:
+    logger.error("%s", describe_fault(error))

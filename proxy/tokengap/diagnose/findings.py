@@ -1,142 +1,254 @@
-"""Say what matters in a summary, the most urgent first. The page and `top` both print these."""
+"""What matters in some traffic, the most urgent first. A new finding is a function, listed in `findings`."""
 
-from collections.abc import Iterator
-from typing import Any
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple, get_args
 
-from tokengap.admin.listing import FAILURES
-from tokengap.diagnose.advice import ADVICE, CULPRITS, SLOW_START_ADVICE
+from tokengap.diagnose import advice
+from tokengap.diagnose.advice import CULPRITS, quoted
+from tokengap.diagnose.selection import HARMED
+from tokengap.model.budgets import DENIED_SHARE, FEW_CALLERS, FEW_SAMPLES, UNSERVED_REQUESTS, UNSERVED_SHARE
+from tokengap.model.summary import Figures, Finding, Level, ModelTraffic, TagValue, Traffic
+from tokengap.model.terms import OTHER, UNKNOWN_MODEL, Cause, Outcome, Result, Verdict
 from tokengap.model.units import count, duration, percent
 
-LEVELS = ("bad", "warning", "good", "idle")
-BAD_SHARE = 0.05  # of requests failing, or of streams not smooth
-TAIL_SHARE = 0.01  # of streams: enough to move a p99
-NOTABLE_SHARE = 0.25  # of stall time
-LONG_SILENCE_MS = 5000
-
-Summary = dict[str, Any]
-Finding = dict[str, str]
+NOTABLE_SHARE = 0.05  # of streams
+NAMED_BLOCKERS = 5
+NAMED_MODELS = 3
+_FIGURES = {"ttft": "Time to first token", "tbt": "Time between tokens"}
 
 
-def _finding(level: str, text: str, advice: str | None = None) -> Finding:
-    return {"level": level, "text": text} | ({"advice": advice} if advice else {})
+class Evidence(NamedTuple):
+    models: Mapping[str, ModelTraffic]
+    total: Traffic
+    figures: Mapping[str, Figures]  # by model
+    overall: Figures
+    tags: list[TagValue]
 
 
-def _workers(summary: Summary) -> Iterator[Finding]:
-    instance = summary["instance"]
-    if frozen := [worker for worker in instance["workers"] if worker["state"] == "frozen"]:
-        pids = ", ".join(str(worker["pid"]) for worker in frozen)
-        yield _finding(
-            "bad",
-            f"{f'Worker {pids} has' if len(frozen) == 1 else f'Workers {pids} have'} been frozen for"
-            f" {duration(max(worker['silent_ms'] for worker in frozen))}, holding"
-            f" {count(sum(worker['requests'] for worker in frozen), 'request')} that cannot be listed.",
-            "Check for CPU throttling, swapping or a stopped process. A worker that is killed is replaced.",
-        )
-    if instance["stopping"]:
-        yield _finding("warning", "This proxy is stopping, and waits for its running requests to end.")
-    elif all(worker["state"] == "starting" for worker in instance["workers"]):
-        yield _finding("bad", "No worker is running.", "If this lasts, read the proxy's standard error.")
+def findings(evidence: Evidence, more: Iterable[Finding] = ()) -> list[Finding]:
+    """Never empty. Where every objective is met, that comes before the few who were harmed."""
+    of_callers = sorted(
+        [*_harms(evidence), *_denials(evidence), *_tags(evidence)], key=lambda each: -(each.callers or 0)
+    )
+    found = [*more, *of_callers, *_percentiles(evidence), *_stall_time(evidence), *_unmeasured(evidence)]
+    found.sort(key=lambda each: get_args(Level).index(each.level))
+    if any(each.level == "bad" for each in found):
+        return found
+    leading, minor = [f for f in found if f.callers is None], [f for f in found if f.callers is not None]
+    state = _all_well(evidence)
+    return [*leading, state, *minor] if state.level == "good" or not found else found
 
 
-def _failures(summary: Summary) -> Iterator[Finding]:
-    outcomes = summary["outcomes"]
-    if failed := sum(outcomes[outcome] for outcome in FAILURES):
-        total, commonest = sum(outcomes.values()), max(FAILURES, key=outcomes.get)
-        yield _finding(
-            "bad" if failed >= BAD_SHARE * total else "warning",
-            f"{failed:,} of {count(total, 'request')} failed,"
-            f" {'' if outcomes[commonest] == failed else 'most often '}as `{commonest}`.",
-            "List the failed requests and open one: it says what went wrong.",
-        )
+def _of(names: list[str]) -> str:
+    named = [quoted(name) for name in names[:NAMED_MODELS] if name not in (OTHER, UNKNOWN_MODEL)]
+    if named and (rest := len(names) - len(named)):
+        named.append(count(rest, "other model"))
+    return f" of {' and '.join(filter(None, (', '.join(named[:-1]), named[-1])))}" if named else ""
 
 
-def _stalls(summary: Summary) -> Iterator[Finding]:
-    verdicts, stall_ms = summary["verdicts"], summary["stall_ms"]
-    streams, total_ms = sum(verdicts.values()), sum(stall_ms.values())
-    rough = streams - verdicts["smooth"]
-    level = "bad" if rough and rough >= BAD_SHARE * streams else "warning"
-    share = f"{rough:,} of {count(streams, 'stream')}"
-    if total_ms:
-        cause = max(stall_ms, key=stall_ms.get)
-        part = "all" if stall_ms[cause] == total_ms else percent(stall_ms[cause], total_ms) + " of"
-        text = f"{CULPRITS[cause].capitalize()} caused {part} the stall time ({duration(stall_ms[cause])})"
-        ending = f"; {share} {'was' if rough == 1 else 'were'} not smooth." if rough else "."
-        yield _finding(level, text + ending, ADVICE[cause])
-        for other, spent in stall_ms.items():
-            if other != cause and spent >= NOTABLE_SHARE * total_ms:
-                text = f"{CULPRITS[other].capitalize()} caused {percent(spent, total_ms)} of the stall time."
-                yield _finding("warning", text, ADVICE[other])
-    elif rough:
-        cause = max(CULPRITS, key=verdicts.get)
-        yield _finding(level, f"{share} did not flow, mainly because of {CULPRITS[cause]}.", ADVICE[cause])
+def _only(names: list[str]) -> str | None:
+    return names[0] if len(names) == 1 and names[0] != OTHER else None
 
 
-def _budgets(summary: Summary) -> Iterator[Finding]:
-    slow_decode = "If the stalls are few, the model is decoding slowly: look at its batch size and load."
-    verdicts = summary["verdicts"]
-    for prefix, name, others, advice in (
-        ("ttft", "Time to first token", ("upstream_buffer", "proxy"), SLOW_START_ADVICE),
-        ("tbt", "Time between tokens", ("upstream_buffer", "proxy", "client"), slow_decode),
-    ):
-        if missed := [p for p in ("p50", "p99") if summary["budgets"][f"{prefix}_{p}"].get("met") is False]:
-            other = max(others, key=verdicts.get)
-            if verdicts[other] > max(verdicts["model"], TAIL_SHARE * sum(verdicts.values())):
-                advice = f"Before looking at the model, deal with {CULPRITS[other]}, which adds to it."
-            yield _finding("bad", f"{name} is over its budget at {' and '.join(missed)}.", advice)
+def _kind(harm: str) -> str:
+    """A harm without its reason or its part."""
+    parts = harm.split("/")
+    return "/".join(parts[: 1 if parts[0] in (Result.BUFFERED, Result.SLOW_START) else 2])
 
 
-def _misses_a_budget(figures: Summary) -> bool:
-    return any(figure.get("met") is False for figure in figures["budgets"].values())
+def _harms(evidence: Evidence) -> Iterator[Finding]:
+    """One for each kind of harm. It is bad for a model that misses its objective mainly through it."""
+    harmed: defaultdict[str, dict[str, Counter[str]]] = defaultdict(dict)  # by kind, then by model
+    failing: defaultdict[str, list[str]] = defaultdict(list)
+    for name, model in evidence.models.items():
+        kinds = Counter[str]()
+        for harm, callers in (model.traffic.hanging | model.traffic.harms).items():
+            kinds[_kind(harm)] += callers
+            harmed[_kind(harm)].setdefault(name, Counter())[harm] = callers
+        goodput = evidence.figures[name].goodput
+        for kind, callers in kinds.items():
+            enough = callers == max(kinds.values()) or callers > (1 - goodput.objective) * goodput.callers
+            if goodput.met is False and enough:
+                failing[kind].append(name)
+    for kind in sorted(harmed, key=lambda kind: not kind.startswith("hanging")):
+        names = sorted(failing[kind] or harmed[kind], key=lambda name: -harmed[kind][name].total())
+        harms = sum((harmed[kind][name] for name in names), Counter[str]())
+        yield _harm(evidence, kind, harms, names, "bad" if failing[kind] else "warning")
 
 
-def _hidden_by_pooling(summary: Summary) -> Iterator[Finding]:
-    if "model" in summary or _misses_a_budget(summary):
-        return
-    if models := sum(map(_misses_a_budget, summary["models"])):
-        text = f"The budgets are met overall, but not by {count(models, 'model')}."
-        yield _finding("warning", text, "See the figures by model.")
-
-
-def _silence(summary: Summary) -> Iterator[Finding]:
-    now = summary["now"]
-    if now.get("longest_stall_ms", 0) > LONG_SILENCE_MS:
-        yield _finding(
-            "warning",
-            f"{count(now['stalled_streams'], 'stream')} silent right now,"
-            f" for up to {duration(now['longest_stall_ms'])}.",
-            "Check that the model server is still generating.",
-        )
-
-
-def _unmeasured(summary: Summary) -> Iterator[Finding]:
-    if streams := sum(summary["unmeasured"].values()):
-        text = f"{count(streams, 'stream')} passed through unmeasured."
-        yield _finding("warning", text, "Open one of the recent requests without a verdict: it says why.")
-
-
-def _all_well(summary: Summary) -> Finding:
-    if any(figure["samples"] for figure in summary["budgets"].values()):
-        streams = sum(summary["verdicts"].values())
-        return _finding(
-            "good",
-            f"Within budget, with no stalls{' in ' + count(streams, 'stream') if streams else ' so far'}.",
-            "If users still see stutter, look for a buffer after this proxy: run `tokengap probe URL`"
-            " from their side.",
-        )
-    if summary["now"]["active_requests"]:
-        return _finding(
-            "idle", f"{count(summary['now']['active_requests'], 'request')} running; no chunks yet."
-        )
-    if requests := sum(summary["outcomes"].values()):
-        text = f"{count(requests, 'request')}, but no streams."
-        return _finding("idle", text, 'Gaps are measured in streamed answers: ask with `"stream": true`.')
-    return _finding(
-        "idle", "No requests in this window.", "Point a client's base URL at the proxy's `--listen` address."
+def _harm(evidence: Evidence, kind: str, harms: Counter[str], names: list[str], level: Level) -> Finding:
+    callers, among = harms.total(), sum(evidence.figures[name].goodput.callers for name in names)
+    commonest, its_callers = harms.most_common(1)[0]
+    harm = advice.known(commonest if 2 * its_callers > callers else kind)
+    says = advice.words(kind).says
+    if callers == 1:
+        says = says.replace("were ", "was ", 1).replace("are ", "is ", 1)
+    text = f"{callers:,} of {count(among, 'caller')}{_of(names)} {says}"
+    if harm != advice.known(kind):
+        text += f", {'' if its_callers == callers else 'mostly '}{advice.words(harm).says}"
+    blockers = sum((Counter(evidence.models[name].traffic.blockers) for name in names), Counter[str]())
+    result, _, detail = kind.partition("/")
+    where = {"state": "live", "result": HARMED} if result == "hanging" else {"result": result}
+    if detail in tuple(Outcome) or detail in tuple(Cause):
+        where["outcome" if result == Result.FAILED else "cause"] = detail
+    return Finding(
+        level=level,
+        text=text + ".",
+        advice=advice.words(harm).advice,
+        callers=callers,
+        model=_only(names),
+        where=where | _where(names),
+        requests=[id for id, _ in blockers.most_common(NAMED_BLOCKERS)]
+        if harm.endswith("model/prefill")
+        else [],
     )
 
 
-def findings(summary: Summary) -> list[Finding]:
-    """Never empty."""
-    checks = (_workers, _failures, _stalls, _budgets, _hidden_by_pooling, _silence, _unmeasured)
-    found = [finding for check in checks for finding in check(summary)]
-    return sorted(found, key=lambda finding: LEVELS.index(finding["level"])) or [_all_well(summary)]
+def _where(names: list[str]) -> dict[str, str]:
+    return {"model": name} if (name := _only(names)) else {}
+
+
+def _denials(evidence: Evidence) -> Iterator[Finding]:
+    """A 401 or a 404 is one caller's mistake, unless nearly all get it."""
+    total = evidence.total
+    shut_out = [
+        name
+        for name, model in evidence.models.items()
+        if model.traffic.denied and sum(model.traffic.denied.values()) >= DENIED_SHARE * model.traffic.asked
+    ]
+
+    def denied(names: list[str]) -> Counter[int]:
+        return sum((Counter(evidence.models[name].traffic.denied) for name in names), Counter[int]())
+
+    served = [
+        n for n in shut_out if evidence.models[n].served or Result.GOOD in evidence.models[n].traffic.results
+    ]
+    unserved = [name for name in shut_out if name not in served]
+    outage = [name for name in served if denied([name]).total() >= FEW_CALLERS]
+    if denied(unserved).total() >= max(UNSERVED_REQUESTS, UNSERVED_SHARE * total.asked):
+        outage += unserved
+    if sum(total.denied.values()) >= max(FEW_CALLERS, DENIED_SHARE * total.asked):
+        outage = shut_out
+    if names := sorted(outage or shut_out, key=lambda name: -denied([name]).total()):
+        statuses, asked = denied(names), sum(evidence.models[name].traffic.asked for name in names)
+        status = statuses.most_common(1)[0][0]
+        yield Finding(
+            level="bad" if outage else "warning",
+            text=f"{statuses.total():,} of {count(asked, 'caller')}"
+            f"{_of(names) or ' of models that have not been served'} got"
+            f" {' or '.join(map(str, sorted(statuses)))}.",
+            advice=advice.DENIED[status],
+            callers=statuses.total(),
+            model=_only(names),
+            where={"status": str(status)} | _where(names),
+        )
+
+
+def _tags(evidence: Evidence) -> Iterator[Finding]:
+    """A value that holds most of the harm, and not merely most of the traffic."""
+    callers, harmed = Counter[str](), Counter[str]()
+    for key, answers in evidence.total.tag_answers.items():
+        callers[key.partition("=")[0]] += answers
+        harmed[key.partition("=")[0]] += evidence.total.tag_harmed.get(key, 0)
+    results = evidence.total.results
+    all_callers, all_harmed = sum(results.values()), sum(results.values()) - results.get(Result.GOOD, 0)
+    for each in evidence.tags:
+        rest = max(all_callers, callers[each.tag]) - each.callers
+        rest_harmed = max(all_harmed, harmed[each.tag]) - each.harmed
+        most = each.harmed >= FEW_CALLERS and each.harmed > rest_harmed and each.value != OTHER
+        if most and rest >= FEW_CALLERS and each.harmed / each.callers >= 2 * rest_harmed / rest:
+            yield Finding(
+                level="warning",
+                text=f"{quoted(f'{each.tag}={each.value}')} holds"
+                f" {percent(each.harmed, each.harmed + rest_harmed)}"
+                f" of the harm: {each.harmed:,} of its {count(each.callers, 'caller')}, against"
+                f" {rest_harmed:,} of"
+                f" the other {rest:,}.",
+                advice=f"Look at what sets this {quoted(each.tag)} apart from the rest.",
+                callers=each.harmed,
+                where={"tag": f"{each.tag}={each.value}", "result": HARMED},
+            )
+
+
+def _percentiles(evidence: Evidence) -> Iterator[Finding]:
+    """A model's few samples are only a warning, unless the whole traffic misses that budget too."""
+    verdicts = evidence.overall.verdicts
+    for figure, title in _FIGURES.items():
+        misses = [
+            (name, budget, value)
+            for name, figures in evidence.figures.items()
+            for budget, value in figures.budgets.items()
+            if budget.startswith(figure) and value.met is False
+        ]
+        if not misses:
+            continue
+        names = list(dict.fromkeys(name for name, _, _ in misses))
+        missed = {budget.partition("_")[2] for _, budget, _ in misses}
+        firm = any(
+            evidence.overall.budgets[budget].met is False
+            or ((value.over or 0) >= FEW_CALLERS and value.samples >= FEW_SAMPLES[figure])
+            for _, budget, value in misses
+        )
+        others = [Verdict.UPSTREAM_BUFFER, Verdict.PROXY, *[Verdict.CLIENT] * (figure == "tbt")]
+        other = max(others, key=verdicts.__getitem__)
+        fix = advice.SLOW_DECODE if figure == "tbt" else advice.words(Result.SLOW_START).advice
+        if verdicts[other] > max(verdicts[Verdict.MODEL], 0.01 * sum(verdicts.values())):  # enough for a p99
+            fix = f"Before looking at the model, deal with {CULPRITS[Cause(other)]}, which adds to it."
+        yield Finding(
+            level="bad" if firm else "warning",
+            text=f"{title}{_of(names)} is over its budget at {' and '.join(sorted(missed))}.",
+            advice=fix,
+            model=_only(names),
+            where=_where(names),
+        )
+
+
+def _stall_time(evidence: Evidence) -> Iterator[Finding]:
+    """Who made the stalls, whether or not they were long enough to harm anyone."""
+    stall_ms, verdicts = evidence.overall.stall_ms, evidence.overall.verdicts
+    if not (total_ms := sum(stall_ms.values())):
+        return
+    cause = max(stall_ms, key=stall_ms.__getitem__)
+    streams, its_streams = sum(verdicts.values()), verdicts[Verdict(cause)]
+    part = "all" if stall_ms[cause] == total_ms else percent(stall_ms[cause], total_ms) + " of"
+    ours_to_fix = cause in (Cause.UPSTREAM_BUFFER, Cause.PROXY) and its_streams >= NOTABLE_SHARE * streams
+    yield Finding(
+        level="warning",
+        text=f"{CULPRITS[cause].capitalize()} caused {part} the stall time ({duration(stall_ms[cause])})"
+        + (f", in {its_streams:,} of {count(streams, 'stream')}." if its_streams else "."),
+        advice=advice.of_stall(cause).advice,
+        callers=None if ours_to_fix else 0,
+        where={"cause": cause},
+    )
+
+
+def _unmeasured(evidence: Evidence) -> Iterator[Finding]:
+    if streams := sum(evidence.total.unmeasured.values()):
+        yield Finding(
+            level="warning",
+            text=f"{count(streams, 'stream')} passed through unmeasured.",
+            advice="Open one of the recent requests without a verdict: it says why.",
+            callers=None if streams >= NOTABLE_SHARE * sum(evidence.total.verdicts.values()) else 0,
+        )
+
+
+def _all_well(evidence: Evidence) -> Finding:
+    goodput, requests = evidence.overall.goodput, sum(evidence.total.outcomes.values())
+    timed = any(figure.samples for figure in evidence.overall.budgets.values())
+    if goodput.callers:
+        text = (
+            f"{goodput.good:,} of {count(goodput.callers, 'caller')}"
+            f" {'was' if goodput.good == 1 else 'were'} served well."
+        )
+        unstreamed = 'Gaps are measured in streamed answers: ask with `"stream": true`.'
+        return Finding(level="good", text=text, advice=advice.AFTER_THE_PROXY if timed else unstreamed)
+    if timed:
+        return Finding(level="good", text="Within budget so far; no answer has ended yet.")
+    if requests:
+        return Finding(level="idle", text=f"{count(requests, 'request')}, but no answer to judge.")
+    return Finding(
+        level="idle",
+        text="No request has ended in this window.",
+        advice="Point a client's base URL at the proxy's `--listen` address.",
+    )

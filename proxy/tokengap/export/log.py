@@ -2,7 +2,8 @@
 
 import logging
 
-import orjson
+import msgspec
+from msgspec.structs import replace
 
 from tokengap.export.line_writer import LineWriter
 from tokengap.ipc.messages import Finished
@@ -11,15 +12,14 @@ STDOUT, STDERR = 1, 2
 
 
 class Log(LineWriter):
-    def __init__(self, path: str, *, timelines: bool) -> None:
+    def __init__(self, path: str) -> None:
         super().__init__(STDOUT if path == "-" else path)
-        self._timelines = timelines
 
-    def add_record(self, finished: Finished) -> None:
+    def add_record(self, finished: Finished, *, with_timeline: bool) -> None:
         record = finished.record
-        if self._timelines and finished.timeline:
-            record = record | {"timeline": finished.timeline.fields()}
-        self.add(orjson.dumps(record) + b"\n")  # a copy, without the spare room that orjson leaves
+        if with_timeline and finished.timeline:
+            record = replace(record, timeline=finished.timeline.columns())
+        self.add(msgspec.json.encode(record) + b"\n")
 
 
 class StderrHandler(logging.Handler):

@@ -1,17 +1,12 @@
-"""What the supervisor and a worker say to each other, over a socket pair that nobody else holds."""
+"""What the supervisor and a worker say to each other."""
 
-import asyncio
-import math
-import pickle
-import socket
-from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, Literal, cast
+from typing import Literal, NamedTuple
 
 from tokengap.config.settings import Settings
 from tokengap.model.histogram import Histogram
 from tokengap.model.metrics import Pair, Tally
+from tokengap.model.record import Record, Value
 from tokengap.timing.timeline import Timeline
 
 
@@ -19,15 +14,15 @@ from tokengap.timing.timeline import Timeline
 class Start:
     settings: Settings
     listener_fd: int
-    board_fd: int
+    counts_fd: int
     slot: int
 
 
 @dataclass
 class Order:
-    """leave: ask clients to reconnect. drain: finish and exit. stop: exit now. reload: read certificates."""
+    """leave: ask clients to reconnect. drain: finish and exit. retire: so, to a successor. stop: exit."""
 
-    what: Literal["leave", "drain", "stop", "reload"]
+    what: Literal["leave", "drain", "retire", "stop"]
 
 
 @dataclass
@@ -35,50 +30,76 @@ class KnownLabels:
     pairs: set[Pair]
 
 
-@dataclass
+@dataclass(frozen=True)
 class Query:
-    """For running requests: the one with this id, or those whose ids hold `search`."""
+    """For running requests: the one with this id, or those of this model whose ids hold `search`."""
 
-    number: int
+    number: int = 0
     id: str | None = None
     search: str = ""
+    model: str = ""
     limit: int = 50
 
 
-@dataclass(slots=True)
-class Finished:
+class Finished(Value):
     """A request's record, and what else the exporters need. In an Answer, the request is still running."""
 
-    record: dict[str, Any]
+    record: Record
+    labels: Pair
     started: float  # Unix time
-    timeline: Timeline | None
-    trace_context: dict[str, str]  # the caller's traceparent and tracestate
+    received_at: float  # on the monotonic clock, which all processes share
+    timeline: Timeline | None = None
+    trace_context: dict[str, str] | None = None  # the caller's traceparent and tracestate
+
+    @property
+    def ended(self) -> float:
+        return self.started + self.record.duration_ms / 1000
 
     @property
     def size(self) -> int:
         """Roughly the bytes it takes in memory."""
-        lists = 600 * len(self.record.get("stalls", ())) + 100 * len(self.record.get("gap_buckets_ms", ()))
-        return 3000 + lists + 16 * len(self.timeline or ())
+        lists = 400 * len(self.record.stalls or ()) + 100 * len(self.record.gap_buckets_ms or ())
+        return 2500 + lists + 20 * len(self.timeline or ())
 
 
-@dataclass(slots=True)
-class StreamGauge:
-    active: int = 0
-    stalled: int = 0
-    silent_since: float = math.inf  # of the longest stall, on the monotonic clock
+class Silence(NamedTuple):
+    began_at: float
+    ended_at: float
+    upstreams: bool = True  # else it was someone else's, and says nothing of the engine
+
+
+class Progress(Value, kw_only=True):
+    """How far a request for output has got, as of `seen_at`. A worker sends one at each visit."""
+
+    id: str
+    model: str
+    labels: Pair
+    replica: tuple[str, ...] = ()  # the tags that tell one server of this model from another
+    body_bytes: int = 0
+    stream: bool = False  # it is one, or asked for one
+    flowing: bool = False  # it counts among the active streams
+    ended: bool = False
+    received_at: float
+    seen_at: float
+    first_at: float | None = None  # the arrival of its first output
+    last_at: float | None = None  # and of its latest
+    quiet_since: float | None = None  # since when its caller has been waiting, if it is
+    excused: bool = False  # that wait is the caller's own, or the stream accounts for it
+    silences: list[Silence] = []  # those over the stall threshold, since its last Progress
 
 
 @dataclass
 class Report:
-    """Increments since the last report, and the gauges as they are. It is also the heartbeat."""
+    """What is new since the last report. It is also the heartbeat."""
 
     loop_lag: Histogram
     tallies: dict[Pair, Tally] = field(default_factory=dict)
     finished: list[Finished] = field(default_factory=list)
     dropped_records: int = 0
     warnings: set[str] = field(default_factory=set)
-    gauges: dict[Pair, StreamGauge] = field(default_factory=dict)
+    progress: list[Progress] = field(default_factory=list)
     cpu_seconds: float = 0.0
+    build: dict[str, str] = field(default_factory=dict)  # labels of build_info that only a worker knows
 
 
 @dataclass
@@ -90,45 +111,3 @@ class Answer:
 @dataclass
 class Retiring:
     """This worker alone was sent SIGTERM, and would like to be replaced."""
-
-
-class Channel(asyncio.Protocol):
-    def __init__(self, on_message: Callable[[Any], None]) -> None:
-        self.closed = asyncio.Event()
-        self._on_message = on_message
-        self._buffer = bytearray()
-
-    async def open(self, sock: socket.socket) -> None:
-        sock.setblocking(False)
-        self._sock = sock  # outlives the transport, which gets a copy
-        await asyncio.get_running_loop().create_unix_connection(lambda: self, sock=sock.dup())
-
-    def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self._transport = cast(asyncio.Transport, transport)
-
-    def data_received(self, data: bytes) -> None:
-        buffer = self._buffer
-        buffer += data
-        while len(buffer) >= 4 and len(buffer) >= (end := 4 + int.from_bytes(buffer[:4])):
-            message = pickle.loads(buffer[4:end])
-            del buffer[:end]
-            self._on_message(message)
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        """A write to a peer that has exited ends the transport, with the peer's last messages unread."""
-        self.closed.set()  # those who wait for it run after this call
-        with self._sock, suppress(OSError):
-            while exc and (data := self._sock.recv(1 << 16)):
-                self.data_received(data)
-
-    def is_free(self) -> bool:
-        return self._transport.get_write_buffer_size() == 0
-
-    def send(self, message: object) -> None:
-        if not self._transport.is_closing():
-            data = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
-            self._transport.write(len(data).to_bytes(4) + data)
-
-    def close(self) -> None:
-        """After what is buffered has been sent."""
-        self._transport.close()

@@ -9,7 +9,7 @@ import tempfile
 
 
 def create(slots: int) -> int:
-    """A descriptor to open boards on."""
+    """A descriptor to open `RequestCounts` on."""
     if hasattr(os, "memfd_create"):
         fd = os.memfd_create("tokengap")
     else:
@@ -19,7 +19,7 @@ def create(slots: int) -> int:
     return fd
 
 
-class Board:
+class RequestCounts:
     def __init__(self, fd: int) -> None:
         cells = memoryview(mmap.mmap(fd, 0)).cast("q")
         slots = len(cells) // 3

@@ -3,31 +3,23 @@
 Workers fill a `Tally` and hand it over whole; the supervisor adds it to its own. Nothing here takes a lock.
 """
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import dataclass
 from typing import Literal
 
-from tokengap.config.settings import Settings
-from tokengap.dialects.base import APIS, UNMEASURED_REASONS
 from tokengap.model.histogram import Histogram
-from tokengap.timing.stalls import BUFFERING_CAUSES, CAUSES, VERDICTS
+from tokengap.model.terms import OTHER, Api, Cause, Outcome, Unmeasured, Verdict
 
-OUTCOMES = (
-    "ok",
-    "upstream_error",
-    "upstream_cut",
-    "upstream_timeout",
-    "upstream_unreachable",
-    "client_abort",
-    "client_timeout",
-    "rejected",
-    "shutdown",
-)
 MAX_PAIRS = 32
 FLUIDITY_EDGES = (0.1, 0.25, 0.5, 0.75, 0.8, 0.9, 0.95, 0.99, 0.999, 1.0)
+BUFFERING_CAUSES = tuple(cause for cause in Cause if cause is not Cause.MODEL)
+UNJUDGED = (
+    "unjudged"  # in place of a label's value: gaps between whole sentences, which no budget is meant for
+)
 
 Pair = tuple[str, str]  # model, api
 Series = tuple[str, str]  # a metric's name, and the value of its own label ("" if it has none)
+Edges = dict[str, tuple[float, ...]]  # by a metric's name
 
 
 @dataclass(frozen=True)
@@ -45,7 +37,7 @@ METRICS = (
     Metric("model_gap_seconds", "Time between chunks as the model server produced them.", "gap"),
     Metric("buffering_gap_seconds", "The part of each time between chunks that is not the model's.", "gap"),
     Metric("hold_seconds", "Time from a chunk reaching this host to its being sent.", "hold"),
-    Metric("stall_seconds", "Gaps over the stall threshold, by main cause.", "gap", "cause", CAUSES),
+    Metric("stall_seconds", "Gaps over the stall threshold, by main cause.", "gap", "cause", tuple(Cause)),
     Metric("ttft_seconds", "Time from the request's head to the first chunk being sent.", "request"),
     Metric("upstream_ttft_seconds", "Time from asking upstream to the first chunk's arrival.", "request"),
     Metric("max_gap_seconds", "Longest gap of each stream, one that it was cut in included.", "gap"),
@@ -55,27 +47,13 @@ METRICS = (
     Metric("request_input_tokens", "Input tokens of each request, as the server reported.", "token"),
     Metric("request_output_tokens", "Output tokens of each request, as the server reported.", "token"),
     Metric("buffering_seconds_total", "Buffering time within stalls.", None, "cause", BUFFERING_CAUSES),
-    Metric("requests_total", "Finished requests.", None, "outcome", OUTCOMES),
+    Metric("requests_total", "Finished requests.", None, "outcome", tuple(Outcome)),
     Metric("responses_total", "Finished requests that were sent a status.", None, "code"),
-    Metric("streams_total", "Finished, measured streams.", None, "verdict", VERDICTS),
+    Metric("streams_total", "Finished, measured streams.", None, "verdict", tuple(Verdict)),
     Metric(
-        "unmeasured_streams_total", "Streams relayed but not understood.", None, "reason", UNMEASURED_REASONS
+        "unmeasured_streams_total", "Streams relayed but not understood.", None, "reason", tuple(Unmeasured)
     ),
 )
-
-
-def edges_by_metric(settings: Settings) -> dict[str, tuple[float, ...]]:
-    budgets = [value for name, value in vars(settings).items() if name.endswith("_budget")]
-    gap = {*settings.gap_buckets, *budgets, settings.stall_threshold}
-    request = {*settings.request_buckets, settings.ttft_p50_budget, settings.ttft_p99_budget}
-    sets = {
-        "gap": tuple(sorted(gap)),
-        "request": tuple(sorted(request)),
-        "hold": settings.hold_buckets,
-        "token": settings.token_buckets,
-        "fluidity": FLUIDITY_EDGES,
-    }
-    return {m.name: sets[m.edges] for m in METRICS if m.edges} | {"loop_lag_seconds": sets["hold"]}
 
 
 class Tally:
@@ -83,7 +61,7 @@ class Tally:
 
     __slots__ = ("counters", "edges", "histograms")
 
-    def __init__(self, edges: dict[str, tuple[float, ...]]) -> None:
+    def __init__(self, edges: Edges) -> None:
         self.edges = edges
         self.histograms: dict[Series, Histogram] = {}
         self.counters: dict[Series, float] = {}
@@ -104,8 +82,8 @@ class Tally:
         return twin
 
     def merge(self, other: "Tally") -> None:
-        for series, histogram in other.histograms.items():
-            self.histogram(*series).merge(histogram)
+        for (name, value), histogram in other.histograms.items():
+            self.histogram(name, "" if value == UNJUDGED else value).merge(histogram)
         for series, amount in other.counters.items():
             self.count(*series, amount)
 
@@ -116,14 +94,21 @@ class Labels:
     The supervisor's copy is the authority. Each worker has one too, which bounds what it reports.
     """
 
-    def __init__(self, allowed_models: Iterable[str]) -> None:
-        self.pairs: set[Pair] = {(model, api) for model in allowed_models for api in APIS}
+    def __init__(self, allowed_models: Iterable[str], configured_models: Container[str] = ()) -> None:
+        """Without `allowed_models`, a name gets series by succeeding once, or by having its own budgets."""
+        self.pairs: set[Pair] = {(model, api) for model in allowed_models for api in Api}
         self._room = 0 if self.pairs else MAX_PAIRS
+        self._configured = configured_models
+
+    @property
+    def full(self) -> bool:
+        return len(self.pairs) >= self._room > 0
 
     def choose(self, pair: Pair, succeeded: bool) -> Pair:
         if pair in self.pairs:
             return pair
-        if succeeded and pair[0] != "other" and len(self.pairs) < self._room:
+        model, api = pair
+        if self._room and (model in self._configured or (succeeded and not self.full)) and model != OTHER:
             self.pairs.add(pair)
             return pair
-        return ("other", pair[1])
+        return (OTHER, api)

@@ -92,6 +92,7 @@ class Record(Value, kw_only=True):
     duration_ms: float
     stream: bool
     stream_asked: bool = False  # it asked for a stream, and none began
+    upload_ms: float | None = None  # if it ended without output, after a slow upload
     unmeasured: Unmeasured | None = None
 
     input_tokens: int | None = None
@@ -127,6 +128,8 @@ class Record(Value, kw_only=True):
     live: bool = False
     waiting: bool | None = None  # for its first chunk
     silent_ms: float | None = None
+    overdue: bool = False  # silent past its model's stall threshold, or waiting past its TTFT budget
+    silent_for: str | None = None  # the client, a tool or reasoning, if that explains it
 
     @property
     def started(self) -> float:

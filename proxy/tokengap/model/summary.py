@@ -123,6 +123,7 @@ class Instance(Value, kw_only=True):
     stall_threshold_ms: float
     log: str | None
     stopping: bool
+    reload_failed: bool = False
     workers: list[Worker]
 
 
@@ -159,6 +160,7 @@ class Step(Value, kw_only=True):
 class ModelTraffic(Value, kw_only=True):
     traffic: Traffic = field(default_factory=Traffic)
     budgets: Budgets
+    served: bool = False  # before this traffic, so the name is no typing error
 
 
 class Summary(Diagnosis, kw_only=True):
@@ -193,4 +195,5 @@ class Explanation(Value, kw_only=True):
 class Explained(Record, kw_only=True):
     """/api/streams/ID."""
 
+    stall_threshold_ms: float | None = None  # its model's
     explanation: Explanation | None = None

@@ -2,15 +2,18 @@
 
 import errno
 import os
+import resource
 import socket
 import stat
 from contextlib import suppress
 
+from tokengap.config.settings import Settings
 from tokengap.config.values import Address
+from tokengap.supervisor.handover import Predecessor
 
 BACKLOG = 4096
 _FIXES = {
-    errno.EADDRINUSE: "is already in use; stop what listens there, or choose another port",
+    errno.EADDRINUSE: "is already in use; stop what listens there, choose another port, or try --take-over",
     errno.EACCES: "needs more privileges; choose a port above 1023, or a folder you can write to",
     errno.EADDRNOTAVAIL: "is not an address of this host; try 127.0.0.1, or :PORT for every interface",
     errno.ENOENT: "is in a folder that does not exist; create it",
@@ -43,14 +46,58 @@ def _remove_stale(path: str) -> None:
             os.unlink(path)
 
 
+def raise_descriptor_limit() -> None:
+    """Every stream takes two. Workers inherit the limit."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    for wanted in (min(hard, 1 << 20), 10240):  # macOS refuses its own hard limit
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
+            return
+
+
+def unlink(address: Address) -> None:
+    if address.socket_path:
+        with suppress(OSError):
+            os.unlink(address.socket_path)
+
+
 def bound_address(address: Address, sock: socket.socket) -> Address:
     """With the port that the kernel chose, if 0 was asked for."""
     return address if address.socket_path else Address(address.host, sock.getsockname()[1])
 
 
-def release(address: Address, sock: socket.socket) -> None:
-    if sock.fileno() >= 0:
-        sock.close()
-        if address.socket_path:
-            with suppress(OSError):
-                os.unlink(address.socket_path)
+class Ports:
+    """The two listening sockets. While they are not `ours` alone, their files are left in place."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        listener: socket.socket,
+        admin: socket.socket,
+        predecessor: Predecessor | None,
+    ) -> None:
+        self.listener, self.admin, self.predecessor = listener, admin, predecessor
+        self.address, self.admin_address = (
+            bound_address(settings.listen, listener),
+            bound_address(settings.admin_listen, admin),
+        )
+        self.ours = predecessor is None
+
+    def by_address(self) -> dict[str, socket.socket]:
+        return {str(self.address): self.listener, str(self.admin_address): self.admin}
+
+    def take_over(self) -> bool:
+        """Whether there was anyone to take over from."""
+        if self.predecessor:
+            self.predecessor.relieve()
+        self.ours = True
+        return self.predecessor is not None
+
+    def close_listener(self) -> None:
+        if self.ours and self.listener.fileno() >= 0:
+            unlink(self.address)
+        self.listener.close()
+
+    def unlink_admin(self) -> None:
+        if self.ours:
+            unlink(self.admin_address)

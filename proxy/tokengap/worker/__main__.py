@@ -6,17 +6,18 @@ The supervisor runs it as `python -m tokengap.worker CHANNEL_FD`.
 import asyncio
 import ctypes
 import logging
+import os
 import signal
 import socket
 import sys
-from contextlib import suppress
 
 import uvloop
 
 from tokengap.core import kernel
 from tokengap.core.faults import log_fault
-from tokengap.ipc.messages import Answer, Channel, KnownLabels, Order, Query, Retiring, Start
-from tokengap.ipc.request_counts import Board
+from tokengap.ipc.channel import Channel
+from tokengap.ipc.messages import Answer, KnownLabels, Order, Query, Retiring, Start
+from tokengap.ipc.request_counts import RequestCounts
 from tokengap.relay.server import Server
 from tokengap.worker.observer import Observer
 
@@ -60,36 +61,36 @@ class Worker:
     def _start(self, start: Start) -> None:
         channel = self._channel
         self._observer = Observer(
-            start.settings, Board(start.board_fd), start.slot, channel.is_free, channel.send
+            start.settings, RequestCounts(start.counts_fd), start.slot, channel.is_free, channel.send
         )
         logging.getLogger().addHandler(_ReportHandler(self._observer))
         self._stamp_holder = kernel.hold_stamps_on()
         self._server = Server(start.settings, socket.socket(fileno=start.listener_fd), self._observer)
+        stamped = self._stamp_holder and not start.settings.upstream.address.socket_path
+        self._observer.report.build["stamps"] = "kernel" if stamped else "process"
         self._observer.send_report()
 
     def _on_message(self, message: Start | Order | KnownLabels | Query) -> None:
         match message:
             case Start():
-                self._start(message)
+                try:
+                    self._start(message)
+                except (OSError, ValueError) as error:  # such as a certificate that has gone
+                    print(f"tokengap: a worker cannot start: {error}", file=sys.stderr, flush=True)
+                    os._exit(1)
             case KnownLabels():
                 self._observer.labels.pairs |= message.pairs
             case Query():
                 self._channel.send(Answer(message.number, self._observer.answer(message)))
             case Order("leave"):
                 self._server.leave()
-            case Order("drain"):
-                self._draining = self._draining or asyncio.create_task(self._drain())
+            case Order("drain" | "retire"):
+                self._draining = self._draining or asyncio.create_task(self._drain(message.what == "retire"))
             case Order("stop"):
                 self._done.set()
-            case Order("reload"):
-                try:
-                    self._server.load_certificates()
-                except OSError as error:
-                    logger.warning("certificates were not reloaded, and the old ones stay: %s", error)
 
-    async def _drain(self) -> None:
-        with suppress(TimeoutError):
-            await asyncio.wait_for(self._server.drain(), self._server.settings.drain_timeout)
+    async def _drain(self, handover: bool) -> None:
+        await self._server.drain(handover=handover)  # the supervisor keeps the time
         self._done.set()
 
 

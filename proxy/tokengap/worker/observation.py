@@ -8,34 +8,48 @@ from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 from random import getrandbits
 from time import monotonic, time
-from typing import TYPE_CHECKING, Any, cast
+from typing import Protocol
 
-import msgspec
-
+from tokengap.config.settings import Settings
 from tokengap.dialects import registry
 from tokengap.http.heads import Request, Response
-from tokengap.ipc.messages import Finished
-from tokengap.model.metrics import Pair
-from tokengap.model.record import Record
-from tokengap.model.terms import Outcome
+from tokengap.ipc.messages import Finished, Progress, Report, Silence
+from tokengap.model.metrics import Labels, Pair, Tally
+from tokengap.model.record import LOG_VERSION, Record
+from tokengap.model.terms import UNKNOWN_MODEL, Api, Cause, Outcome
 from tokengap.model.units import ms
 from tokengap.relay.observing import Tap
 from tokengap.timing.meter import Meter
 from tokengap.timing.moments import Stamp
-from tokengap.timing.track import Samples
-from tokengap.worker import samples as tallying
-from tokengap.worker.request import RequestFacts
+from tokengap.timing.track import Samples, Thresholds
+from tokengap.worker.request import MAX_PATH_CHARS, RequestFacts, printable_id
+from tokengap.worker.samples import add_record, add_samples
+from tokengap.worker.tags import read_tags, replica_of
 
-if TYPE_CHECKING:
-    from tokengap.worker.observer import Observer
-
-RECORD_VERSION = 1
 HURRY_BYTES = 64 << 10
 MAX_BACKLOG_BYTES = 8 << 20
+SLOW_UPLOAD_SECONDS = 0.1
+
+
+class Host(Protocol):
+    """What an observation needs of the worker's `Observer`."""
+
+    settings: Settings
+    labels: Labels
+    report: Report
+    load: int  # requests running on all workers
+
+    def stopped_waiting(self) -> None: ...
+    def most_waiting(self, start: float, end: float) -> int: ...
+    def hurry(self, observation: "Observation", *, at_once: bool) -> None: ...
+    def account(self, observation: "Observation", meter: Meter) -> None: ...
+    def ended(self, observation: "Observation") -> None: ...
+    def tally(self, pair: Pair) -> Tally: ...
+    def record(self, observation: "Observation", finished: Finished) -> None: ...
 
 
 class Observation:
-    def __init__(self, observer: "Observer", request: Request, received_at: float, concurrency: int) -> None:
+    def __init__(self, observer: Host, request: Request, received_at: float, concurrency: int) -> None:
         self.id = f"{getrandbits(64):016x}"
         self.request = RequestFacts(request)
         self.concurrency = concurrency
@@ -51,14 +65,19 @@ class Observation:
         self.collect: Callable[[], None] = lambda: None  # asks the relay for reads that it has only noted
         self.hurried = False
         self.held_bytes = 0
+        self.waiting = True
         self._observer = observer
         self._started = time() - (monotonic() - received_at)
         self._meter: Meter | None = None
         self._hurry_bytes: float = 0  # every read is looked at soon until the first chunk is found
-        self.waiting = True
-        self._names: Pair | None = None
-        self._outcome = "ok"
+        self._names: tuple[str, Api] | None = None
+        self._tags: dict[str, str] = {}
+        self._tap_id: str | None = None
+        self._silences: list[Silence] = []  # that the supervisor has not been told of
+        self._shown = False
+        self._outcome = Outcome.OK
         self._error: str | None = None
+        self._tag(request)
 
     @property
     def stream(self) -> bool:
@@ -72,20 +91,33 @@ class Observation:
 
     def respond(self, response: Response, *, has_body: bool) -> bool:
         """Returns whether the response is known to be a stream."""
-        self.status = response.status
+        self.status, self._tap_id = response.status, printable_id(response.text(b"x-tokengap-id"))
+        self._tag(response)
         if has_body and 200 <= response.status < 300:
+            settings = self._observer.settings
+            budgets = settings.budgets_of(self._current_names()[0]) if settings.models else settings
             self._meter = Meter(
                 self.request.path,
                 response.text(b"content-type"),
                 response.text(b"content-encoding"),
                 received_at=self.received_at,
                 requested_at=self.requested_at,
-                thresholds=self._observer.thresholds,
+                connected_at=self.connected_at,
+                uploaded_at=self.uploaded_at,
+                thresholds=Thresholds(
+                    budgets.stall_threshold, budgets.ttft_p99_budget, budgets.tbt_p99_budget
+                ),
+                count_waiting=self._observer.most_waiting,
             )
-            self._meter.timing.count_waiting = self._observer.most_waiting
+            self._meter.note_load(self.concurrency, self.received_at)
         if not self.stream:
             self._stop_waiting()
         return self.stream
+
+    def _tag(self, head: Request | Response) -> None:
+        if (settings := self._observer.settings).tag:
+            own = (tag for tag in settings.tag if tag.from_response == isinstance(head, Response))
+            self._tags |= read_tags(head, own, settings.tag_key or "")
 
     def see(self, reads: list[tuple[bytes, Stamp]]) -> None:
         meter = self._meter
@@ -97,7 +129,7 @@ class Observation:
                     meter.give_up("overload")
                 self._observer.hurry(self, at_once=meter.backlog_bytes > HURRY_BYTES)
 
-    def end(self, outcome: str, at: float, error: str | None) -> None:
+    def end(self, outcome: Outcome, at: float, error: str | None) -> None:
         self.ended_at, self._outcome, self._error = at, outcome, error
         self._stop_waiting()
         self._observer.ended(self)
@@ -124,38 +156,60 @@ class Observation:
         if ended_at is not None and not more:
             yield from self._finish(ended_at)
         elif meter is not None and meter.reader.stream:
+            meter.note_load(self._observer.load, now)
             self._tally(meter.settle(seen_until))
-            last_sent_at = meter.timing.last_sent_at
-            if self.waiting and (last_sent_at is not None or meter.unmeasured):
+            if self.waiting and (meter.last_sent_at is not None or meter.unmeasured):
                 self._stop_waiting()
-            if not more:
-                self._show(meter, now)
+                self._fix_names()
         if more:
             self._observer.hurry(self, at_once=False)
+        elif not self.recorded:
+            self._show(now, self.quiet_since())
 
-    def _show(self, meter: Meter, now: float) -> None:
-        """Keep this stream's part in the gauges up to date."""
-        if not self.waiting:
-            self._fix_names()
-        elif self.request.model() is None or meter.reader.api == "other":
-            return  # its labels may yet come from the response
-        silent_since = self.silent_since()
-        stalled = silent_since is not None and now - silent_since > self._observer.thresholds.stall
-        self._observer.gauges.show(self.id, self._labels(), silent_since if stalled else None)
+    def _show(self, seen_at: float, quiet_since: float | None) -> None:
+        """Tell the supervisor how far a request for output has got."""
+        meter, (model, api) = self._meter, self._current_names()
+        stream = self.stream or (self.waiting and self.request.asks_for_stream)
+        if stream or self._shown or (api is not Api.OTHER and self.request.method == "POST"):
+            progress = Progress(
+                id=self.id,
+                model=model,
+                labels=self._labels(),
+                replica=replica_of(self._tags, self._observer.settings.tag),
+                body_bytes=self.request.body_bytes,
+                stream=stream,
+                flowing=self.stream
+                and (not self.waiting or (model != UNKNOWN_MODEL and api is not Api.OTHER)),
+                ended=self.recorded,
+                received_at=self.received_at,
+                seen_at=seen_at,
+                first_at=meter.first_arrived_at if meter else None,
+                last_at=meter.last_arrived_at if meter else None,
+                quiet_since=quiet_since,
+                excused=self._excuse() is not None,
+                silences=self._silences,
+            )
+            self._observer.report.progress.append(progress)
+            self._shown, self._silences = True, []
 
-    def silent_since(self) -> float | None:
-        """The start of the open gap, if there is one."""
+    def quiet_since(self) -> float | None:
+        """Since when the client has been waiting for a chunk, if it is."""
         meter = self._meter
+        if self.waiting:
+            return self.uploaded_at or self.received_at
         if meter is None or meter.unmeasured or (meter.answered and self.unsent_since is None):
             return None
-        return meter.timing.last_sent_at
+        return meter.last_sent_at
 
-    def _current_names(self) -> Pair:
+    def _excuse(self) -> str | None:
+        return Cause.CLIENT if self.unsent_since is not None else None
+
+    def _current_names(self) -> tuple[str, Api]:
         if self._names:
             return self._names
         reader = self._meter.reader if self._meter else None
-        model = self.request.model() or (reader and reader.dialect.model) or "unknown"
-        return model, reader.api if reader else registry.api_of_path(self.request.path)
+        model = self.request.model() or (reader and reader.dialect.model) or UNKNOWN_MODEL
+        return model, Api(reader.api if reader else registry.api_of_path(self.request.path))
 
     def _fix_names(self) -> None:
         """From the first sample on, a request's labels never change."""
@@ -172,69 +226,99 @@ class Observation:
         return {"id": self.id, "trace_id": trace_id} if trace_id else {"id": self.id}
 
     def _tally(self, samples: Samples) -> None:
-        if samples.hold or samples.stalls:
+        self._silences += [Silence(each.began_at, each.ended_at) for each in samples.silences]
+        for stall in samples.stalls:
+            if stall.cause != Cause.MODEL:
+                self._silences.append(
+                    Silence(stall.began_at, stall.began_at + stall.seconds, upstreams=False)
+                )
+        if (samples.hold or samples.stalls) and self._meter:
             self._fix_names()
-            tallying.add_samples(self._observer.tally(self._labels()), samples, self._exemplar())
+            tally, sentences = self._observer.tally(self._labels()), self._meter.reader.dialect.sentences
+            add_samples(tally, samples, self._exemplar(), sentences=sentences)
 
     def _finish(self, ended_at: float) -> Iterator[None]:
         self.recorded = True
         meter, outcome = self._meter, self._outcome
         if meter:
-            self._tally(meter.finish(ended_at, complete=outcome == "ok", by_close=self.ended_by_close))
-            outcome, why = meter.judge(Outcome(outcome))
+            self._tally(meter.finish(ended_at, complete=outcome is Outcome.OK, by_close=self.ended_by_close))
+            outcome, why = meter.judge(outcome)
             self._error = why or self._error
             yield
-        elif outcome == "ok" and (self.status or 0) >= 500:
-            outcome = "upstream_error"
+        elif outcome is Outcome.OK and (self.status or 0) >= 500:
+            outcome = Outcome.UPSTREAM_ERROR
         self._fix_names()
-        record = self._record(outcome, ended_at)
+        finished = self._describe(outcome, ended_at)
         yield
-        tallying.add_record(self._observer.tally(self._labels()), record, self._exemplar())
-        timeline = meter.timing.timeline if meter and record.get("chunks") else None
+        record = finished.record
+        add_record(self._observer.tally(finished.labels), record, self._exemplar())
+        last_at = meter.last_arrived_at if meter else None
+        if last_at and any(stall.open and stall.cause is Cause.MODEL for stall in record.stalls or ()):
+            self._silences.append(Silence(last_at, ended_at))
+        if self._shown or record.stream or record.duration_ms > ms(self._observer.settings.stall_threshold):
+            self._show(ended_at, None)
         self._meter = None
-        self._observer.record(self, Finished(record, self._started, timeline, self.request.trace_context))
+        self._observer.record(self, finished)
 
-    def _record(self, outcome: str | None, until: float) -> dict[str, Any]:
-        model, api = self._current_names()
-        started = datetime.fromtimestamp(self._started, UTC).isoformat(timespec="milliseconds")
-        record = {
-            "v": RECORD_VERSION,
-            "id": self.id,
-            "time": started.replace("+00:00", "Z"),
-            **self.request.fields(),
-            "status": self.status,
-            "outcome": outcome,
-            "error": self._error,
-            "model": model,
-            "api": api,
-            "concurrency": self.concurrency,
-            "duration_ms": ms(until - self.received_at),
-        }
-        typed = Record(**record, stream=False)
-        if self._meter:
-            self._meter.fill(typed)
+    def _describe(self, outcome: Outcome | None, until: float) -> Finished:
+        request, meter, (model, api) = self.request, self._meter, self._current_names()
+        record = Record(
+            v=LOG_VERSION,
+            id=self.id,
+            request_id=request.request_id,
+            trace_id=request.trace_id,
+            upstream_tap_id=self._tap_id,
+            time=datetime.fromtimestamp(self._started, UTC)
+            .isoformat(timespec="milliseconds")
+            .replace("+00:00", "Z"),
+            method=request.method,
+            path=request.path[:MAX_PATH_CHARS] or None,
+            status=self.status,
+            outcome=outcome,
+            error=self._error,
+            model=model,
+            api=api,
+            tags=self._tags or None,
+            concurrency=self.concurrency,
+            duration_ms=ms(until - self.received_at),
+            stream=False,
+        )
+        if meter:
+            meter.fill(record)
         else:
-            typed.chunks = 0
-        return cast(dict[str, Any], msgspec.to_builtins(typed, str_keys=True))
+            record.chunks = 0
+        record.stream_asked = request.asks_for_stream and not record.stream
+        if not record.chunks and (self.uploaded_at or 0) > self.received_at + SLOW_UPLOAD_SECONDS:
+            record.upload_ms = ms((self.uploaded_at or 0) - self.received_at)
+        timeline = meter.timeline if meter and record.chunks else None
+        return Finished(
+            record, self._labels(), self._started, self.received_at, timeline, request.trace_context
+        )
 
-    def matches(self, wanted: str) -> bool:
-        """Whether `wanted` is part of this request's id, request id or trace id."""
-        return any(wanted in each for each in (self.id, self.request.request_id, self.request.trace_id))
-
-    def quiet_since(self) -> float:
-        """When the client last got a chunk or, before the first, when it asked."""
-        return self.received_at if self.waiting else self.silent_since() or math.inf
+    def matches(self, search: str, model: str) -> bool:
+        """`search` is part of one of its ids, in lower case."""
+        answer_id = self._meter.reader.dialect.answer_id if self._meter else None
+        ids = (self.id, self.request.request_id, self.request.trace_id, self._tap_id, answer_id)
+        return any(each and search in each.lower() for each in ids) and model in (
+            "",
+            self._current_names()[0],
+        )
 
     def live(self, now: float, *, with_timeline: bool) -> Finished:
         """The record so far, which has no outcome."""
         if self._meter:  # or the silence would be as old as the last visit
             self.collect()
             self._meter.step()
-        record = self._record(None, now) | {"live": True, "waiting": self.waiting}
-        if (since := self.quiet_since()) < math.inf:
-            record["silent_ms"] = ms(max(0.0, now - since))
-        timeline = self._meter.timing.timeline if with_timeline and self._meter else None
-        return Finished(record, self._started, timeline or None, {})
+        described = self._describe(None, now)
+        record, budgets = described.record, self._observer.settings.budgets_of(described.record.model)
+        record.live, record.waiting = True, self.waiting
+        if since := self.quiet_since():
+            record.silent_ms, record.silent_for = ms(max(0.0, now - since)), self._excuse()
+            limit = budgets.ttft_p99_budget if self.waiting else budgets.stall_threshold
+            record.overdue = now - since > limit and (record.stream or record.stream_asked)
+        if not with_timeline:
+            described.timeline = None
+        return described
 
     def abandon(self) -> None:
         """Measuring raised. Go on without it, so that the request still gets its record."""

@@ -7,6 +7,7 @@ the sockets are polled between them.
 import asyncio
 import heapq
 import logging
+import math
 from collections import deque
 from collections.abc import Callable, Iterator
 from time import monotonic, process_time
@@ -15,14 +16,14 @@ from tokengap.config.settings import Settings
 from tokengap.core.loop_lag import Watch
 from tokengap.http.heads import Request
 from tokengap.ipc.messages import Finished, Query, Report
-from tokengap.ipc.request_counts import Board
+from tokengap.ipc.request_counts import RequestCounts
 from tokengap.model.histogram import Histogram
-from tokengap.model.metrics import Labels, Pair, Tally, edges_by_metric
+from tokengap.model.metrics import Labels, Pair, Tally
 from tokengap.timing.meter import Meter
-from tokengap.timing.track import Thresholds
 from tokengap.worker.garbage import FEW_REQUESTS, Collector
-from tokengap.worker.gauges import Gauges
+from tokengap.worker.ignored import Ignored
 from tokengap.worker.observation import Observation
+from tokengap.worker.request import is_ignored
 
 VISIT_SECONDS = 0.5
 BUSY_VISIT_SECONDS = 1.0
@@ -47,19 +48,16 @@ class Observer:
     def __init__(
         self,
         settings: Settings,
-        board: Board,
+        counts: RequestCounts,
         slot: int,
         can_send: Callable[[], bool],
         send: Callable[[Report], None],
     ) -> None:
-        self.thresholds = Thresholds(
-            settings.stall_threshold, settings.ttft_p99_budget, settings.tbt_p99_budget
-        )
-        self.labels = Labels(settings.model)
-        self.gauges = Gauges()
+        self.settings = settings
+        self.labels = Labels(settings.model, settings.models)
+        self.load = 0
         self.watch = Watch(self._tick)
-        self._edges = edges_by_metric(settings)
-        self._board, self._slot = board, slot
+        self._counts, self._slot = counts, slot
         self._can_send, self._send = can_send, send
         self._loop = asyncio.get_running_loop()
         self._live: dict[str, Observation] = {}
@@ -79,24 +77,26 @@ class Observer:
         return len(self._live) >= FEW_REQUESTS
 
     def _new_report(self) -> None:
-        self.report = Report(Histogram(self._edges["loop_lag_seconds"]))
+        self.report = Report(Histogram(self.settings.edges["loop_lag_seconds"]))
         self._unsent_record_bytes = 0
 
-    def begin(self, request: Request, received_at: float) -> Observation:
-        self._board.active[self._slot] += 1
-        self._board.waiting[self._slot] += 1
-        self._board.unreported[self._slot] += 1
-        observation = Observation(self, request, received_at, sum(self._board.active))
+    def begin(self, request: Request, received_at: float) -> Observation | Ignored:
+        if is_ignored(request, self.settings.ignore_path):
+            return Ignored(received_at)
+        self._counts.active[self._slot] += 1
+        self._counts.waiting[self._slot] += 1
+        self._counts.unreported[self._slot] += 1
+        observation = Observation(self, request, received_at, sum(self._counts.active))
         self._live[observation.id] = observation
         self._rota.append((received_at + VISIT_SECONDS, observation))
         self.watch.wake()
         return observation
 
     def stopped_waiting(self) -> None:
-        self._board.waiting[self._slot] -= 1
+        self._counts.waiting[self._slot] -= 1
 
     def ended(self, observation: Observation) -> None:
-        self._board.active[self._slot] -= 1
+        self._counts.active[self._slot] -= 1
         self.hurry(observation, at_once=False)
 
     def hurry(self, observation: Observation, *, at_once: bool) -> None:
@@ -119,7 +119,7 @@ class Observer:
     def tally(self, pair: Pair) -> Tally:
         found = self.report.tallies.get(pair)
         if found is None:
-            found = self.report.tallies[pair] = Tally(self._edges)
+            found = self.report.tallies[pair] = Tally(self.settings.edges)
         return found
 
     def record(self, observation: Observation, finished: Finished) -> None:
@@ -134,7 +134,6 @@ class Observer:
 
     def _forget(self, observation: Observation) -> None:
         self._live.pop(observation.id, None)
-        self.gauges.remove(observation.id)
         self._held_bytes -= observation.held_bytes
         observation.held_bytes = 0
 
@@ -150,8 +149,9 @@ class Observer:
 
     def _tick(self, now: float, lag: float) -> bool:
         self.report.loop_lag.add(lag)
+        self.load = sum(self._counts.active)
         self._garbage.tick(now, len(self._live))
-        if (waiting := sum(self._board.waiting)) != self._waiting_changes[-1][1]:
+        if (waiting := sum(self._counts.waiting)) != self._waiting_changes[-1][1]:
             self._waiting_changes.append((now, waiting))
         interval = RECORD_REPORT_SECONDS if self.report.finished and not self._busy else REPORT_SECONDS
         if now - self._reported_at >= interval and self._can_send():
@@ -215,11 +215,11 @@ class Observer:
 
     def send_report(self) -> None:
         report = self.report
-        report.gauges, report.cpu_seconds = self.gauges.read(), process_time()
+        report.cpu_seconds = process_time()
         self._reported_at = monotonic()
         self._new_report()
         self._send(report)
-        self._board.unreported[self._slot] -= len(report.finished) + report.dropped_records
+        self._counts.unreported[self._slot] -= len(report.finished) + report.dropped_records
 
     def answer(self, query: Query) -> list[Finished]:
         """Running requests, the longest silent first. A queue of waiting ones cannot hide the stalled."""
@@ -227,7 +227,12 @@ class Observer:
         if query.id is not None:
             found = self._live.get(query.id)
             return [found.live(now, with_timeline=True)] if found else []
-        matching = [each for each in self._live.values() if not query.search or each.matches(query.search)]
-        stalled = self.gauges.is_stalled
-        quietest = heapq.nsmallest(query.limit, matching, key=lambda o: (not stalled(o.id), o.quiet_since()))
+        matching = [each for each in self._live.values() if each.matches(query.search, query.model)]
+        stalled_since = now - self.settings.stall_threshold - BUSY_VISIT_SECONDS  # as far as a visit can tell
+
+        def urgency(observation: Observation) -> tuple[bool, float]:
+            since = observation.quiet_since() or math.inf
+            return observation.waiting or since > stalled_since, since
+
+        quietest = heapq.nsmallest(query.limit, matching, key=urgency)
         return [each.live(now, with_timeline=False) for each in quietest]

@@ -30,7 +30,7 @@ class CollectorHealth(logging.Handler):
     def __init__(self, collector: str) -> None:
         super().__init__(logging.WARNING)
         self.failing = False
-        self.delivered_spans = 0
+        self.delivered_spans = self.refused_spans = self.overflowed_spans = 0
         self.delivered_at = 0.0
         self._collector = collector
         self._warned_at: dict[str, float] = {}
@@ -68,4 +68,5 @@ class CollectorHealth(logging.Handler):
         elif record.name == "opentelemetry.util.re":
             self.warn("part of OTEL_EXPORTER_OTLP_HEADERS is ignored; write it as name=value,name=value")
         elif record.name.startswith(("opentelemetry.sdk", "opentelemetry.exporter")):
+            self.overflowed_spans += record.getMessage().startswith("Queue full")
             self.warn(record.getMessage())

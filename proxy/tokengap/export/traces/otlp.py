@@ -1,4 +1,4 @@
-"""Send spans through the OpenTelemetry SDK. Only `spans.start` imports this, and only when asked to.
+"""Send spans through the OpenTelemetry SDK. Only `start` imports this, and only when asked to.
 
 The supervisor's loop only ever appends to a bounded queue. One daemon thread makes the spans and the SDK's
 own sends them, so whatever the collector does, the worst that follows is lost spans.
@@ -42,6 +42,8 @@ class _Exporter(OTLPSpanExporter):
         result = super().export(spans)
         if result is SpanExportResult.SUCCESS:
             self._health.delivered(len(spans))
+        else:
+            self._health.refused_spans += len(spans)
         return result
 
 
@@ -52,30 +54,34 @@ def _resource() -> Resource:
 
 
 class Spans:
-    def __init__(self, upstream: Upstream, endpoint: str) -> None:
+    def __init__(self, endpoint: str) -> None:
         url = urlsplit(endpoint)
         self.collector = f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path}"  # without credentials
-        self._upstream = upstream
         self._health = CollectorHealth(self.collector)
         self._health.listen()
         # The SDK's own exit handler would wait 30 s for a dead collector.
         self._provider = TracerProvider(resource=_resource(), shutdown_on_exit=False)
         self._provider.add_span_processor(BatchSpanProcessor(_Exporter(endpoint, self._health)))
         self._tracer = self._provider.get_tracer("tokengap", __version__)
-        self._queue: SimpleQueue[Finished | None] = SimpleQueue()
+        self._queue: SimpleQueue[tuple[Finished, Upstream] | None] = SimpleQueue()
         # Each counter is written by one thread only.
         self._added_bytes = self._taken_bytes = 0
-        self._added = self._unsampled = 0
+        self._added = self._unqueued = self._unsampled = self._unmade = 0
         self._thread = threading.Thread(target=self._run, name="spans", daemon=True)
         self._thread.start()
 
-    def add(self, finished: Finished) -> None:
+    def add(self, finished: Finished, upstream: Upstream) -> None:
         self._added += 1
         if self._added_bytes - self._taken_bytes > MAX_QUEUED_BYTES:
+            self._unqueued += 1
             self._health.warn("requests end faster than spans can be made; see OTEL_TRACES_SAMPLER")
         else:
             self._added_bytes += finished.size
-            self._queue.put(finished)
+            self._queue.put((finished, upstream))
+
+    @property
+    def dropped(self) -> int:
+        return self._unqueued + self._unmade + self._health.refused_spans + self._health.overflowed_spans
 
     def close(self) -> None:
         """Send what is left, for as long as the collector keeps taking it."""
@@ -91,17 +97,19 @@ class Spans:
             logger.warning("spans that did not reach %s: %d", self.collector, lost)
 
     def _run(self) -> None:
-        while finished := self._queue.get():
+        while queued := self._queue.get():
+            finished, upstream = queued
             self._taken_bytes += finished.size
             try:
-                self._record(finished)
+                self._record(finished, upstream)
             except Exception as error:
+                self._unmade += 1
                 self._health.warn(f"a span could not be made ({type(error).__name__})")
         self._provider.shutdown()
 
-    def _record(self, finished: Finished) -> None:
-        fields = describe(finished, self._upstream)
-        parent = TraceContextTextMapPropagator().extract(finished.trace_context, Context())
+    def _record(self, finished: Finished, upstream: Upstream) -> None:
+        fields = describe(finished, upstream)
+        parent = TraceContextTextMapPropagator().extract(finished.trace_context or {}, Context())
         span = self._tracer.start_span(
             fields.name, parent, SpanKind.CLIENT, fields.attributes, start_time=fields.start_ns
         )

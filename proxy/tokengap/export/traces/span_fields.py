@@ -8,19 +8,23 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+import msgspec
+
 from tokengap.config.values import Upstream
 from tokengap.ipc.messages import Finished
+from tokengap.model.record import Record, Stall
+from tokengap.model.terms import UNKNOWN_MODEL, Outcome
 
 MAX_CHUNKS = 128
 
-_STANDARD = {"method": "http.request.method", "path": "url.path", "status": "http.response.status_code"}
-_USAGE = {"input_tokens": "gen_ai.usage.input_tokens", "output_tokens": "gen_ai.usage.output_tokens"}
 # Listed by name, so that a field added to the log does not leave the machine unnoticed.
 _OWN = (
     *("id", "request_id", "api", "outcome", "concurrency", "chunks", "choices", "unmeasured"),
     *("verdict", "basis", "stall_count", "ttft_ms", "upstream_ttft_ms", "tpot_ms", "fluidity"),
+    *("result", "buffer_reason", "buffer_held_ms", "upstream_id", "upstream_tap_id", "finish_reason"),
+    *("input_tokens", "output_tokens", "cached_tokens", "reasoning_tokens"),
 )
-_OWN_TABLES = ("gap_ms", "model_gap_ms", "hold_ms", "stall_ms")
+_OWN_TABLES = ("gap_ms", "model_gap_ms", "hold_ms", "stall_ms", "stall_reason_ms", "ttft_parts_ms", "tags")
 _METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "CONNECT", "TRACE", "QUERY")
 _BY_API = {
     "chat": ("chat", "openai"),
@@ -52,11 +56,12 @@ class SpanFields:
 
 def describe(finished: Finished, upstream: Upstream) -> SpanFields:
     record = finished.record
+    logged = msgspec.to_builtins(record, str_keys=True)
     start_ns = round(finished.started * 1e9)
-    attributes = _own(record) | _http(record, upstream)
-    gen_ai = _gen_ai(record)
+    attributes = _own(logged) | _http(record, upstream)
+    gen_ai = _gen_ai(record, within_a_trace=bool(finished.trace_context))
     if finished.timeline:
-        timeline = _thinned(finished.timeline.fields(), record.get("stalls", []))
+        timeline = _thinned(msgspec.to_builtins(finished.timeline.columns()), record.stalls or [])
         attributes |= {f"tokengap.timeline.{name}": column for name, column in timeline.items()}
         if gen_ai:
             gen_ai["gen_ai.response.time_to_first_chunk"] = round(timeline["arrived_ms"][0] / 1000, 6)
@@ -64,65 +69,75 @@ def describe(finished: Finished, upstream: Upstream) -> SpanFields:
         attributes["error.type"] = error_type
     name = " ".join(gen_ai[key] for key in ("gen_ai.operation.name", "gen_ai.request.model") if key in gen_ai)
     return SpanFields(
-        name=name or (record["method"] if record.get("method") in _METHODS else "HTTP"),
+        name=name or (record.method if record.method in _METHODS else "HTTP"),
         start_ns=start_ns,
-        end_ns=start_ns + round(record["duration_ms"] * 1e6),
+        end_ns=start_ns + round(record.duration_ms * 1e6),
         attributes=attributes | gen_ai,
         stalls=[
             (start_ns + round(stall["at_ms"] * 1e6), {f"tokengap.stall.{k}": v for k, v in stall.items()})
-            for stall in record.get("stalls", ())
+            for stall in logged.get("stalls", ())
         ],
-        error=error_type and record.get("error", error_type),
+        error=error_type and (record.error or error_type),
     )
 
 
-def _own(record: dict[str, Any]) -> dict[str, Any]:
-    attributes = {f"tokengap.{name}": record[name] for name in _OWN if name in record}
+def _own(logged: dict[str, Any]) -> dict[str, Any]:
+    attributes = {f"tokengap.{name}": logged[name] for name in _OWN if name in logged}
     for table in _OWN_TABLES:
-        attributes |= {f"tokengap.{table}.{name}": value for name, value in record.get(table, {}).items()}
+        attributes |= {f"tokengap.{table}.{name}": value for name, value in logged.get(table, {}).items()}
     return attributes
 
 
-def _http(record: dict[str, Any], upstream: Upstream) -> dict[str, Any]:
-    attributes = {key: record[name] for name, key in _STANDARD.items() if name in record}
-    if record.get("method", "GET") not in _METHODS:
-        attributes["http.request.method"] = "_OTHER"
+def _http(record: Record, upstream: Upstream) -> dict[str, Any]:
     address = upstream.address
-    if address.socket_path:
-        return attributes | {"server.address": address.socket_path}
-    return attributes | {"server.address": address.host, "server.port": address.port}
+    return _known(
+        {
+            "http.request.method": record.method if record.method in (*_METHODS, None) else "_OTHER",
+            "url.path": record.path,
+            "http.response.status_code": record.status,
+            "server.address": address.socket_path or address.host,
+            "server.port": None if address.socket_path else address.port,
+        }
+    )
 
 
-def _gen_ai(record: dict[str, Any]) -> dict[str, Any]:
+def _gen_ai(record: Record, *, within_a_trace: bool) -> dict[str, Any]:
     """Empty for a request that asks no model for anything, such as a health check."""
-    path = record.get("path", "").rstrip("/")
-    known = next((v for end, v in _BY_PATH_END.items() if path.endswith(end)), _BY_API.get(record["api"]))
-    if known is None or not (record.get("method") == "POST" or record["stream"]):
+    path = (record.path or "").rstrip("/")
+    known = next((v for end, v in _BY_PATH_END.items() if path.endswith(end)), _BY_API.get(record.api))
+    if known is None or not (record.method == "POST" or record.stream):
         return {}
-    attributes = {
-        "gen_ai.operation.name": known[0],
-        "gen_ai.provider.name": known[1],
-        "gen_ai.request.model": None if record["model"] == "unknown" else record["model"],
-        "gen_ai.request.stream": record["stream"] or None,
-        "gen_ai.request.choice.count": record.get("choices"),
-    } | {key: record.get(name) for name, key in _USAGE.items()}
+    operation, provider = known
+    return _known(
+        {
+            "gen_ai.operation.name": operation,
+            "gen_ai.provider.name": provider,
+            "gen_ai.request.model": None if record.model == UNKNOWN_MODEL else record.model,
+            "gen_ai.request.stream": record.stream or None,
+            "gen_ai.request.choice.count": record.choices,
+            "gen_ai.usage.input_tokens": record.input_tokens,
+            "gen_ai.usage.output_tokens": record.output_tokens,
+        }
+    )
+
+
+def _known(attributes: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in attributes.items() if value is not None}
 
 
-def _error_type(record: dict[str, Any]) -> str | None:
+def _error_type(record: Record) -> str | None:
     """A caller who hangs up has cancelled, which the HTTP conventions do not count as an error."""
-    outcome: str = record["outcome"]
-    if outcome in ("ok", "upstream_error") and record.get("status", 0) >= 400:
-        return str(record["status"])
-    return None if outcome in ("ok", "client_abort") else outcome
+    if record.outcome in (Outcome.OK, Outcome.UPSTREAM_ERROR) and (record.status or 0) >= 400:
+        return str(record.status)
+    return None if record.outcome in (Outcome.OK, Outcome.CLIENT_ABORT) else str(record.outcome)
 
 
-def _thinned(timeline: dict[str, list[Any]], stalls: list[dict[str, Any]]) -> dict[str, list[Any]]:
+def _thinned(timeline: dict[str, list[Any]], stalls: list[Stall]) -> dict[str, list[Any]]:
     """Evenly spaced rows, with the first, the last, and those on both sides of each stall."""
     chunks = timeline["chunk"]
     if len(chunks) <= MAX_CHUNKS:
         return timeline
-    keep = {chunks[-1], *(stall["chunk"] + side for stall in stalls for side in (0, 1))}
+    keep = {chunks[-1], *(stall.chunk + side for stall in stalls for side in (0, 1))}
     stride = math.ceil(len(chunks) / (MAX_CHUNKS - len(keep)))
     rows = [row for row, chunk in enumerate(chunks) if row % stride == 0 or chunk in keep]
     return {name: [column[row] for row in rows] for name, column in timeline.items()}

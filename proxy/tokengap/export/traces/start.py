@@ -8,8 +8,6 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
-from tokengap.config.values import Upstream
-
 if TYPE_CHECKING:
     from tokengap.export.traces.otlp import Spans
 
@@ -56,7 +54,7 @@ def wanted_endpoint(environ: Mapping[str, str]) -> str | None:
     return url._replace(path=url.path.rstrip("/") + "/v1/traces").geturl()
 
 
-def start(upstream: Upstream, environ: Mapping[str, str]) -> "Spans | None":
+def start_spans(environ: Mapping[str, str]) -> "Spans | None":
     try:
         endpoint = wanted_endpoint(environ)
     except ValueError as error:
@@ -67,7 +65,7 @@ def start(upstream: Upstream, environ: Mapping[str, str]) -> "Spans | None":
     try:
         from tokengap.export.traces.otlp import Spans
 
-        spans = Spans(upstream, endpoint)
+        spans = Spans(endpoint)
     except ImportError:
         logger.warning(
             "traces are off: OTEL_* variables ask for them, but the OpenTelemetry SDK is not installed; "

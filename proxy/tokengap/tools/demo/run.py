@@ -7,6 +7,7 @@ from time import monotonic
 from typing import Any
 
 import click
+import msgspec
 import orjson
 from aiohttp import web
 from rich.text import Text
@@ -33,11 +34,13 @@ def _evidence(record: dict[str, Any]) -> str:
 
 
 class Demo:
-    def __init__(self, settings: Settings, sockets: list[socket.socket], *, as_json: bool) -> None:
-        self._supervisor = Supervisor(settings, *sockets)
-        self._traffic = Traffic(sockets[0], lambda: self._supervisor.fleet.pids()[1:])
-        self._url = listen.bound_address(settings.listen, sockets[0]).url()
-        self._admin_url = listen.bound_address(settings.admin_listen, sockets[1]).url()
+    def __init__(self, settings: Settings, ports: listen.Ports, *, as_json: bool) -> None:
+        self._supervisor = Supervisor(settings, ports)
+        self._traffic = Traffic(
+            ports.listener, lambda: [each.process.pid for each in self._supervisor.fleet.workers]
+        )
+        self._url = ports.address.url()
+        self._admin_url = ports.admin_address.url()
         self._as_json = as_json
         self._console = console(stderr=as_json)
 
@@ -73,9 +76,9 @@ class Demo:
 
     async def _record(self, id: str) -> dict[str, Any] | None:
         deadline = monotonic() + RECORD_SECONDS
-        while not (found := self._supervisor.store.get(id)) and monotonic() < deadline:
+        while not (found := self._supervisor.intake.store.get(id)) and monotonic() < deadline:
             await asyncio.sleep(0.02)
-        return found.record if found and "gap_ms" in found.record else None
+        return msgspec.to_builtins(found.record, str_keys=True) if found and found.record.gap_ms else None
 
     def _introduce(self) -> None:
         lines = (

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from datetime import datetime
 from typing import Any
 
-from tokengap.model.metrics import OUTCOMES
+from tokengap.model.terms import Outcome
 from tokengap.timing.stalls import CAUSES, VERDICTS
 from tokengap.tools.report.measures import MEANINGS, Measure
 from tokengap.tools.report.records import Record
@@ -54,7 +54,7 @@ class Group:
         if outcome == "ok" and record.get("status", 0) >= 400:
             self._outcomes["http_4xx"] += 1
         else:
-            self._outcomes[outcome if outcome in OUTCOMES else "other"] += 1
+            self._outcomes[outcome if outcome in tuple(Outcome) else "other"] += 1
         if "unmeasured" in record:
             counts["unmeasured_streams"] += 1
         elif "ttft_ms" in record:

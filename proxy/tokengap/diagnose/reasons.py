@@ -1,0 +1,232 @@
+"""Why a model stalled one stream, from what its other streams did meanwhile. Times are passed in.
+
+A silence is judged a little after it ends, when every worker has said how its streams fared. Where the
+neighbours disagree, or a request whose first token cannot be seen may be to blame, it gets no reason.
+"""
+
+from collections import defaultdict, deque
+from collections.abc import Iterator
+from itertools import islice
+from typing import NamedTuple
+
+from tokengap.ipc.messages import Finished, Progress, Silence
+from tokengap.model.record import Stall
+from tokengap.model.terms import Cause, Reason
+
+PATIENCE_SECONDS = 1.5  # a busy worker visits each stream every second, and then reports
+MEMORY_SECONDS = 60.0
+SLACK_SECONDS = 0.1  # a step or two of an engine
+MAX_WITNESSES = 32
+MAX_SILENCES = 64  # kept of each stream
+MAX_ENDED = 4096  # kept of each model
+# A neighbour's gap of nearly the same length may fall just under the threshold, and look like flow.
+CLEARLY_A_STALL = 1.5
+
+
+class _Verdict(NamedTuple):
+    silence: Silence
+    reason: Reason
+    blocked_by: str | None = None
+
+
+class _Request:
+    __slots__ = ("last", "silences", "threshold", "unjudged", "verdicts")
+
+    def __init__(self, progress: Progress, threshold: float) -> None:
+        self.last, self.threshold = progress, threshold
+        self.silences: list[Silence] = []
+        self.unjudged: list[Silence] = []
+        self.verdicts: list[_Verdict] = []
+
+    def silent_share(self, of: Silence) -> float | None:
+        """How much of that time it was silent too. None if it cannot bear witness."""
+        seen = self.last
+        if seen.first_at is None or seen.last_at is None or seen.first_at > of.began_at + SLACK_SECONDS / 10:
+            return None
+        own = self.silences
+        if seen.quiet_since is not None:
+            own = [*own, Silence(seen.last_at, seen.seen_at, not seen.excused)]
+        known_until = min(of.ended_at, seen.seen_at if seen.quiet_since is not None else seen.last_at)
+        known = known_until - of.began_at
+        shared = [
+            (each, seconds) for each in own if (seconds := _overlap(each, of.began_at, known_until)) > 0
+        ]
+        too_short = known < min(0.9 * (of.ended_at - of.began_at), CLEARLY_A_STALL * self.threshold)
+        if too_short or not all(each.upstreams for each, _ in shared):
+            return None
+        return sum(seconds for _, seconds in shared) / known
+
+
+class _Model:
+    def __init__(self) -> None:
+        self.running: dict[str, _Request] = {}  # the oldest first
+        self.ended: deque[_Request] = deque(maxlen=MAX_ENDED)
+        self.began: deque[Progress] = deque(maxlen=MAX_ENDED)  # as each got its first token
+
+    def since(self, time: float) -> Iterator[_Request]:
+        yield from self.running.values()
+        for request in reversed(self.ended):
+            if request.last.seen_at < time - PATIENCE_SECONDS:
+                return
+            yield request
+
+
+def _overlap(silence: Silence, began_at: float, ended_at: float) -> float:
+    return min(silence.ended_at, ended_at) - max(silence.began_at, began_at)
+
+
+class Neighbours:
+    def __init__(self) -> None:
+        self._models: defaultdict[str, _Model] = defaultdict(_Model)
+        self._requests: dict[str, _Request] = {}  # until their records are complete
+        self._unjudged: dict[str, _Request] = {}
+
+    def note(self, progress: Progress, stall_threshold: float) -> None:
+        request, model = self._requests.get(progress.id), self._models[progress.model]
+        if progress.first_at is not None and not (request and request.last.first_at is not None):
+            model.began.append(progress)
+        if request is None:
+            request = self._requests[progress.id] = _Request(progress, stall_threshold)
+        elif request.last.model != progress.model:  # only the answer named it
+            self._models[request.last.model].running.pop(progress.id, None)
+        request.last = model.running.setdefault(progress.id, request).last = progress
+        if progress.silences:
+            request.silences = (request.silences + progress.silences)[-MAX_SILENCES:]
+            request.unjudged += [silence for silence in progress.silences if silence.upstreams]
+            self._unjudged[progress.id] = request
+        if progress.ended:
+            model.ended.append(model.running.pop(progress.id))
+
+    def forget(self, id: str) -> None:
+        """Its record is complete, or was lost."""
+        self._unjudged.pop(id, None)
+        if (request := self._requests.pop(id, None)) and (model := self._models.get(request.last.model)):
+            model.running.pop(id, None)
+
+    def is_undecided(self, id: str) -> bool:
+        return id in self._unjudged
+
+    def advance(self, now: float, *, all_heard: bool = False) -> None:
+        """`all_heard`: no request is running, so there is nothing to wait for."""
+        for id, request in list(self._unjudged.items()):
+            while request.unjudged:
+                pause = _pause(request, request.unjudged[0])
+                going_on = (
+                    not request.last.ended
+                    and pause.ended_at - request.unjudged[0].ended_at < MEMORY_SECONDS / 2
+                )
+                heard = (
+                    all_heard
+                    or now > (pause if going_on else request.unjudged[0]).ended_at + PATIENCE_SECONDS
+                )
+                if not heard:
+                    break
+                if verdict := self._judge(request, request.unjudged.pop(0), pause):
+                    request.verdicts.append(verdict)
+                    if len(request.verdicts) > 4 * MAX_SILENCES:
+                        request.verdicts.remove(
+                            min(request.verdicts, key=lambda v: v.silence.ended_at - v.silence.began_at)
+                        )
+            if not request.unjudged:
+                del self._unjudged[id]
+        for name, model in list(self._models.items()):
+            while model.ended and model.ended[0].last.seen_at < now - MEMORY_SECONDS:
+                model.ended.popleft()
+            if not (model.running or model.ended):
+                del self._models[name]
+
+    def _judge(self, request: _Request, silence: Silence, pause: Silence) -> _Verdict | None:
+        own, model = request.last, self._models[request.last.model]
+        others = (
+            o for o in model.since(silence.began_at) if o is not request and o.last.replica == own.replica
+        )
+        shares = list(
+            islice((s for o in others if (s := o.silent_share(silence)) is not None), MAX_WITNESSES)
+        )
+        stalled, flowed = sum(share > 0.7 for share in shares), sum(share < 0.3 for share in shares)
+        if flowed > stalled:
+            clear = silence.ended_at - silence.began_at > CLEARLY_A_STALL * request.threshold
+            return _Verdict(silence, Reason.ALONE) if clear else None
+        if stalled < 0.75 * len(shares):
+            return None
+        if blocker := _blocker(model, own, silence, pause, only_newcomers=not shares):
+            return _Verdict(silence, Reason.PREFILL, blocker.id)
+        unseen = (
+            other.last.first_at is None
+            and abs(other.last.received_at - pause.began_at) < SLACK_SECONDS
+            and (
+                not other.last.stream
+                or other.last.ended
+                or other.last.seen_at < pause.ended_at + SLACK_SECONDS
+                or own.ended
+            )
+            for other in model.since(silence.began_at)
+        )
+        return _Verdict(silence, Reason.ENGINE) if shares and not any(unseen) else None
+
+    def explain(self, finished: Finished) -> None:
+        """Give the record's stalls the reasons that have been found so far."""
+        record, request = finished.record, self._requests.get(finished.record.id)
+        if not (request and request.verdicts and record.stalls):
+            return
+        spent, unlisted = dict(record.stall_reason_ms or {}), list(request.verdicts)
+        for stall in record.stalls:
+            verdict = next(
+                (each for each in unlisted if _is_of(stall, each.silence, finished.received_at)), None
+            )
+            if verdict:
+                unlisted.remove(verdict)
+            if (
+                verdict
+                and stall.cause is Cause.MODEL
+                and not (stall.accounted or stall.unsure or stall.reason)
+            ):
+                stall.reason, stall.blocked_by = verdict.reason, verdict.blocked_by
+                spent[verdict.reason] = spent.get(verdict.reason, 0) + stall.gap_ms
+        if (record.stall_count or 0) > len(record.stalls) and {*(record.stall_ms or ())} == {Cause.MODEL}:
+            for silence, reason, _ in unlisted:
+                spent[reason] = spent.get(reason, 0) + (silence.ended_at - silence.began_at) * 1000
+        record.stall_reason_ms = {reason: round(total, 3) for reason, total in spent.items()} or None
+
+
+def _is_of(stall: Stall, silence: Silence, received_at: float) -> bool:
+    began_at, seconds = received_at + stall.at_ms / 1000, stall.gap_ms / 1000
+    return _overlap(silence, began_at, began_at + seconds) > seconds / 2
+
+
+def _pause(request: _Request, silence: Silence) -> Silence:
+    """With the silences straight before and after it: a chunked prefill lets single tokens by."""
+    began_at, ended_at, seen = silence.began_at, silence.ended_at, request.last
+    own = [each for each in request.silences if each.upstreams]
+    if seen.last_at and seen.quiet_since is not None and seen.seen_at - seen.last_at > request.threshold:
+        own.append(Silence(seen.last_at, seen.seen_at))
+    for each in own:
+        if abs(each.began_at - ended_at) < SLACK_SECONDS / 10:
+            ended_at = each.ended_at
+    for each in reversed(own):
+        if abs(each.ended_at - began_at) < SLACK_SECONDS / 10:
+            began_at = each.began_at
+    return Silence(began_at, ended_at)
+
+
+def _blocker(
+    model: _Model, own: Progress, silence: Silence, pause: Silence, *, only_newcomers: bool
+) -> Progress | None:
+    """Of those who waited as the silence began and were answered as the streams resumed, the largest."""
+    found = []
+    for other in reversed(model.began):
+        first_at = other.first_at or 0.0
+        if other.seen_at < silence.ended_at - SLACK_SECONDS - PATIENCE_SECONDS:
+            break
+        waited = other.received_at < silence.began_at + SLACK_SECONDS
+        new = other.received_at > pause.began_at - SLACK_SECONDS
+        answered = silence.ended_at - SLACK_SECONDS / 2 < first_at < pause.ended_at + 1.5 * SLACK_SECONDS
+        if (
+            waited
+            and answered
+            and other.id != own.id
+            and other.replica == own.replica
+            and (new or not only_newcomers)
+        ):
+            found.append(other)
+    return max(found, key=lambda other: (other.body_bytes, -other.received_at), default=None)

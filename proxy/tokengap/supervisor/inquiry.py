@@ -1,0 +1,40 @@
+"""Ask the workers about running requests, at a pace that no number of pollers can raise."""
+
+import asyncio
+import dataclasses
+import itertools
+from time import monotonic
+
+from tokengap.ipc.messages import Finished, Query
+from tokengap.supervisor.worker_process import WorkerProcess
+
+REST_PER_ANSWER = 9  # so that answering takes at most a tenth of a worker's time
+MAX_REST_SECONDS = 0.25
+
+
+class Inquiry:
+    def __init__(self, workers: list[WorkerProcess]) -> None:
+        self._workers = workers
+        self._numbers = itertools.count()
+        self._queued: dict[Query, asyncio.Task[list[Finished]]] = {}  # shared by all who ask the same
+        self._turn = asyncio.Lock()
+        self._rested_at = 0.0
+
+    async def running(self, query: Query) -> list[Finished]:
+        """The stalled first, and then by silence. A frozen worker's are missing."""
+        if query not in self._queued:
+            self._queued[query] = asyncio.create_task(self._ask(query))
+        return await asyncio.shield(self._queued[query])
+
+    async def _ask(self, query: Query) -> list[Finished]:
+        async with self._turn:
+            await asyncio.sleep(max(0, self._rested_at - monotonic()))
+            del self._queued[query]  # whoever asks from now on must not get an answer older than the question
+            numbered, asked_at = dataclasses.replace(query, number=next(self._numbers)), monotonic()
+            answers = await asyncio.gather(*(worker.ask(numbered) for worker in self._workers))
+            self._rested_at = monotonic() + min(MAX_REST_SECONDS, REST_PER_ANSWER * (monotonic() - asked_at))
+
+        def urgency(each: Finished) -> tuple[bool, float]:
+            return each.record.overdue and not each.record.waiting, each.record.silent_ms or -1
+
+        return sorted(itertools.chain(*answers), key=urgency, reverse=True)[: query.limit]

@@ -1,0 +1,113 @@
+"""One worker, as the supervisor sees it."""
+
+import asyncio
+import socket
+import subprocess
+import sys
+from collections.abc import Callable
+from time import monotonic
+
+from tokengap.config.settings import Settings
+from tokengap.diagnose.results import hang_of
+from tokengap.export.status import Streams
+from tokengap.ipc.channel import Channel
+from tokengap.ipc.messages import Finished, Progress, Query, Report, Start
+from tokengap.model.metrics import Pair
+from tokengap.model.summary import Worker
+from tokengap.model.units import ms
+
+SILENT_SECONDS = 1.0  # without a heartbeat, after which its streams count as stalled
+NOT_READY_SECONDS = 3.0
+ANSWER_SECONDS = 0.5
+
+
+class WorkerProcess:
+    def __init__(
+        self, settings: Settings, slot: int, on_message: Callable[["WorkerProcess", object], None]
+    ) -> None:
+        self.settings, self.slot = settings, slot
+        self.channel = Channel(lambda message: on_message(self, message))
+        self.started_at = monotonic()
+        self.heard_at: float | None = None
+        self.running: dict[str, Progress] = {}
+        self.cpu_seconds = 0.0
+        self.retiring = False  # it is to be replaced
+        self.relieved = False  # and it has been, so it takes no new connections
+        self.answers: dict[int, asyncio.Future[list[Finished]]] = {}
+
+    async def start(self, listener_fd: int, counts_fd: int) -> None:
+        ours, theirs = socket.socketpair()
+        with theirs:
+            self.process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "tokengap.worker", str(theirs.fileno())],
+                pass_fds=(theirs.fileno(), listener_fd, counts_fd),
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                process_group=0,  # Ctrl-C is for the supervisor, even before the worker can ignore it
+            )
+        await self.channel.open(ours)
+        self.channel.send(Start(self.settings, listener_fd, counts_fd, self.slot))
+
+    def hear(self, report: Report) -> None:
+        self.heard_at, self.cpu_seconds = monotonic(), report.cpu_seconds
+        for progress in report.progress:
+            if progress.ended:
+                self.running.pop(progress.id, None)
+            else:
+                self.running[progress.id] = progress
+
+    def silent_seconds(self) -> float:
+        return monotonic() - (self.heard_at or self.started_at)
+
+    @property
+    def frozen(self) -> bool:
+        return self.heard_at is not None and self.silent_seconds() > SILENT_SECONDS
+
+    @property
+    def ready(self) -> bool:
+        return self.heard_at is not None and not self.relieved and self.silent_seconds() < NOT_READY_SECONDS
+
+    def describe(self, requests: int) -> Worker:
+        worker = Worker(
+            pid=self.process.pid, state="running", silent_ms=ms(self.silent_seconds()), requests=requests
+        )
+        if self.heard_at is None:
+            worker.state = "starting"
+        elif self.frozen or self.retiring:
+            worker.state = "frozen" if self.frozen else "retiring"
+        return worker
+
+    def count_streams(self, streams: dict[Pair, Streams], now: float) -> None:
+        """As of each one's last visit, since a chunk may have come after it. If frozen, as of now."""
+        frozen_since = self.heard_at if self.frozen else None
+        for progress in self.running.values():
+            if (own := streams.get(progress.labels)) is None:
+                own = streams[progress.labels] = Streams()
+            own.active += progress.flowing
+            since, waiting = progress.quiet_since, progress.first_at is None
+            silent = progress.seen_at - since if since else 0.0
+            if frozen_since and not (since and (waiting or silent > self.settings.stall_threshold)):
+                since = frozen_since
+            if not (since and progress.stream):
+                continue
+            silent, budgets = (
+                now - since if frozen_since else silent,
+                self.settings.budgets_of(progress.model),
+            )
+            if progress.flowing and silent > budgets.stall_threshold and (frozen_since or not waiting):
+                own.stalled += 1
+                own.longest_stall_seconds = max(own.longest_stall_seconds, now - since)
+            if not progress.excused and (harm := hang_of(waiting, silent * 1000, budgets)):
+                own.hanging[harm] += 1
+
+    async def ask(self, query: Query) -> list[Finished]:
+        if self.heard_at is None or self.frozen:
+            return []
+        answer = self.answers[query.number] = asyncio.Future[list[Finished]]()
+        self.channel.send(query)
+        try:
+            return await asyncio.wait_for(answer, ANSWER_SECONDS)
+        except TimeoutError:
+            return []
+        finally:
+            del self.answers[query.number]

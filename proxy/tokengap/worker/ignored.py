@@ -1,0 +1,34 @@
+"""A request that is forwarded, and stays out of the figures and the log."""
+
+from collections.abc import Callable
+from random import getrandbits
+
+from tokengap.http.heads import Response
+from tokengap.model.terms import Outcome
+from tokengap.timing.moments import Stamp
+
+
+class Ignored:
+    concurrency = 0
+    status: int | None = None
+    uploaded_at: float | None = None
+    connect_began_at: float | None = None
+    connected_at: float | None = None
+    unsent_since: float | None = None
+    ended_by_close = waiting = stream = False
+
+    def __init__(self, received_at: float) -> None:
+        self.id = f"{getrandbits(64):016x}"
+        self.requested_at = received_at
+        self.collect: Callable[[], None] = lambda: None
+
+    def see_request_body(self, payload: bytes) -> None: ...
+
+    def respond(self, response: Response, *, has_body: bool) -> bool:
+        return False
+
+    def upgraded(self, response: Response) -> None: ...
+
+    def see(self, reads: list[tuple[bytes, Stamp]]) -> None: ...
+
+    def end(self, outcome: Outcome, at: float, error: str | None) -> None: ...
