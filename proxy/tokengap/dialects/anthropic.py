@@ -2,20 +2,21 @@
 
 import re
 
-from tokengap.dialects.base import REASONING, TEXT, TOOL_CALL, Dialect, Event, Output, count
+from tokengap.dialects.base import REASONING, TEXT, TOOL_CALL, Dialect, Event, Sign, count, nested, total
+from tokengap.model.terms import Api
 
 _FIELDS = (("text", TEXT), ("thinking", REASONING), ("partial_json", TOOL_CALL))
 _INPUT_FIELDS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 
 
 class Messages(Dialect):
-    api = "messages"
+    api = Api.MESSAGES
     paths = re.compile(r"/v1/messages$|:(streamR|r)awPredict$")
-    usage_keys = ("type", "usage")
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, one_choice: bool = False) -> None:
+        super().__init__(one_choice)
         self._inputs: dict[str, int] = {}
+        self._hosted_tool = False
 
     @staticmethod
     def recognises(event: Event) -> bool:
@@ -26,30 +27,48 @@ class Messages(Dialect):
     def read(self, event: Event) -> None:
         name = event.get("type")
         if name == "content_block_delta":
-            delta = event["delta"]
-            for field, kind in _FIELDS:
-                if delta.get(field):
-                    self.outputs.append(Output(0, kind))
-                    break
+            self._read_text(event["delta"])
         elif name == "content_block_start":
-            if event["content_block"].get("name"):  # a tool's name is generated, and appears only here
-                self.outputs.append(Output(0, TOOL_CALL))
+            self._begin_block(event["content_block"])
+        elif name == "content_block_stop":
+            self.stop_waiting()
+            if self._hosted_tool:  # it runs from the end of its call to the block with its result
+                self.wait_for(Sign.TOOL_RUN)
         elif name == "message_start":
-            self.note_model(event["message"].get("model"))
+            message = event["message"]
+            self.note_answer(message.get("model"), message.get("id"))
             # The output count here is a placeholder, which a cut stream would otherwise keep.
-            self._note_input(event["message"].get("usage") or {})
+            self._note_usage((message.get("usage") or {}) | {"output_tokens": None})
         elif name in ("message_delta", "message"):
-            self.note_model(event.get("model"))
-            usage = event.get("usage") or {}
-            self._note_input(usage)
-            self.note_usage(None, usage.get("output_tokens"))
-            if event.get("delta", {}).get("stop_reason"):
-                self.note_finish(0)
+            self.note_answer(event.get("model"), event.get("id"))
+            self._note_usage(event.get("usage") or {})
+            if reason := event.get("delta", event).get("stop_reason"):
+                self.finish(reason)
         elif name == "message_stop":
-            self.ended = True
+            self.end()
 
-    def _note_input(self, usage: Event) -> None:
+    def _read_text(self, holder: Event) -> None:
+        for field, kind in _FIELDS:
+            if text := holder.get(field):
+                self.emit(kind, text)
+                return
+
+    def _begin_block(self, block: Event) -> None:
+        self.stop_waiting()
+        self._hosted_tool = block.get("type") in ("server_tool_use", "mcp_tool_use")
+        if block.get("type") in ("thinking", "redacted_thinking"):  # hidden unless its text follows
+            self.wait_for(Sign.HIDDEN_REASONING)
+        if block.get("name"):  # a tool's name is generated, and appears only here
+            self.emit(TOOL_CALL)
+        else:
+            self._read_text(block)
+
+    def _note_usage(self, usage: Event) -> None:
         """`input_tokens` leaves out the cached part of the prompt, which other APIs count."""
         self._inputs |= {field: n for field in _INPUT_FIELDS if (n := count(usage.get(field))) is not None}
-        if self._inputs:
-            self.input_tokens = sum(self._inputs.values())
+        self.note_usage(
+            total(*self._inputs.values()),
+            usage.get("output_tokens"),
+            usage.get("cache_read_input_tokens"),
+            nested(usage, "output_tokens_details", "thinking_tokens"),
+        )

@@ -4,23 +4,24 @@ A dialect is handed one parsed event at a time. It may assume the documented sha
 event that makes it raise. Values that leave the dialect go through the checks here.
 """
 
-import math
 import re
 from enum import Enum, auto
 from typing import Any, ClassVar
 
 from msgspec import Struct
 
-from tokengap.model.terms import Kind
+from tokengap.model.terms import Api, Kind, Unmeasured
 
-APIS = ("chat", "completions", "responses", "messages", "generate", "other")
-UNMEASURED_REASONS = ("encoding", "format", "too_large", "overload", "internal")
-MAX_MODEL_CHARS = 128
+MAX_NAME_CHARS = 128
 MAX_CHOICES = 128
+WRONG_SHAPE = (AttributeError, LookupError, TypeError, ValueError)
 
 TEXT, REASONING, TOOL_CALL, AUDIO = Kind.TEXT, Kind.REASONING, Kind.TOOL_CALL, Kind.AUDIO
 
 Event = dict[str, Any]
+
+# Every server has its own word: abort, ERROR, TIMEOUT, network_error, insufficient_system_resource.
+_BAD_FINISH = re.compile(r"abort|cancel|error|fail|insufficient|timeout", re.IGNORECASE)
 
 
 class Output(Struct, gc=False):
@@ -45,55 +46,75 @@ class Sign(Enum):
 class Mark(Struct, gc=False):
     sign: Sign
     choice: int | None = None
+    after: int = 0  # how many of the stream's chunks came before it
 
 
 class Unmeasurable(Exception):
     """The rest of this response cannot be measured. It is still forwarded."""
 
-    def __init__(self, reason: str) -> None:
+    def __init__(self, reason: Unmeasured) -> None:
         super().__init__(reason)
         self.reason = reason
 
 
-def model_name(value: object) -> str | None:
+def safe_name(value: object) -> str | None:
     """A name that is safe as a label and on a terminal, or None."""
     if not isinstance(value, str) or not value:
         return None
-    name = value[:MAX_MODEL_CHARS]
+    name = value[:MAX_NAME_CHARS]
     return name if name.isprintable() else "".join(c if c.isprintable() else "\ufffd" for c in name)
 
 
 def count(value: object) -> int | None:
+    if type(value) is float and value.is_integer():  # Cohere's counts
+        value = int(value)
     return value if type(value) is int and 0 <= value < 10**12 else None
 
 
-def seconds(milliseconds: object) -> float | None:
-    if isinstance(milliseconds, int | float) and abs(milliseconds) < 1e15 and math.isfinite(milliseconds):
-        return milliseconds / 1000
-    return None
+def total(*values: object) -> int | None:
+    """The sum of those that are counts, if any is."""
+    known = [number for value in values if (number := count(value)) is not None]
+    return sum(known) if known else None
+
+
+def seconds(value: object, per_second: float = 1000) -> float | None:
+    return value / per_second if isinstance(value, int | float) and 0 <= value < 1e15 else None
+
+
+def nested(value: Any, *keys: str) -> Any:
+    """None if any level is missing or null."""
+    for key in keys:
+        value = value.get(key) if value else None
+    return value
 
 
 class Dialect:
-    api: ClassVar[str] = "generate"
+    api: ClassVar[Api] = Api.GENERATE
     paths: ClassVar[re.Pattern[str] | None] = None  # searched for, so any prefix will do
-    sentences: ClassVar[bool] = False  # whether it sends many tokens in each event by design
-    usage_keys: ClassVar[tuple[str, ...]] = ()  # all that `read` needs of an answer too large to parse whole
+    has_end: ClassVar[bool] = True  # whether every whole answer says that it is over
+    ends_at_done: ClassVar[bool] = False  # whether `data: [DONE]` is one way to say so
+    sentences = False  # whether it sends many tokens in each event by design
 
-    def __init__(self) -> None:
+    def __init__(self, one_choice: bool = False) -> None:
+        self.one_choice = one_choice  # the request asked for no more
         self.outputs: list[Output] = []  # the reader empties this
         self.marks: list[Mark] = []  # and this
+        self.emitted = 0
         self.model: str | None = None
         self.answer_id: str | None = None
         self.finish_reason: str | None = None
+        self.input_tokens: int | None = None  # cached ones included
+        self.output_tokens: int | None = None  # reasoning included
         self.cached_tokens: int | None = None
         self.reasoning_tokens: int | None = None
         self.queue_seconds: float | None = None  # by the server's own account
         self.prefill_seconds: float | None = None
-        self.input_tokens: int | None = None
-        self.output_tokens: int | None = None
-        self.finished: set[int] = set()  # choices that will produce no more
+        self.finished: set[int] = set()  # choices that have said they will produce no more
         self.ended = False
-        self.failed = False
+        self.error: str | None = None  # in our words, since the server's could quote the prompt
+        self._running: dict[int, int | None] = {}  # each unfinished choice, and its tokens so far if known
+        self.tokens_by_choice: dict[int, int] = {}
+        self._waiting = False
 
     @staticmethod
     def recognises(event: Event) -> bool:
@@ -103,28 +124,93 @@ class Dialect:
         """Take one event of a stream, or a whole answer that was not streamed."""
         raise NotImplementedError
 
-    def note_model(self, name: object) -> None:
-        self.model = self.model or model_name(name)
+    @property
+    def failed(self) -> bool:
+        return self.error is not None
 
-    def note_usage(self, input_tokens: object, output_tokens: object) -> None:
+    @property
+    def answered(self) -> bool:
+        """Whether the stream has said that its answer is over, and has sent no output since."""
+        return self.ended or bool(self.finished and not self._running)
+
+    def emit(
+        self,
+        kind: Kind,
+        text: object = "",
+        choice: int = 0,
+        clock: float | None = None,
+        tokens: int | None = None,
+        tokens_so_far: int | None = None,
+    ) -> None:
+        """Note a chunk. A running count weighs it only if the chunk before had one too."""
+        if self._waiting:
+            self.stop_waiting()
+        before = self._running.get(choice, 0)
+        if self.ended or choice in self.finished:
+            self.ended, before = False, None
+            self.finished.discard(choice)
+        if tokens_so_far and before is not None and tokens_so_far > before:
+            tokens = tokens_so_far - before
+        if choice < MAX_CHOICES:
+            self._running[choice] = tokens_so_far
+        self.emitted += 1
+        self.outputs.append(Output(choice, kind, clock, len(text) if type(text) is str else 0, tokens))
+
+    def note_unsent_tokens(self, choice: int, tokens_so_far: int | None) -> None:
+        """A running count on an event without output: those tokens do not weigh on the next chunk."""
+        if tokens_so_far and choice < MAX_CHOICES and choice not in self.finished:
+            self._running[choice] = tokens_so_far
+
+    def wait_for(self, sign: Sign) -> None:
+        self.stop_waiting()
+        self._waiting = True
+        self.marks.append(Mark(sign, None, self.emitted))
+
+    def stop_waiting(self) -> None:
+        if self._waiting:
+            self._waiting = False
+            self.marks.append(Mark(Sign.WAIT_OVER, None, self.emitted))
+
+    def finish(self, reason: object, choice: int = 0) -> None:
+        self._note_reason(reason)
+        self._running.pop(choice, None)
+        if choice not in self.finished and len(self.finished) < MAX_CHOICES:
+            self.finished.add(choice)
+            self.marks.append(Mark(Sign.CLOSED, choice, self.emitted))
+
+    def end(self, reason: object = None) -> None:
+        self._note_reason(reason)
+        if not self.ended:
+            self.ended = True
+            self.marks.append(Mark(Sign.CLOSED, None, self.emitted))
+
+    def fail(self, error: str = "upstream sent an error in place of the answer's end") -> None:
+        self.error = self.error or error
+
+    def _note_reason(self, reason: object) -> None:
+        if not self.failed and (name := safe_name(reason)):
+            self.finish_reason = name
+            if _BAD_FINISH.search(name):
+                self.fail(f"upstream ended the answer with the finish reason {name}")
+
+    def note_answer(self, model: object, answer_id: object = None) -> None:
+        self.model = self.model or safe_name(model)
+        self.answer_id = self.answer_id or safe_name(answer_id)
+
+    def note_usage(
+        self, input_tokens: object, output_tokens: object, cached: object = None, reasoning: object = None
+    ) -> None:
         if (known := count(input_tokens)) is not None:
             self.input_tokens = known
         if (known := count(output_tokens)) is not None:
             self.output_tokens = known
-
-    def note_finish(self, choice: int) -> None:
-        if len(self.finished) < MAX_CHOICES:
-            self.finished.add(choice)
-
-
-class BatchDialect(Dialect):
-    """A dialect whose events carry running token counts for their own choice only."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.tokens_by_choice: dict[int, int] = {}
+        if (known := count(cached)) is not None:
+            self.cached_tokens = known
+        if (known := count(reasoning)) is not None:
+            self.reasoning_tokens = known
 
     def note_choice_usage(self, choice: int, input_tokens: object, output_tokens: object) -> None:
+        """Counts that are for one choice only."""
         known = count(output_tokens)
         if known is not None and choice < MAX_CHOICES:
             self.tokens_by_choice[choice] = known

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any, Protocol
 
 from tokengap.dialects.base import Unmeasurable
+from tokengap.model.terms import Unmeasured
 
 PIECE_BYTES = 16 << 10
 _ZSTD_WINDOW_LOG = 23  # RFC 9659: HTTP allows a window of 8 MB
@@ -86,7 +87,7 @@ class _Checked:
         try:
             yield from self._decoder.pieces(data)
         except Exception as error:  # each library has its own
-            raise Unmeasurable("encoding") from error
+            raise Unmeasurable(Unmeasured.ENCODING) from error
 
 
 _DECODERS: dict[str, type[Decoder]] = {
@@ -106,4 +107,4 @@ def decoder_for(content_encoding: str) -> Decoder | None:
     try:
         return _Checked(_DECODERS[name]())
     except (KeyError, ImportError, OSError):
-        raise Unmeasurable("encoding") from None
+        raise Unmeasurable(Unmeasured.ENCODING) from None

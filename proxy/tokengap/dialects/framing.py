@@ -3,61 +3,49 @@
 import re
 from typing import Protocol
 
-from tokengap.dialects.base import Unmeasurable
+from tokengap.dialects.abridged import trim
 
-MAX_EVENT_BYTES = 8 << 20
-_BOM = b"\xef\xbb\xbf"
-_HEARTBEATS = (b"ping", b"keepalive", b"keep-alive", b"heartbeat")
-_ERROR = b'{"error":true}'  # stands for an error that is reported outside `data`
-_BARE_ERROR = re.compile(rb'\s*\{?\s*"error"\s*:\s*[{"]')
+Frame = tuple[bytes, bytes]  # an event's name, which is often empty, and its payload
+
+HEARTBEATS = ("ping", "keepalive", "keep-alive", "heartbeat")
+ERROR: Frame = (b"", b'{"error":true}')  # stands for an error that is reported outside the payload
+DONE = b"[DONE]"
+_HEARTBEATS = [name.encode() for name in HEARTBEATS]
+_BARE_ERROR = re.compile(rb'\s*+\{?\s*+"error"\s*+:\s*+[{"]')
 
 
 class Framer(Protocol):
-    def feed(self, data: bytes) -> list[bytes]:
-        """The payloads of the events that `data` completes."""
+    def feed(self, data: bytes) -> list[Frame]:
+        """The events that `data` completes. A huge one may have lost its middle: see `abridged`."""
 
-    def finish(self) -> list[bytes]:
+    def finish(self) -> list[Frame]:
         """Those that the body's end completes."""
 
     @property
     def held_bytes(self) -> int: ...
 
 
-def _check_size(size: int) -> None:
-    if size > MAX_EVENT_BYTES:
-        raise Unmeasurable("too_large")
-
-
 class _Lines:
-    """Lines end in CRLF, LF or a lone CR. A BOM before the first is dropped."""
+    """Lines end in CRLF, LF or a lone CR."""
 
     def __init__(self) -> None:
         self.partial = bytearray()
-        self._after_cr = False
-        self._first = True
-
-    @property
-    def between_lines(self) -> bool:
-        return not (self.partial or self._after_cr or self._first)
+        self.after_cr = False
 
     def feed(self, data: bytes) -> list[bytes]:
         if not data:
             return []
-        if self._after_cr and data[0] == 10:
+        if self.after_cr and data[0] == 10:
             data = data[1:]
-        self._after_cr = data.endswith(b"\r")
+        self.after_cr = data.endswith(b"\r")
         if b"\r" in data:
             data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
         lines = data.split(b"\n")
-        if self.partial:
-            _check_size(len(self.partial) + len(lines[0]))
-            if len(lines) > 1:
-                lines[0] = b"".join((self.partial, lines[0]))
-                self.partial.clear()
+        if self.partial and len(lines) > 1:
+            lines[0] = b"".join((self.partial, lines[0]))
+            self.partial.clear()
         self.partial += lines.pop()
-        if self._first and lines:
-            self._first = False
-            lines[0] = lines[0].removeprefix(_BOM)
+        trim(self.partial)
         return lines
 
 
@@ -68,50 +56,48 @@ class Sse:
         self._lines = _Lines()
         self._data: bytes | bytearray | None = None
         self._name = b""
-        self._between_events = False
+        self.between_events = False
 
     @property
     def held_bytes(self) -> int:
         return len(self._lines.partial) + len(self._data or b"")
 
-    def feed(self, data: bytes) -> list[bytes]:
-        if self._between_events and data[:6] == b"data: ":  # most reads are one such line
+    def feed(self, data: bytes) -> list[Frame]:
+        if self.between_events and data[:6] == b"data: ":  # most reads are one such line
             payload, _, rest = data[6:].partition(b"\n")
             if rest == b"\n" and payload and 13 not in payload:
-                return [payload]
-        events = []
-        for line in self._lines.feed(data):
+                return [(b"", payload)]
+        events, lines = [], self._lines
+        for line in lines.feed(data):
             if not line:
                 if self._name == b"error":
-                    events.append(_ERROR)
+                    events.append(ERROR)
                 elif self._data and self._name not in _HEARTBEATS:
-                    events.append(bytes(self._data))
+                    events.append((self._name, bytes(self._data)))
                 self._data, self._name = None, b""
-            elif self._data is None and line.startswith(b"data: "):
-                self._data = line[6:]
-            else:
-                field, _, value = line.partition(b":")
-                if field == b"data":
-                    self._add_data(value.removeprefix(b" "))
-                elif field == b"event":
-                    self._name = value.removeprefix(b" ")[:32]
-                elif field == b"error" or _BARE_ERROR.match(line):  # older llama.cpp; Gemini
-                    events.append(_ERROR)
-        self._between_events = self._data is None and not self._name and self._lines.between_lines
+                continue
+            field, _, value = line.partition(b":")
+            if field == b"data":
+                self._add_data(value.removeprefix(b" "))
+            elif field == b"event":
+                self._name = value.removeprefix(b" ")[:64]
+            elif field == b"error" or _BARE_ERROR.match(line, 0, 256):  # older llama.cpp; Gemini
+                events.append(ERROR)
+        self.between_events = self._data is None and not (self._name or lines.partial or lines.after_cr)
         return events
 
     def _add_data(self, value: bytes) -> None:
         if self._data is None:
             self._data = value
             return
-        _check_size(len(self._data) + len(value))
         if isinstance(self._data, bytes):
             self._data = bytearray(self._data)
         self._data += b"\n" + value
+        trim(self._data)
 
-    def finish(self) -> list[bytes]:
+    def finish(self) -> list[Frame]:
         # Clients discard an unfinished event, so it is no chunk. It can still say how the stream ended.
-        return [event for event in self.feed(b"\n\n") if event in (b"[DONE]", _ERROR)]
+        return [event for event in self.feed(b"\n\n") if event is ERROR or event[1] == DONE]
 
 
 class Ndjson:
@@ -122,15 +108,15 @@ class Ndjson:
     def held_bytes(self) -> int:
         return len(self._lines.partial)
 
-    def feed(self, data: bytes) -> list[bytes]:
-        return [line for line in self._lines.feed(data) if line and not line.isspace()]
+    def feed(self, data: bytes) -> list[Frame]:
+        return [(b"", line) for line in self._lines.feed(data) if line and not line.isspace()]
 
-    def finish(self) -> list[bytes]:
+    def finish(self) -> list[Frame]:
         return self.feed(b"\n")
 
 
-class JsonArray:
-    """The objects of one JSON array that is sent gradually."""
+class JsonObjects:
+    """The objects of one JSON array that is sent gradually, or objects with anything else between them."""
 
     _OUTSIDE = re.compile(rb'["{}]')
     _STRING_BODY = re.compile(rb'(?:[^"\\]++|\\.)*+', re.DOTALL)
@@ -145,7 +131,7 @@ class JsonArray:
     def held_bytes(self) -> int:
         return len(self._buffer)
 
-    def feed(self, data: bytes) -> list[bytes]:
+    def feed(self, data: bytes) -> list[Frame]:
         events = []
         buffer, at = self._buffer, self._scanned
         buffer += data
@@ -172,14 +158,14 @@ class JsonArray:
             elif self._depth:
                 self._depth -= 1
                 if self._depth == 0:
-                    _check_size(at)
-                    events.append(bytes(buffer[:at]))
+                    events.append((b"", bytes(buffer[:at])))
         if self._depth == 0:
             del buffer[:at]
             at = 0
-        self._scanned = at
-        _check_size(len(buffer))
+        unscanned = len(buffer) - at
+        trim(buffer)
+        self._scanned = len(buffer) - unscanned
         return events
 
-    def finish(self) -> list[bytes]:
+    def finish(self) -> list[Frame]:
         return []

@@ -3,7 +3,8 @@
 import re
 from datetime import datetime
 
-from tokengap.dialects.base import REASONING, TEXT, TOOL_CALL, Dialect, Event, Output
+from tokengap.dialects.base import REASONING, TEXT, TOOL_CALL, Dialect, Event, seconds
+from tokengap.model.terms import Api
 
 _FIELDS = (("content", TEXT), ("response", TEXT), ("thinking", REASONING), ("tool_calls", TOOL_CALL))
 
@@ -20,26 +21,28 @@ def _clock(created_at: object) -> float | None:
 
 class OllamaGenerate(Dialect):
     paths = re.compile(r"/api/generate$")
-    usage_keys = ("done", "created_at", "prompt_eval_count", "eval_count")
 
     @staticmethod
     def recognises(event: Event) -> bool:
         return "done" in event and ("created_at" in event or "model" in event)
 
     def read(self, event: Event) -> None:
-        self.note_model(event.get("model"))
+        self.note_answer(event.get("model"))
         holder = event.get("message") or event
         for field, kind in _FIELDS:
-            if holder.get(field):
-                self.outputs.append(Output(0, kind, _clock(event.get("created_at"))))
+            if text := holder.get(field):
+                self.emit(kind, text, 0, _clock(event.get("created_at")))
                 break
         if event.get("done"):
-            self.ended = True
+            self.end(event.get("done_reason"))
             self.note_usage(event.get("prompt_eval_count"), event.get("eval_count"))
+            # `load_duration` is the whole wait for a runner, whether or not a model had to be loaded.
+            self.queue_seconds = seconds(event.get("load_duration"), 1e9)
+            self.prefill_seconds = seconds(event.get("prompt_eval_duration"), 1e9)
 
 
 class OllamaChat(OllamaGenerate):
-    api = "chat"
+    api = Api.CHAT
     paths = re.compile(r"/api/chat$")
 
     @staticmethod

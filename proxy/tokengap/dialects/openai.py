@@ -1,32 +1,57 @@
-"""OpenAI chat and legacy completions, as OpenAI, vLLM, SGLang, llama.cpp, Azure and OpenRouter send them."""
+"""OpenAI chat and legacy completions, as OpenAI, vLLM, SGLang, llama.cpp, Groq and gateways send them."""
 
 import re
-from typing import ClassVar
+from typing import Any
 
-from tokengap.dialects.base import AUDIO, REASONING, TEXT, TOOL_CALL, Dialect, Event, Output, count, seconds
-from tokengap.model.terms import Kind
+from tokengap.dialects.base import AUDIO, REASONING, TEXT, TOOL_CALL, Dialect, Event, count, seconds
+from tokengap.dialects.usage import note_llama_timings, note_usage, note_vllm_metrics
+from tokengap.model.terms import Api, Kind
+
+Piece = tuple[Kind, Any]
 
 
-def _other_kind(delta: Event) -> Kind | None:
-    if delta.get("refusal"):
-        return TEXT
-    if delta.get("reasoning") or delta.get("reasoning_content"):
-        return REASONING
+def content_piece(content: str | Event | list[Event]) -> Piece | None:
+    """Mistral's content can be typed parts in place of a string."""
+    if isinstance(content, str):
+        return TEXT, content
+    for part in content if isinstance(content, list) else [content]:
+        if text := part.get("text"):
+            return TEXT, text
+        if text := "".join(thought.get("text", "") for thought in part.get("thinking") or ()):
+            return REASONING, text
+    return None
+
+
+def _piece(delta: Event) -> Piece | None:
+    if (content := delta.get("content") or delta.get("refusal")) and (piece := content_piece(content)):
+        return piece
+    if text := delta.get("reasoning") or delta.get("reasoning_content"):
+        return REASONING, text
     for detail in delta.get("reasoning_details") or ():
-        if detail.get("text") or detail.get("summary"):  # encrypted entries have neither
-            return REASONING
+        if text := detail.get("text") or detail.get("summary"):  # encrypted entries have neither
+            return REASONING, text
     functions = [call.get("function") or call.get("custom") for call in delta.get("tool_calls") or ()]
-    for function in (*functions, delta.get("function_call")):
-        if function and (function.get("name") or function.get("arguments") or function.get("input")):
-            return TOOL_CALL
+    for function in filter(None, (*functions, delta.get("function_call"))):
+        if (text := function.get("arguments") or function.get("input")) or function.get("name"):
+            return TOOL_CALL, text
     audio = delta.get("audio")
-    return AUDIO if audio and (audio.get("data") or audio.get("transcript")) else None
+    return (AUDIO, "") if audio and (audio.get("data") or audio.get("transcript")) else None
+
+
+def _listed_tokens(choice: Event) -> int | None:
+    tokens = choice.get("token_ids")
+    if not tokens and (logprobs := choice.get("logprobs")):
+        tokens = logprobs.get("content") or logprobs.get("tokens")
+    return len(tokens) if tokens else None
 
 
 class Chat(Dialect):
-    api = "chat"
-    paths: ClassVar[re.Pattern[str] | None] = re.compile(r"/chat/completions$")
-    usage_keys = ("usage",)
+    api = Api.CHAT
+    paths = re.compile(r"/chat/completions$")
+    ends_at_done = True
+
+    _last_index = 0
+    _last_kind = TEXT
 
     @staticmethod
     def recognises(event: Event) -> bool:
@@ -34,48 +59,58 @@ class Chat(Dialect):
 
     def read(self, event: Event) -> None:
         if self.model is None:
-            self.note_model(event.get("model"))
-        clock = None
-        if "timings" in event and (timings := event["timings"]):  # llama.cpp, which sends `usage` on request
-            clock = seconds(timings.get("predicted_ms"))
-            self._note_timings(timings)
-        for choice in event.get("choices") or ():
-            index = choice.get("index")
-            if index != 0 or type(index) is not int:
-                index = count(index) or 0
-            if delta := choice.get("delta"):
-                if kind := TEXT if delta.get("content") else _other_kind(delta):
-                    self.outputs.append(Output(index, kind, clock))
-            elif choice.get("text"):  # legacy completions; Azure's filter annotations have neither
-                self.outputs.append(Output(index, TEXT, clock))
-            if reason := choice.get("finish_reason"):
-                self.note_finish(index)
-                self.failed |= reason == "error"
-        if "usage" in event and (usage := event["usage"]):
-            self.note_usage(usage.get("prompt_tokens"), usage.get("completion_tokens"))
+            self.note_answer(event.get("model"), event.get("id") or event.get("request_id"))
+            self.sentences = "gemini" in (self.model or "")  # as in its own API
+        clock = tokens_so_far = None
+        if timings := event.get("timings"):
+            note_llama_timings(self, timings)
+            clock, tokens_so_far = seconds(timings.get("predicted_ms")), count(timings.get("predicted_n"))
+        if usage := event.get("usage"):
+            note_usage(self, usage)
+            tokens_so_far = count(usage.get("completion_tokens"))
+        choices = event.get("choices") or ()
+        if len(choices) > 1:
+            self.one_choice, tokens_so_far = False, None
+        for choice in choices:
+            self._read_choice(choice, clock, tokens_so_far)
+        if metrics := event.get("metrics"):
+            note_vllm_metrics(self, metrics)
+        if groq := event.get("x_groq"):
+            note_usage(self, groq.get("usage") or {})
+            if groq.get("error"):
+                self.fail()
 
-    def _note_timings(self, timings: Event) -> None:
-        evaluated = count(timings.get("prompt_n"))
-        prompt = None if evaluated is None else evaluated + (count(timings.get("cache_n")) or 0)
-        self.note_usage(prompt, timings.get("predicted_n"))
+    def _read_choice(self, choice: Event, clock: float | None, tokens_so_far: int | None) -> None:
+        index = count(choice.get("index")) or 0
+        if self.one_choice:
+            # Some gateways number events or content blocks here. Only real choices go back to an earlier one.
+            self.one_choice, self._last_index = index >= self._last_index, index
+            index = 0 if self.one_choice else index
+        if delta := choice.get("delta") or choice.get("message"):
+            piece = _piece(delta)
+        else:  # legacy completions; Azure's filter annotations have no text either
+            piece = (TEXT, text) if (text := choice.get("text")) else None
+        if piece is None and choice.get("token_ids"):
+            piece = self._last_kind, ""
+        if piece is None:
+            self.note_unsent_tokens(index, tokens_so_far)
+        else:
+            self._last_kind, text = piece
+            if not self.emitted and self._last_kind != REASONING:
+                self.note_unsent_tokens(index, self.reasoning_tokens)
+            self.emit(self._last_kind, text, index, clock, _listed_tokens(choice), tokens_so_far)
+        if reason := choice.get("finish_reason"):
+            self.finish(reason, index)
+            if usage := choice.get("usage"):  # Moonshot
+                note_usage(self, usage)
+                self.note_choice_usage(index, None, usage.get("completion_tokens"))
 
 
 class Completions(Chat):
-    api = "completions"
+    api = Api.COMPLETIONS
     paths = re.compile(r"(?<!/chat)/completions$")
 
     @staticmethod
     def recognises(event: Event) -> bool:
         choices = event.get("choices")
         return event.get("object") == "text_completion" or bool(choices and "text" in choices[0])
-
-
-class UsageOnly(Chat):
-    """Embeddings and the like, which have no choices but report usage in the same words."""
-
-    api = "other"
-    paths = None
-
-    @staticmethod
-    def recognises(event: Event) -> bool:
-        return "prompt_tokens" in (event.get("usage") or ())

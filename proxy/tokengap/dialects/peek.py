@@ -7,6 +7,7 @@ Depth matters: a tool's arguments can hold a "model" too, and those must never b
 import json
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -59,12 +60,14 @@ class TopLevelKeys:
         self._depth += 2 * (outside.count(b"{") + outside.count(b"[")) - len(outside)
         self._in_string ^= len(parts) % 2 == 0
 
+    def raw(self, key: str) -> bytes:
+        """How the key's value begins."""
+        return self._values.get(key, b"").lstrip()
+
     def found(self) -> dict[str, Any]:
-        """A key whose value is too long to have been kept has the value ""."""
+        """A key whose value is too long to have been kept is left out."""
         values = {}
         for key, raw in self._values.items():
-            try:
+            with suppress(ValueError, RecursionError):
                 values[key] = _decode(raw.decode(errors="replace").lstrip())[0]
-            except (ValueError, RecursionError):
-                values[key] = ""
         return values

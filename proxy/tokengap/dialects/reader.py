@@ -3,117 +3,109 @@
 The only exception that leaves this module is `Unmeasurable`.
 """
 
-import json
-import re
-from typing import Any, Generic, TypeVar
+from contextlib import suppress
+from typing import Generic, TypeVar
 
-import orjson
-
-from tokengap.dialects import registry
-from tokengap.dialects.base import Dialect, Event, Mark, Output, Unmeasurable
-from tokengap.dialects.framing import Framer, JsonArray, Ndjson, Sse
-from tokengap.dialects.peek import TopLevelKeys
-from tokengap.dialects.unknown import Unknown
+from tokengap.dialects import abridged, forms, registry
+from tokengap.dialects.base import WRONG_SHAPE, Dialect, Event, Mark, Output
+from tokengap.dialects.bedrock import INVOCATION_METRICS, note_invocation_metrics
+from tokengap.dialects.framing import DONE, Framer, JsonObjects
+from tokengap.dialects.speech import BareAudio, Speech
+from tokengap.dialects.unknown import NoOutput, Unknown
+from tokengap.dialects.usage import note_any_usage
+from tokengap.dialects.whole import MAX_ANSWER_BYTES, WholeAnswer
+from tokengap.model.terms import Api
 
 Stamp = TypeVar("Stamp")
 
-_FRAMERS: dict[str, type[Framer]] = {
-    "text/event-stream": Sse,
-    "application/x-ndjson": Ndjson,
-    "application/ndjson": Ndjson,
-    "application/jsonl": Ndjson,
-    "application/x-jsonlines": Ndjson,
-}
-_BINARY_STREAM = "application/vnd.amazon.eventstream"
-_LOOKS_LIKE: tuple[tuple[re.Pattern[bytes], type[Framer]], ...] = (
-    (re.compile(rb"(\xef\xbb\xbf)?\s*(:[^\r\n]*[\r\n]+)*(data|event):"), Sse),
-    (re.compile(rb'\s*\[\s*\{\s*"candidates"'), JsonArray),
-)
-_SNIFF_BYTES = 64
-_WHOLE_ANSWER_BYTES = 64 << 10
 _EVENTS_TO_RECOGNISE = 3
-_LARGE_EVENT_BYTES = 512 << 10
-_MAX_VALUES = 100_000  # in one event; building more objects than this would hold up other streams
-_WRONG_SHAPE = (AttributeError, LookupError, TypeError, ValueError)
-
-
-def media_type(content_type: str) -> str:
-    return content_type.partition(";")[0].strip().lower()
-
-
-def is_stream(content_type: str, path: str) -> bool:
-    """Whether a successful response's head alone shows it to be a stream."""
-    media = media_type(content_type)
-    return media in _FRAMERS or media == _BINARY_STREAM or path.endswith(":streamGenerateContent")
-
-
-def _parse(payload: bytes) -> Any:
-    try:
-        return orjson.loads(payload)
-    except orjson.JSONDecodeError:
-        # Clients accept broken UTF-8, lone surrogates and -Infinity (in logprobs), so we must too.
-        try:
-            return json.loads(payload.decode(errors="replace"))
-        except (ValueError, RecursionError):
-            return None
 
 
 class Reader(Generic[Stamp]):
-    """Each chunk is put in `chunks` with the stamp of the bytes that completed it."""
+    """Each chunk is put in `chunks`, and each mark in `marks`, with the stamp of the bytes that completed it."""
 
     def __init__(self, path: str, content_type: str) -> None:
         self.chunks: list[tuple[Stamp, Output]] = []
         self.marks: list[tuple[Stamp, Mark]] = []
+        self.one_choice = False  # whether the request is known to have asked for no more
+        self._media = forms.media_type(content_type)
+        self.stream = forms.is_stream(self._media, path)
+        self._expected = registry.dialect_of_path(path)
         self.dialect: Dialect = Unknown()
-        self.stream = is_stream(content_type, path)
-        self._path_api = registry.api_of_path(path)
-        media = media_type(content_type)
-        framed = self.stream and media != _BINARY_STREAM
-        self._framer: Framer | None = _FRAMERS.get(media, JsonArray)() if framed else None
-        self._decided = False
+        if self._expected is NoOutput:
+            self.dialect = NoOutput()
+        elif self._expected is Speech and not self.stream and "json" not in self._media:
+            self.dialect, self.stream = BareAudio(), True
+        self._decided = self.known
         self._undecided: list[tuple[Stamp, Output]] = []  # chunks, unless a known dialect turns up
-        self._start = bytearray()  # of a body that is not known to be a stream
-        self._sniffed: list[tuple[bytes, Stamp]] = []
-        self._peek: TopLevelKeys | None = None
+        self._framer: Framer | None = None
+        self._whole = WholeAnswer()  # until the body shows itself to be a stream
+        self._first_line: tuple[int, Stamp] | None = None  # where and when it ended
+        self._last_stamp: Stamp | None = None
 
     @property
     def known(self) -> bool:
         return not isinstance(self.dialect, Unknown)
 
     @property
-    def api(self) -> str:
-        if not self._decided:
-            return self._path_api
-        return self._path_api if self.known and self._path_api != "other" else self.dialect.api
+    def generates(self) -> bool:
+        """False if it is known that no chunk will come."""
+        return not isinstance(self.dialect, NoOutput)
+
+    @property
+    def api(self) -> Api:
+        by_path = self._expected.api
+        return by_path if not self._decided or (self.known and by_path != Api.OTHER) else self.dialect.api
+
+    @property
+    def answered(self) -> bool:
+        return self.dialect.answered
+
+    @property
+    def unfinished(self) -> bool:
+        """Whether the answer would be incomplete if the body ended here."""
+        if self._expected.api == Api.OTHER and not self.known:
+            return False
+        if not self.stream:
+            return not self._whole.data and self._last_stamp is not None  # keep-alives, and no answer
+        return not (self.answered if self.dialect.has_end else self.dialect.emitted or not self.generates)
 
     @property
     def held_bytes(self) -> int:
-        return self._framer.held_bytes if self._framer else len(self._start)
+        return self._framer.held_bytes if self._framer else len(self._whole.data)
 
     def feed(self, data: bytes, stamp: Stamp) -> None:
         if self._framer is not None:
-            for payload in self._framer.feed(data):
-                self._on_event(payload, stamp)
-        elif self.stream:
-            raise Unmeasurable("format")
-        else:
-            self._feed_unframed(data, stamp)
+            for name, payload in self._framer.feed(data):
+                self._read_frame(name, payload, stamp)
+        elif data:
+            if not isinstance(self.dialect, BareAudio):
+                self._feed_unframed(data, stamp)
+            elif not self.dialect.emitted or stamp is not self._last_stamp:  # a large read is fed in pieces
+                self.dialect.hear(data)
+                self._collect(stamp)
+            self._last_stamp = stamp
+
+    def skim(self, data: bytes, stamp: Stamp) -> bool:
+        """Take a read of any size if that is quick, as it is in the middle of something huge."""
+        if self._framer is None:
+            self._whole.hurry()
+        elif isinstance(self._framer, JsonObjects) or b"\n" in data or b"\r" in data:
+            return False
+        self.feed(data, stamp)
+        return True
 
     def finish(self, stamp: Stamp) -> None:
         """The body has ended."""
         if self._framer:
-            for payload in self._framer.finish():
-                self._on_event(payload, stamp)
-            return
-        answer = self._peek.found() if self._peek else _parse(bytes(self._start))
-        for event in answer[:1] if isinstance(answer, list) else [answer]:  # TGI wraps its answer in a list
-            if isinstance(event, dict):
-                self._read_answer(event)
+            for name, payload in self._framer.finish():
+                self._read_frame(name, payload, stamp)
+        elif not self._decided:
+            self._read_answer(self._whole.parsed())
 
     def release(self) -> None:
         """Drop what is buffered. Nothing more will be fed."""
-        self._framer = self._peek = None
-        self._start.clear()
+        self._framer, self._whole = None, WholeAnswer()
 
     def settle_for_unknown(self) -> None:
         """Stop waiting for an event of a known dialect."""
@@ -123,64 +115,78 @@ class Reader(Generic[Stamp]):
             self._undecided = []
 
     def _feed_unframed(self, data: bytes, stamp: Stamp) -> None:
-        if self._peek:
-            self._peek.feed(data)
+        start = self._whole.data
+        if self._whole.large or not (self.stream or self.generates):
+            self._whole.feed(data)
             return
-        sniffing = len(self._start) < _SNIFF_BYTES
-        self._start += data
-        if sniffing and data:
-            self._sniffed.append((data, stamp))
-            for pattern, framer in _LOOKS_LIKE:
-                if pattern.match(self._start, 0, _SNIFF_BYTES):
-                    self.stream, self._framer = True, framer()
-                    for earlier in self._sniffed:
-                        self.feed(*earlier)
-                    self._start.clear()
-                    self._sniffed.clear()
-                    return
-        if len(self._start) > _WHOLE_ANSWER_BYTES:
-            self._peek = TopLevelKeys(registry.USAGE_KEYS)
-            self._peek.feed(bytes(self._start))
-            self._start.clear()
+        seen = len(start)
+        start += data
+        forms.drop_filler(start)
+        seen = seen if len(start) == seen + len(data) else 0
+        if self._first_line is None and (end := start.find(b"\n", seen, MAX_ANSWER_BYTES - 64)) > 0:
+            self._first_line = end, stamp
+        end, line_stamp = self._first_line or (0, stamp)
+        if start and self.stream:
+            self._framer = forms.framer_of_stream(self._media, start)
+        elif start:
+            self._framer = forms.framer_if_stream(start, end)
+        if self._framer is None:
+            self._whole.feed(b"")
+        else:
+            self.stream, self._whole = True, WholeAnswer()
+            self.feed(bytes(start[: end + 1]), line_stamp)
+            self.feed(bytes(start[end + 1 :]), stamp)
 
     def _read_answer(self, answer: Event) -> None:
-        if dialect := registry.recognise(answer):
-            self.dialect, self._decided = dialect(), True
-            self.dialect.note_model(answer.get("model"))
-            try:
+        with suppress(*WRONG_SHAPE):
+            if found := registry.recognise(answer):
+                self.dialect, self._decided = found(), True
                 self.dialect.read(answer)
-            except _WRONG_SHAPE:
-                return
-        # Elsewhere an `error` key may be plain data, such as the status of a job.
-        self.dialect.failed |= self._path_api != "other" and bool(answer.get("error"))
+                self.dialect.note_answer(answer.get("model"))
+            else:
+                note_any_usage(self.dialect, answer)
+        if self._expected.api == Api.OTHER:  # here a failure may be plain data, such as the status of a job
+            self.dialect.error = None
+        elif answer.get("error"):
+            self.dialect.fail()
 
-    def _on_event(self, payload: bytes, stamp: Stamp) -> None:
-        if len(payload) > _LARGE_EVENT_BYTES and payload.count(b",") > _MAX_VALUES:
-            raise Unmeasurable("too_large")
-        try:
-            event = orjson.loads(payload)
-        except orjson.JSONDecodeError:
-            if payload.startswith(b"[DONE]"):
-                self.dialect.ended = True
-                return
-            event = _parse(payload)
+    def _read_frame(self, name: bytes, payload: bytes, stamp: Stamp) -> None:
+        if payload.startswith(DONE):
+            if self.dialect.ends_at_done and (self.dialect.emitted or self.dialect.finished):
+                self.dialect.end()
+                self._collect(stamp)
+            return
+        event = abridged.parse(payload)
         if type(event) is not dict:
             event = {}
-        if (event.get("error")) or ("type" in event and event["type"] == "error"):
-            self.dialect.failed = True
+        if name and "type" not in event:
+            event["type"] = name.decode(errors="replace")
+        self.read_event(event, stamp)
+
+    def read_event(self, event: Event, stamp: Stamp) -> None:
+        """Take an event that is already parsed."""
+        if event.get("error") or event.get("type") == "error" or event.get("object") == "error":
+            self.dialect.fail()
             return
         if not self._decided and (found := registry.recognise(event)):
-            failed, self.dialect = self.dialect.failed, found()
-            self.dialect.failed, self._decided, self._undecided = failed, True, []
-
-        outputs = self.dialect.outputs
-        try:  # noqa: SIM105 (suppress() costs as much as reading the event)
+            error, self.dialect = self.dialect.error, found(self.one_choice)
+            self.dialect.error, self._decided, self._undecided = error, True, []
+        try:
             self.dialect.read(event)
-        except _WRONG_SHAPE:
+            if INVOCATION_METRICS in event:
+                note_invocation_metrics(self.dialect, event[INVOCATION_METRICS])
+        except WRONG_SHAPE:
             pass
+        self._collect(stamp)
+
+    def _collect(self, stamp: Stamp) -> None:
+        outputs, marks = self.dialect.outputs, self.dialect.marks
         chunks = self.chunks if self._decided else self._undecided
         for output in outputs:
             chunks.append((stamp, output))
         outputs.clear()
+        if marks:
+            self.marks += [(stamp, mark) for mark in marks]
+            marks.clear()
         if not self._decided and len(chunks) > _EVENTS_TO_RECOGNISE:
             self.settle_for_unknown()

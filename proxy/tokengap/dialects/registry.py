@@ -1,17 +1,27 @@
 """The list of dialects. A new one is a module and a line here; the first match wins."""
 
 import re
+from functools import lru_cache
 from urllib.parse import unquote
 
 from tokengap.dialects.anthropic import Messages
-from tokengap.dialects.base import Dialect, Event, model_name
+from tokengap.dialects.base import WRONG_SHAPE, Dialect, Event, safe_name
+from tokengap.dialects.bedrock import Converse, Invoke
+from tokengap.dialects.cohere import Cohere
 from tokengap.dialects.gemini import Gemini
+from tokengap.dialects.interactions import Interactions
 from tokengap.dialects.llamacpp import LlamaCpp
+from tokengap.dialects.lmstudio import LmStudio
+from tokengap.dialects.mistral import Conversations
 from tokengap.dialects.ollama import OllamaChat, OllamaGenerate
-from tokengap.dialects.openai import Chat, Completions, UsageOnly
+from tokengap.dialects.openai import Chat, Completions
 from tokengap.dialects.responses import Responses
 from tokengap.dialects.sglang import SgLang
+from tokengap.dialects.speech import Speech, Transcription
 from tokengap.dialects.tgi import Tgi
+from tokengap.dialects.triton import Triton
+from tokengap.dialects.unknown import NoOutput, Unknown
+from tokengap.model.terms import Api
 
 DIALECTS: tuple[type[Dialect], ...] = (
     Completions,
@@ -19,26 +29,43 @@ DIALECTS: tuple[type[Dialect], ...] = (
     Responses,
     Messages,
     Gemini,
+    Interactions,
     OllamaChat,
     OllamaGenerate,
+    Triton,
     Tgi,
     LlamaCpp,
     SgLang,
-    UsageOnly,
+    Converse,
+    Invoke,
+    Cohere,
+    Conversations,
+    LmStudio,
+    Speech,
+    Transcription,
+    NoOutput,
 )
-USAGE_KEYS = tuple({"model", "error", *(key for dialect in DIALECTS for key in dialect.usage_keys)})
 
 _MODEL_IN_PATH = re.compile(
     r"/models/([^/]+):\w+$"  # Gemini, Vertex
     r"|/deployments/([^/]+)/"  # Azure
     r"|/model/(.+)/(?:converse|invoke)[\w-]*$"  # Bedrock
+    r"|/v2/models/([^/]+)(?:/versions/[^/]+)?/(?:generate|generate_stream|infer)$"  # Triton
 )
 _PATH_TAIL_CHARS = 512
 
 
-def api_of_path(path: str) -> str:
-    path = path[-_PATH_TAIL_CHARS:].rstrip("/")
-    return next((d.api for d in DIALECTS if d.paths and d.paths.search(path)), "other")
+@lru_cache(maxsize=256)
+def _dialect_of_tail(tail: str) -> type[Dialect]:
+    return next((d for d in DIALECTS if d.paths and d.paths.search(tail)), Unknown)
+
+
+def dialect_of_path(path: str) -> type[Dialect]:
+    return _dialect_of_tail(path[-_PATH_TAIL_CHARS:].rstrip("/"))
+
+
+def api_of_path(path: str) -> Api:
+    return dialect_of_path(path).api
 
 
 def model_in_path(path: str) -> str | None:
@@ -46,7 +73,7 @@ def model_in_path(path: str) -> str | None:
     if not found:
         return None
     name = unquote(found[found.lastindex or 0])
-    return model_name(name.rpartition("/")[2] if name.startswith("arn:") else name)  # an ARN has an account
+    return safe_name(name.rpartition("/")[2] if name.startswith("arn:") else name)  # an ARN has an account
 
 
 def recognise(event: Event) -> type[Dialect] | None:
@@ -55,6 +82,6 @@ def recognise(event: Event) -> type[Dialect] | None:
         try:
             if dialect.recognises(event):
                 return dialect
-        except (AttributeError, LookupError, TypeError):
+        except WRONG_SHAPE:
             continue
     return None

@@ -2,12 +2,11 @@
 
 import re
 
-from tokengap.dialects.base import TEXT, Dialect, Event, Output
+from tokengap.dialects.base import TEXT, Dialect, Event
 
 
 class Tgi(Dialect):
     paths = re.compile(r"/generate(_stream)?$")
-    usage_keys = ("generated_text", "details")
 
     @staticmethod
     def recognises(event: Event) -> bool:
@@ -16,9 +15,9 @@ class Tgi(Dialect):
     def read(self, event: Event) -> None:
         token = event.get("token") or {}
         if token.get("text") and not token.get("special"):
-            self.outputs.append(Output(0, TEXT))
+            self.emit(TEXT, token["text"], tokens=1)
         if event.get("generated_text") is not None:
-            self.ended = True
             details = event.get("details") or {}
+            self.end(details.get("finish_reason"))
             # `index` counts tokens here. It is not a choice.
             self.note_usage(details.get("input_length"), details.get("generated_tokens", event.get("index")))

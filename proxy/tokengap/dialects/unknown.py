@@ -1,11 +1,51 @@
-"""SSE or NDJSON of a kind we do not know: every event that is not plainly a heartbeat is a chunk."""
+"""Streams of an API that we do not know, and streams that are known to carry no generated output."""
 
-from tokengap.dialects.base import TEXT, Dialect, Event, Output
+import re
+
+from tokengap.dialects.base import TEXT, Dialect, Event
+from tokengap.dialects.framing import HEARTBEATS
+from tokengap.dialects.usage import note_any_usage
+from tokengap.model.terms import Api
+
+_NAME_KEYS = ("type", "event", "event_type", "object")
+_TEXT_KEYS = ("text", "content", "delta", "token", "output", "answer", "response")
+_OPENS_OR_REPORTS = re.compile(
+    r"(start|begin|open|init|connect|create|queue|accept)(e?d)?$|(ready|status|progress|meta(data)?|endpoint)$",
+    re.IGNORECASE,
+)
+_REPORT_KEYS = {"status", "progress", "id", "request_id", "model", "role", "created", "timestamp"}
+
+
+def _only_opens_or_reports(event: Event) -> bool:
+    if any(type(text := event.get(key)) is str and text for key in _TEXT_KEYS):
+        return False
+    names = [name[-16:] for key in _NAME_KEYS if type(name := event.get(key)) is str]
+    return any(map(_OPENS_OR_REPORTS.search, names)) or bool(event and event.keys() <= _REPORT_KEYS)
 
 
 class Unknown(Dialect):
-    api = "other"
+    """Every event is a chunk, but for heartbeats and for those that plainly come before the first output."""
+
+    api = Api.OTHER
+    has_end = False
+    ends_at_done = True
 
     def read(self, event: Event) -> None:
-        if event.get("type") not in ("ping", "keepalive", "keep-alive", "heartbeat"):
-            self.outputs.append(Output(0, TEXT))
+        if event.get("type") not in HEARTBEATS and (self.emitted or not _only_opens_or_reports(event)):
+            self.emit(TEXT)
+        note_any_usage(self, event)
+
+
+class NoOutput(Dialect):
+    """Ollama's progress, a file's lines, MCP messages and image previews."""
+
+    api = Api.OTHER
+    paths = re.compile(r"/api/(pull|push|create)$|/files/[^/]+/content$|/batches/[^/]+/results$")
+    has_end = False
+
+    @staticmethod
+    def recognises(event: Event) -> bool:
+        return "jsonrpc" in event or event.get("type", "").startswith(("image_generation.", "image_edit."))
+
+    def read(self, event: Event) -> None:
+        note_any_usage(self, event)

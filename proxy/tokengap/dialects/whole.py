@@ -1,0 +1,38 @@
+"""An answer that is not streamed, of any size."""
+
+from tokengap.dialects import abridged
+from tokengap.dialects.base import Event
+from tokengap.dialects.peek import TopLevelKeys
+
+MAX_ANSWER_BYTES = 64 << 10
+_KEYS = ("model", "usage", "error")  # can lie between two long values, as in vLLM's answers with logprobs
+
+
+class WholeAnswer:
+    def __init__(self) -> None:
+        self.data = bytearray()
+        self._peek: TopLevelKeys | None = None
+        self._hurried = False
+
+    @property
+    def large(self) -> bool:
+        return len(self.data) > MAX_ANSWER_BYTES
+
+    def feed(self, data: bytes) -> None:
+        self.data += data
+        if self.large and not self._hurried:
+            if self._peek is None:
+                self._peek, data = TopLevelKeys(_KEYS), bytes(self.data)
+            self._peek.feed(data)
+        abridged.trim(self.data, MAX_ANSWER_BYTES)
+
+    def hurry(self) -> None:
+        """From here on, look only at the two ends."""
+        self._hurried = True
+
+    def parsed(self) -> Event:
+        answer = abridged.parse(bytes(self.data), MAX_ANSWER_BYTES)
+        if isinstance(answer, list) and answer:  # TGI wraps its answer in a list
+            answer = answer[0]
+        middle = self._peek.found() if self._peek else {}
+        return middle | answer if isinstance(answer, dict) else middle
