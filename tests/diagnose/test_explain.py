@@ -2,8 +2,8 @@ import pytest
 
 from tests.admin.traffic import record, stalled
 from tokengap.diagnose.explain import explain
-from tokengap.dialects.base import UNMEASURED_REASONS
 from tokengap.model.metrics import OUTCOMES
+from tokengap.model.terms import Unmeasured
 
 BARE = {"id": "a", "outcome": "ok", "stream": False, "chunks": 0, "duration_ms": 12.0}
 RUNNING = {key: value for key, value in record(live=True, waiting=False).items() if key != "outcome"}
@@ -61,5 +61,5 @@ def test_a_slow_start_is_laid_on_the_model_only_if_nothing_else_explains_it(give
 
 def test_every_outcome_and_every_reason_has_its_own_words():
     stories = [told(BARE | {"outcome": outcome}) for outcome in (*OUTCOMES, "unheard of")]
-    stories += [told(BARE | {"unmeasured": reason}) for reason in UNMEASURED_REASONS]
+    stories += [told(BARE | {"unmeasured": reason}) for reason in Unmeasured]
     assert len(set(stories)) == len(stories)

@@ -90,7 +90,7 @@ EXAMPLES = {
         + delta(hidden_states=[1.0])
         + b"event: sglext_ids\n"
         + sse({"choices": [], "sglext": {}})
-        + delta(finish="abort")
+        + delta(finish="length")
         + DONE,
         "reasoning",
         "chat",
@@ -320,8 +320,8 @@ EXAMPLES = {
         end="none",
     ),
     "unknown ndjson": Example(
-        "/api/pull",
-        ndjson({"status": "a"}, {"status": "b"}),
+        "/x",
+        ndjson({"status": "queued"}, {"type": "run.started"}, {"piece": "a"}, {"status": "done"}),
         "text text",
         "other",
         None,
@@ -347,6 +347,7 @@ EXAMPLES = {
         "/v1/responses",
         {"object": "response", "model": "m", "error": None, "usage": {"input_tokens": 7, "output_tokens": 9}},
         "responses",
+        end="normal",
     ),
     "whole anthropic": whole(
         "/v1/messages",

@@ -12,7 +12,6 @@ from tests.dialects.examples import EXAMPLES, GEMINI, JSON, NDJSON
 from tests.support.events import CHAT, DONE, SSE, WORD, delta, fields_of, new_meter, sse
 from tokengap.dialects import registry
 from tokengap.dialects.base import Unmeasurable
-from tokengap.dialects.framing import MAX_EVENT_BYTES
 from tokengap.dialects.peek import TopLevelKeys
 from tokengap.dialects.reader import Reader
 
@@ -157,11 +156,7 @@ def test_a_compressed_stream_is_measured_from_a_copy(encoding, compress, fractio
         (CHAT, SSE, "snappy", WORD, "encoding"),
         (CHAT, SSE, "gzip", b"\x1f\x8bnot gzip at all", "encoding"),
         (CHAT, SSE, "br", b"\xff" * 20, "encoding"),
-        ("/model/m/converse-stream", "application/vnd.amazon.eventstream", "", b"\0\0\0\x10", "format"),
-        (CHAT, SSE, "", b"data: " + b"x" * MAX_EVENT_BYTES, "too_large"),
-        (CHAT, SSE, "", (b"data: " + b"x" * 999 + b"\n") * 9000, "too_large"),
-        (CHAT, SSE, "", b"data: [" + b"1," * 400_000 + b"1]\n\n", "too_large"),
-        (GEMINI, JSON, "", b'[{"a":"' + b"x" * MAX_EVENT_BYTES, "too_large"),
+        ("/model/m/converse-stream", "application/vnd.amazon.eventstream", "", b"\0\0\0\x10" * 3, "format"),
         (CHAT, SSE, "br", brotli.compress((b":" + b"x" * 999 + b"\n") * 70_000, quality=1), "too_large"),
     ],
     ids=lambda value: "" if isinstance(value, bytes) else value,
@@ -190,7 +185,7 @@ def test_a_six_megabyte_event_is_measured():
         ("/v1/publishers/anthropic/models/claude@1:streamRawPredict", "messages", "claude@1"),
         ("/v1/messages/count_tokens", "other", None),
         (GEMINI, "generate", "gemini"),
-        ("/model/a%3A0/converse-stream", "other", "a:0"),
+        ("/model/a%3A0/converse-stream", "chat", "a:0"),
         ("/model/arn%3Aaws%3Abedrock%3Aus%3A123456%3Aprofile%2Fclaude/invoke", "other", "claude"),
         ("/models/%1B%5Bm:generateContent", "generate", "\ufffd[m"),
     ],

@@ -71,7 +71,7 @@ def _whole_members(head: bytes) -> tuple[bytes, bytes]:
 
 
 def _open_containers(tail: bytes) -> list[tuple[int, int]]:
-    """Those that began before `tail`, outermost first: each one's closer, and where its whole members begin."""
+    """Those that began before `tail`, outermost first: each closer, and where whole members begin."""
     containers: list[tuple[int, int]] = []
     for found in _BACKWARDS.finditer(tail[::-1]):
         token, at = found[0], len(tail) - found.end()

@@ -82,9 +82,9 @@ def seconds(value: object, per_second: float = 1000) -> float | None:
 
 
 def nested(value: Any, *keys: str) -> Any:
-    """None if any level is missing or null."""
+    """None if any level is missing or no object."""
     for key in keys:
-        value = value.get(key) if value else None
+        value = value.get(key) if type(value) is dict else None
     return value
 
 

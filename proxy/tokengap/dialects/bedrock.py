@@ -25,7 +25,11 @@ class Converse(Dialect):
 
     @staticmethod
     def recognises(event: Event) -> bool:
-        return "messageStart" in event or "contentBlockDelta" in event or {"stopReason", "output"} <= event.keys()
+        return (
+            "messageStart" in event
+            or "contentBlockDelta" in event
+            or {"stopReason", "output"} <= event.keys()
+        )
 
     def read(self, event: Event) -> None:
         if delta := nested(event, "contentBlockDelta", "delta"):
@@ -63,7 +67,9 @@ class Invoke(Dialect):
 
     @staticmethod
     def recognises(event: Event) -> bool:
-        return "generation_token_count" in event or "outputText" in event or "stop_reason" in event["outputs"][0]
+        return (
+            "generation_token_count" in event or "outputText" in event or "stop_reason" in event["outputs"][0]
+        )
 
     def read(self, event: Event) -> None:
         holder = event["outputs"][0] if "outputs" in event else event

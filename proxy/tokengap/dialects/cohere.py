@@ -29,7 +29,9 @@ class Cohere(Dialect):
             ending = event.get("delta") or event
             usage = ending.get("usage") or {}
             tokens = usage.get("tokens") or usage.get("billed_units") or {}
-            self.note_usage(tokens.get("input_tokens"), tokens.get("output_tokens"), usage.get("cached_tokens"))
+            self.note_usage(
+                tokens.get("input_tokens"), tokens.get("output_tokens"), usage.get("cached_tokens")
+            )
             self.end(ending.get("finish_reason"))
             if ending.get("error"):
                 self.fail()

@@ -5,7 +5,9 @@ import re
 from tokengap.dialects.eventstream import EventStream, begins_frame
 from tokengap.dialects.framing import Framer, JsonObjects, Ndjson, Sse
 
-STREAM_PATHS = re.compile(r"(:streamGenerateContent|:streamRawPredict|/generate_stream|/(converse|invoke-with-response)-stream)$")
+STREAM_PATHS = re.compile(
+    r"(:streamGenerateContent|:streamRawPredict|/generate_stream|/(converse|invoke-with-response)-stream)$"
+)
 
 _LINES = ("application/x-ndjson", "application/ndjson", "application/jsonl", "application/x-jsonlines")
 _STREAMS = ("text/event-stream", "application/vnd.amazon.eventstream", *_LINES)

@@ -2,7 +2,18 @@
 
 import re
 
-from tokengap.dialects.base import AUDIO, REASONING, TEXT, TOOL_CALL, Dialect, Event, Sign, count, nested, total
+from tokengap.dialects.base import (
+    AUDIO,
+    REASONING,
+    TEXT,
+    TOOL_CALL,
+    Dialect,
+    Event,
+    Sign,
+    count,
+    nested,
+    total,
+)
 
 
 class Gemini(Dialect):

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from tokengap.dialects.base import AUDIO, REASONING, TEXT, TOOL_CALL, Dialect, Event, count, seconds
+from tokengap.dialects.base import AUDIO, REASONING, TEXT, TOOL_CALL, Dialect, Event, count, nested, seconds
 from tokengap.dialects.usage import note_llama_timings, note_usage, note_vllm_metrics
 from tokengap.model.terms import Api, Kind
 
@@ -41,8 +41,8 @@ def _piece(delta: Event) -> Piece | None:
 def _listed_tokens(choice: Event) -> int | None:
     tokens = choice.get("token_ids")
     if not tokens and (logprobs := choice.get("logprobs")):
-        tokens = logprobs.get("content") or logprobs.get("tokens")
-    return len(tokens) if tokens else None
+        tokens = nested(logprobs, "content") or nested(logprobs, "tokens")
+    return len(tokens) if tokens and type(tokens) is list else None
 
 
 class Chat(Dialect):

@@ -22,7 +22,7 @@ _EVENTS_TO_RECOGNISE = 3
 
 
 class Reader(Generic[Stamp]):
-    """Each chunk is put in `chunks`, and each mark in `marks`, with the stamp of the bytes that completed it."""
+    """What it finds goes to `chunks` and `marks`, each with the stamp of the bytes that completed it."""
 
     def __init__(self, path: str, content_type: str) -> None:
         self.chunks: list[tuple[Stamp, Output]] = []

@@ -51,7 +51,9 @@ class RequestPeek:
             return True
         values = self._values()
         by_default = issubclass(registry.dialect_of_path(self._path), OllamaGenerate)
-        return values is not None and (values.get("stream") is True or (by_default and values.get("stream") is None))
+        return values is not None and (
+            values.get("stream") is True or (by_default and values.get("stream") is None)
+        )
 
     @property
     def one_choice(self) -> bool:
@@ -74,5 +76,7 @@ class RequestPeek:
             self._look_at(b"")
         if self._stale and self._keys:
             self._stale = False
-            self._found = self._keys.found() | {"prompt": bool(_SEVERAL_PROMPTS.match(self._keys.raw("prompt")))}
+            self._found = self._keys.found() | {
+                "prompt": bool(_SEVERAL_PROMPTS.match(self._keys.raw("prompt")))
+            }
         return self._found

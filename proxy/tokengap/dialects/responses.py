@@ -26,7 +26,9 @@ _KINDS = {
     "output_audio_transcript": AUDIO,
 }
 _DELTAS = {f"response.{name}.delta": kind for name, kind in _KINDS.items()}
-_HOSTED_TOOL = re.compile(r"(web_search|file_search|code_interpreter|image_generation|mcp)_call|mcp_list_tools")
+_HOSTED_TOOL = re.compile(
+    r"(web_search|file_search|code_interpreter|image_generation|mcp)_call|mcp_list_tools"
+)
 _TOOL_RUNS = re.compile(
     rf"response\.(({_HOSTED_TOOL.pattern})\.(in_progress|searching|interpreting|generating)"
     r"|(mcp_call_arguments|code_interpreter_call_code)\.done|shell_call_output_content\.delta)"
@@ -54,7 +56,9 @@ class Responses(Dialect):
             if delta := event.get("delta"):
                 self._streamed_items.add(position)
                 self._streamed_text |= kind is TEXT
-                self.emit(kind, "" if kind is AUDIO else delta, tokens=len(event.get("logprobs") or ()) or None)
+                self.emit(
+                    kind, "" if kind is AUDIO else delta, tokens=len(event.get("logprobs") or ()) or None
+                )
                 if name == "response.reasoning_summary_text.delta":  # the reasoning itself goes on unseen
                     self.wait_for(Sign.HIDDEN_REASONING)
         elif name == "response.output_item.added":

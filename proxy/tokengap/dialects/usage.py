@@ -11,8 +11,8 @@ def note_usage(dialect: Dialect, usage: Event) -> None:
     dialect.note_usage(
         get("prompt_tokens", get("input_tokens")),
         get("completion_tokens", get("output_tokens")),
-        (inputs or usage).get("cached_tokens", get("prompt_cache_hit_tokens")),  # Moonshot; DeepSeek
-        (outputs or usage).get("reasoning_tokens"),  # SGLang has it beside the totals
+        get("prompt_cache_hit_tokens", nested(inputs or usage, "cached_tokens")),  # DeepSeek; Moonshot
+        nested(outputs or usage, "reasoning_tokens"),  # SGLang has it beside the totals
     )
     if "queue_time" in usage:  # Groq
         dialect.queue_seconds = seconds(usage["queue_time"], 1)

@@ -102,7 +102,7 @@ class Meter:
             else:
                 self._inflated_bytes += len(piece)
                 if self._inflated_bytes > MAX_INFLATED_BYTES:
-                    raise Unmeasurable("too_large")
+                    raise Unmeasurable(Unmeasured.TOO_LARGE)
                 feed(piece, self._stamp)
                 room -= len(piece) + 1
 
@@ -137,7 +137,7 @@ class Meter:
         self._take_chunks()
         # Silence before an error event is a stall like any other. Past the answer's end there is no gap.
         dialect = self.reader.dialect
-        self.cut_short = by_close and self.reader.stream and self.reader.known and not self.answered
+        self.cut_short = complete and self.reader.unfinished
         cut = dialect.failed or self.cut_short or not complete
         finished = self.timing.tracks if dialect.ended and not dialect.failed else dialect.finished
         try:

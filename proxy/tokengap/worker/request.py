@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from fnmatch import fnmatchcase
 
 from tokengap.dialects import registry
-from tokengap.dialects.base import model_name
+from tokengap.dialects.base import safe_name
 from tokengap.dialects.peek import TopLevelKeys
 from tokengap.http.heads import Request
 
@@ -70,7 +70,7 @@ class RequestFacts:
         if self._first_piece:
             self._peek_at(b"")
         found = self._peek.found() if self._peek else {}
-        self._model = self._model or registry.model_in_path(self.path) or model_name(found.get("model"))
+        self._model = self._model or registry.model_in_path(self.path) or safe_name(found.get("model"))
         self.asks_for_stream |= found.get("stream") is True
         return self._model
 
