@@ -137,7 +137,7 @@ class Meter:
         self._take_chunks()
         # Silence before an error event is a stall like any other. Past the answer's end there is no gap.
         dialect = self.reader.dialect
-        self.cut_short = complete and self.reader.unfinished
+        self.cut_short = by_close and self.reader.unfinished
         cut = dialect.failed or self.cut_short or not complete
         finished = self.timing.tracks if dialect.ended and not dialect.failed else dialect.finished
         try:
