@@ -3,8 +3,6 @@
 from base64 import b64encode
 from http import HTTPStatus
 
-import orjson
-
 from tokengap.config.settings import Settings
 from tokengap.http.heads import Fields, Head, Request, Response
 
@@ -93,13 +91,6 @@ def own_fields(id: str | None, request: Request, *, chunked: bool = False, keep_
     return fields
 
 
-def own_error(id: str | None, request: Request, status: int, code: str, message: str) -> bytes:
-    """A whole response, in the shape that OpenAI's SDKs read."""
-    error = {"message": f"tokengap: {message}", "type": "tokengap_error", "param": None, "code": code}
-    body = orjson.dumps({"error": error})
-    fields = [(b"Content-Type", b"application/json"), (b"Content-Length", b"%d" % len(body))]
-    if status == 503:
-        fields.append((b"Retry-After", b"1"))
-    line = b"HTTP/1.1 %d %b" % (status, HTTPStatus(status).phrase.encode())
-    head = _serialise(line, fields + own_fields(id, request, keep_alive=False))
-    return head if request.method == b"HEAD" else head + body
+def own_head(status: int, fields: Fields, added: Fields) -> bytes:
+    response = Response(status=status, reason=HTTPStatus(status).phrase.encode(), fields=fields)
+    return for_client(response, added)

@@ -10,9 +10,10 @@ from time import monotonic
 from tokengap.core import kernel
 from tokengap.core.tls import Tls
 from tokengap.core.wire import Wire, ignore
-from tokengap.http import headers, heads
+from tokengap.http import heads
 from tokengap.relay import failures
 from tokengap.relay.alarm import Alarm
+from tokengap.relay.canary import CanaryAnswer
 from tokengap.relay.exchange import Exchange
 from tokengap.relay.failures import Failure
 from tokengap.relay.shared import Shared
@@ -52,7 +53,7 @@ class Client:
         self.wire.on_data, self.wire.on_end, self.wire.on_drain = self._on_data, self._on_end, self._on_drain
         self.alarm = Alarm(self._on_end)
         self._clients = clients
-        self._exchange: Exchange | None = None
+        self._exchange: Exchange | CanaryAnswer | None = None
         self._unread = heads.HeadBuffer()
         self._kept_alive = False  # between requests, with no byte of the next
         self._close_by: float | None = None  # once its last response is written
@@ -89,8 +90,9 @@ class Client:
         if rest := self._begin(request, received_at).start(found[1]):
             self._keep(rest)
 
-    def _begin(self, request: heads.Request, received_at: float) -> Exchange:
-        self._exchange = Exchange(self, request, received_at)
+    def _begin(self, request: heads.Request, received_at: float) -> Exchange | CanaryAnswer:
+        is_canary = self.shared.likeness.is_canary(request)
+        self._exchange = CanaryAnswer(self, request) if is_canary else Exchange(self, request, received_at)
         self._kept_alive = False
         del self._clients.idle[self]
         return self._exchange
@@ -204,10 +206,7 @@ class Client:
         if self._exchange or self.wire.closed:
             return
         if not (self._kept_alive or self._close_by):  # its sender awaits an answer, or soon will
-            failure = failures.OUT_OF_DESCRIPTORS
-            self.wire.write(
-                headers.own_error(None, heads.Request(), failure.status, failure.code, failure.message)
-            )
+            self.wire.write(failures.OUT_OF_DESCRIPTORS.response(None, heads.Request()))
         self.close()
 
     def stop(self) -> None:

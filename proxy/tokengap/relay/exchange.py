@@ -155,8 +155,10 @@ class Exchange:
 
         stream = observation.respond(response, has_body=not body.done)
         added = headers.own_fields(observation.id, request, chunked=chunked, keep_alive=self._keep_alive)
-        if stream and shared.settings.unbuffer:
-            added.append(headers.UNBUFFERED)
+        if stream:
+            shared.likeness.note_stream(request, response)
+            if shared.settings.unbuffer:
+                added.append(headers.UNBUFFERED)
         head = headers.for_client(response, added)
         wire.limit_unsent(stream)
         outflow = self._outflow = Outflow(
@@ -289,10 +291,8 @@ class Exchange:
         if wire.unsent is not None:
             afterwards = Afterwards.DROP
         elif state in (State.NEW, State.CONNECTING, State.WAITING):
-            self._observation.status = status = failure.status
-            wire.write(
-                headers.own_error(self._observation.id, request, status, failure.code, failure.message)
-            )
+            self._observation.status = failure.status
+            wire.write(failure.response(self._observation.id, request))
         elif not (request.http11 or isinstance(self._outflow.body, bodies.Sized)):
             afterwards = Afterwards.RESET  # a close shows only a framed body to be incomplete
         self._end(failure.outcome, afterwards, failure.message)

@@ -5,7 +5,11 @@ A message never quotes a request, a response or a credential.
 
 from dataclasses import dataclass
 
+import orjson
+
 from tokengap.config.settings import SETTINGS, Settings
+from tokengap.http import headers
+from tokengap.http.heads import Request
 from tokengap.model.terms import Outcome
 from tokengap.model.units import duration
 
@@ -16,6 +20,16 @@ class Failure(Exception):
     status: int
     code: str
     message: str
+
+    def response(self, id: str | None, request: Request) -> bytes:
+        """A whole one, in the shape that OpenAI's SDKs read."""
+        error = {"message": f"tokengap: {self.message}", "type": "tokengap_error", "param": None}
+        body = orjson.dumps({"error": error | {"code": self.code}})
+        fields = [(b"Content-Type", b"application/json"), (b"Content-Length", b"%d" % len(body))]
+        if self.status == 503:
+            fields.append((b"Retry-After", b"1"))
+        head = headers.own_head(self.status, fields, headers.own_fields(id, request, keep_alive=False))
+        return head if request.method == b"HEAD" else head + body
 
 
 SHUTDOWN = Failure(Outcome.SHUTDOWN, 503, "shutdown", "the proxy is shutting down")

@@ -4,11 +4,11 @@ import asyncio
 import logging
 import resource
 import socket
-import ssl
 
 from tokengap.config.settings import Settings
 from tokengap.core import kernel, tls
 from tokengap.relay.client import Client, Clients
+from tokengap.relay.likeness import Likeness
 from tokengap.relay.observing import Observer
 from tokengap.relay.shared import Shared
 from tokengap.relay.upstream import Pool
@@ -25,23 +25,20 @@ logger = logging.getLogger("tokengap")
 
 
 class Server:
-    def __init__(self, settings: Settings, listener: socket.socket, observer: Observer) -> None:
-        self.settings = settings
-        self._shared = Shared(settings, observer, Pool(settings))
+    def __init__(
+        self, settings: Settings, listener: socket.socket, observer: Observer, likeness: Likeness
+    ) -> None:
+        self._shared = Shared(settings, observer, Pool(settings), likeness)
         self._loop = asyncio.get_running_loop()
         self._listener = listener
         self._clients = Clients()
-        self._tls_context: ssl.SSLContext | None = None
-        self.load_certificates()
+        self._tls_context = (
+            tls.server_context(settings.tls_cert, settings.tls_key) if settings.tls_cert else None
+        )
         listener.setblocking(False)
         kernel.ask_for_stamps(listener)  # its connections inherit these two
         kernel.probe_when_quiet(listener)
         self._listen()
-
-    def load_certificates(self) -> None:
-        if self.settings.tls_cert:
-            self._tls_context = tls.server_context(self.settings.tls_cert, self.settings.tls_key)
-        self._shared.pool.load_certificates()
 
     def _listen(self) -> None:
         if self._listener.fileno() >= 0:

@@ -6,6 +6,7 @@ from typing import Protocol
 from tokengap.config.settings import Settings
 from tokengap.core.wire import Wire
 from tokengap.relay.alarm import Alarm
+from tokengap.relay.likeness import Likeness
 from tokengap.relay.observing import Observer
 from tokengap.relay.outflow import QueueTotal
 from tokengap.relay.states import Afterwards
@@ -17,6 +18,7 @@ class Shared:
     settings: Settings
     observer: Observer
     pool: Pool
+    likeness: Likeness
     queue_total: QueueTotal = field(default_factory=QueueTotal)
     leaving: bool = False  # asking clients to take their next request elsewhere
 

@@ -29,12 +29,8 @@ class Pool:
         self._idle: deque[_Idle] = deque()
         self._expiry: asyncio.TimerHandle | None = None
         self._context: ssl.SSLContext | None = None
-        self.load_certificates()
-
-    def load_certificates(self) -> None:
-        if self._settings.upstream.tls:
-            verify = not self._settings.upstream_insecure
-            self._context = tls.client_context(self._settings.upstream_ca, verify=verify)
+        if settings.upstream.tls:
+            self._context = tls.client_context(settings.upstream_ca, verify=not settings.upstream_insecure)
 
     def take(self) -> Wire | None:
         """An idle connection that is known to be open."""

@@ -10,6 +10,7 @@ from time import monotonic
 from tokengap.config.settings import Settings
 from tokengap.ipc import request_counts
 from tokengap.ipc.messages import Answer, Order, Report, Retiring
+from tokengap.relay.likeness import StreamHeaders
 from tokengap.supervisor.worker_process import WorkerProcess
 
 START_SECONDS = 60.0
@@ -42,6 +43,7 @@ class Fleet:
         self._counts_fd = request_counts.create(len(self._free_slots))
         self.counts = request_counts.RequestCounts(self._counts_fd)
         self._past_cpu_seconds = 0.0
+        self._stream_headers: StreamHeaders | None = None  # for the canary, as a worker last saw them
         self._lives: set[asyncio.Task[None]] = set()
 
     async def renew(self, settings: Settings) -> str | None:
@@ -91,6 +93,8 @@ class Fleet:
     async def _keep(self, worker: WorkerProcess) -> None:
         self.workers.append(worker)
         self._on_start(worker)
+        if self._stream_headers:
+            worker.channel.send(self._stream_headers)
         if self._listener.fileno() < 0:  # shutdown began while it was starting
             worker.channel.send(Order("drain"))
         await self._until_dead(worker)
@@ -132,6 +136,9 @@ class Fleet:
         elif isinstance(message, Answer):
             if (answer := worker.answers.get(message.number)) and not answer.done():
                 answer.set_result(message.running)
+        elif isinstance(message, StreamHeaders):
+            self._stream_headers = message
+            self.tell(message)
         elif isinstance(message, Retiring):
             # If the signal went to every process, ours is about to come.
             asyncio.get_running_loop().call_later(GROUP_SIGNAL_SECONDS, self._replace, worker)

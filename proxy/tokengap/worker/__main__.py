@@ -18,6 +18,7 @@ from tokengap.core.faults import log_fault
 from tokengap.ipc.channel import Channel
 from tokengap.ipc.messages import Answer, KnownLabels, Order, Query, Retiring, Start
 from tokengap.ipc.request_counts import RequestCounts
+from tokengap.relay.likeness import Likeness, StreamHeaders
 from tokengap.relay.server import Server
 from tokengap.worker.observer import Observer
 
@@ -65,12 +66,14 @@ class Worker:
         )
         logging.getLogger().addHandler(_ReportHandler(self._observer))
         self._stamp_holder = kernel.hold_stamps_on()
-        self._server = Server(start.settings, socket.socket(fileno=start.listener_fd), self._observer)
+        self._likeness = Likeness(start.settings, channel.send)
+        listener = socket.socket(fileno=start.listener_fd)
+        self._server = Server(start.settings, listener, self._observer, self._likeness)
         stamped = self._stamp_holder and not start.settings.upstream.address.socket_path
         self._observer.report.build["stamps"] = "kernel" if stamped else "process"
         self._observer.send_report()
 
-    def _on_message(self, message: Start | Order | KnownLabels | Query) -> None:
+    def _on_message(self, message: Start | Order | KnownLabels | Query | StreamHeaders) -> None:
         match message:
             case Start():
                 try:
@@ -80,6 +83,8 @@ class Worker:
                     os._exit(1)
             case KnownLabels():
                 self._observer.labels.pairs |= message.pairs
+            case StreamHeaders():
+                self._likeness.learn(message)
             case Query():
                 self._channel.send(Answer(message.number, self._observer.answer(message)))
             case Order("leave"):

@@ -1,0 +1,93 @@
+"""A canary's paced answer. It stands in for an exchange, but has no upstream, and nobody observes it."""
+
+from time import monotonic
+
+from tokengap.core.kernel import Ancillary
+from tokengap.http import bodies, headers, heads
+from tokengap.model.canary import CADENCE_SECONDS, CHUNKS, EVENT_BYTES, mark
+from tokengap.relay import canary_formats, failures
+from tokengap.relay.failures import Failure
+from tokengap.relay.shared import Connection
+from tokengap.relay.states import Afterwards
+
+
+class CanaryAnswer:
+    """It is small enough to be queued whole for a client that does not read."""
+
+    def __init__(self, client: Connection, request: heads.Request) -> None:
+        self._client, self._request = client, request
+        self._body = bodies.of_request(request)
+        self._format = canary_formats.of_path(request.path)
+        self._keep_alive = False
+        self._began_at = 0.0
+        self._sent = 0
+
+    def start(self, data: bytes) -> bytes:
+        """Returns the bytes beyond this request."""
+        if headers.expects_continue(self._request):
+            self._client.wire.write(headers.CONTINUE)
+        return self._read(data)
+
+    def on_client_data(self, data: bytes, _: Ancillary) -> bytes:
+        return data if self._body.done else self._read(data)
+
+    def _read(self, data: bytes) -> bytes:
+        _, used = self._body.decode(data)
+        if self._body.error:
+            self.fail(failures.bad_request(self._body.error))
+        elif self._body.done:
+            self._client.alarm.set(0, self._begin)
+        else:
+            settings = self._client.shared.settings
+            failure = failures.timeout(settings, "client_timeout")
+            self._client.alarm.set(settings.client_timeout, lambda: self.fail(failure))
+        return data[used:]
+
+    def _begin(self) -> None:
+        request, shared = self._request, self._client.shared
+        self._keep_alive = request.keep_alive and request.http11 and not shared.leaving
+        added = headers.own_fields(None, request, chunked=request.http11, keep_alive=self._keep_alive)
+        if shared.settings.unbuffer:
+            added.append(headers.UNBUFFERED)
+        fields = shared.likeness.headers(request, self._format)
+        self._began_at = monotonic()
+        self._client.wire.write(headers.own_head(200, fields, added))
+        if request.method == b"HEAD":
+            self._end()
+        else:
+            self._write(self._format.opening)
+            self._send_chunk()
+
+    def _send_chunk(self) -> None:
+        template, stand_in = self._format.chunk, canary_formats.TEXT.encode()
+        # The filler is part of the text, so that a gateway which rebuilds events keeps it.
+        text = mark(monotonic() - self._began_at).ljust(EVENT_BYTES - len(template) + len(stand_in), ".")
+        self._write(template.replace(stand_in, text.encode()))
+        self._sent += 1
+        if self._sent < CHUNKS:
+            self._client.alarm.set(
+                self._began_at + self._sent * CADENCE_SECONDS - monotonic(), self._send_chunk
+            )
+            return
+        self._write(self._format.ending)
+        if self._request.http11:
+            self._client.wire.write(bodies.last_chunk())
+        self._end()
+
+    def _write(self, events: bytes) -> None:
+        if events:
+            self._client.wire.write(bodies.chunk(events) if self._request.http11 else events)
+
+    def _end(self) -> None:
+        self._client.exchange_ended(Afterwards.KEEP if self._keep_alive else Afterwards.CLOSE)
+
+    def on_client_drain(self) -> None:
+        """The pace does not depend on the client."""
+
+    def on_client_end(self, _: Exception | None) -> None:
+        self._client.exchange_ended(Afterwards.DROP)
+
+    def fail(self, failure: Failure) -> None:
+        if not self._began_at:
+            self._client.wire.write(failure.response(None, self._request))
+        self._client.exchange_ended(Afterwards.CLOSE)

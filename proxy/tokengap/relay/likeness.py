@@ -1,0 +1,67 @@
+"""Know a canary by its token, and give its answer the headers by which an ingress treats real streams."""
+
+import hmac
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from urllib.parse import parse_qsl, urlencode
+
+from tokengap.config.settings import Settings
+from tokengap.http.heads import Fields, Request, Response
+from tokengap.model.canary import HEADER, HINT_HEADER
+from tokengap.relay import canary_formats
+
+_TOKEN, _HINT = HEADER.lower().encode(), HINT_HEADER.lower().encode()
+_TYPE = "Content-Type"
+_REPEATED = (_TYPE, "Cache-Control", "X-Accel-Buffering")
+
+
+@dataclass
+class StreamHeaders:
+    """Those of an upstream's latest real stream in each format, the very latest last."""
+
+    upstream: str
+    by_format: dict[str, dict[str, str]] = field(default_factory=dict)
+
+
+class Likeness:
+    """`share` passes a change on to the other workers, which `learn` it."""
+
+    def __init__(self, settings: Settings, share: Callable[[StreamHeaders], None]) -> None:
+        self._token = (settings.canary_token or "").encode()
+        self._seen = StreamHeaders(str(settings.upstream))
+        self._share = share
+
+    def is_canary(self, request: Request) -> bool:
+        offered = request.values.get(_TOKEN)
+        return offered is not None and bool(self._token) and hmac.compare_digest(offered, self._token)
+
+    def note_stream(self, request: Request, response: Response) -> None:
+        if not self._token:
+            return
+        key, seen = canary_formats.of_path(request.path).path, self._seen.by_format
+        headers = _repeatable({name: response.text(name.lower().encode()) for name in _REPEATED})
+        changed = seen.pop(key, None) != headers
+        seen[key] = headers
+        if changed:
+            self._share(self._seen)
+
+    def learn(self, seen: StreamHeaders) -> None:
+        if seen.upstream == self._seen.upstream:
+            own = {key: each for key, each in self._seen.by_format.items() if key not in seen.by_format}
+            self._seen.by_format = own | seen.by_format
+
+    def headers(self, request: Request, format: canary_formats.Format) -> Fields:
+        """Before its first real stream, a replica goes by what the sender has learnt from another."""
+        headers, seen = {_TYPE: format.content_type.decode()}, self._seen.by_format
+        if seen:
+            headers = seen.get(format.path) or next(reversed(seen.values())) | headers
+            headers = headers | {HINT_HEADER: urlencode(headers)}
+        elif hinted := _repeatable(dict(parse_qsl(request.text(_HINT)))):
+            headers |= hinted
+        headers[HEADER] = "seen" if seen or hinted else "unseen"
+        return [(name.encode(), value.encode()) for name, value in headers.items()]
+
+
+def _repeatable(headers: dict[str, str]) -> dict[str, str]:
+    return {name: headers[name] for name in _REPEATED if re.fullmatch("[ -~]+", headers.get(name, ""))}
