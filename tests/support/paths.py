@@ -14,11 +14,11 @@ from tokengap.tools.simulator.scenario import Scenario
 PATH, STALL_SECONDS = "/v1/chat/completions", 0.15
 
 
-def model(*, clock=False, **knobs):
+def model(**knobs):
     """Each event's time and bytes, as the server emits them."""
     scenario = Scenario(**knobs)
-    answer = Chat("m", scenario.tokens, scenario.pad, clock)
-    *reads, (at, last) = ((at, answer.chunk(number, at)) for number, at in enumerate(scenario.produced(), 1))
+    answer = Chat("m", scenario)
+    *reads, (at, last) = ((event.at, answer.chunk(event)) for event in scenario.events())
     return [*reads, (at, last + answer.ending())]
 
 

@@ -10,7 +10,7 @@ from tokengap.cli.serve import prepare
 from tokengap.config import values
 from tokengap.config.settings import SETTINGS
 from tokengap.supervisor import listen
-from tokengap.tools.demo.run import Demo
+from tokengap.tools.demo.run import Demo, proxy_flags
 from tokengap.tools.terminal.output import json_option
 
 
@@ -22,12 +22,14 @@ from tokengap.tools.terminal.output import json_option
 @click.option(
     "--admin-listen", metavar="ADDRESS", default=SETTINGS["admin_listen"].default, show_default=True
 )
+@click.option("--log", metavar="PATH", help="Append the proxy's log here, for `tokengap report`.")
 @json_option
-def command(duration: str | None, where: str, admin_listen: str, as_json: bool) -> None:
+def command(duration: str | None, where: str, admin_listen: str, log: str | None, as_json: bool) -> None:
     """See the proxy name the cause of faults that are injected on purpose.
 
     It runs a simulated LLM server, the real proxy and steady traffic. It injects a model stall, an
     upstream buffer, a frozen worker and a stuck client in turn, and prints the proxy's verdict on each.
+    Then come an agent's run, an ingress that buffers, a long prompt and a slow team.
     """
     try:
         seconds = duration and values.positive_duration(
@@ -35,13 +37,13 @@ def command(duration: str | None, where: str, admin_listen: str, as_json: bool) 
         )
     except ValueError as error:
         raise click.UsageError(f'--duration "{duration}" {error}') from None
-    simulator = listen.bind(values.address("127.0.0.1:0"))
-    upstream = f"127.0.0.1:{simulator.getsockname()[1]}"
-    flags = {"upstream": upstream, "listen": where, "admin_listen": admin_listen, "drain_timeout": "0s"}
-    settings, ports = prepare(flags, {})
+    simulator, ingress = (listen.bind(values.address("127.0.0.1:0")) for _ in range(2))
+    flags = {"listen": where, "admin_listen": admin_listen, "log": log}
+    settings, ports = prepare(flags | proxy_flags(simulator, ingress), {})
     logging.basicConfig(format="tokengap: %(message)s")
+    logging.getLogger("tokengap.canary").disabled = True  # the demo tells of it itself
 
     async def run() -> int:
-        return await Demo(settings, ports, as_json=as_json).run(simulator, seconds or None)
+        return await Demo(settings, ports, as_json=as_json).run(simulator, ingress, seconds or None)
 
     sys.exit(uvloop.run(run()))

@@ -16,7 +16,7 @@ def _option(name: str) -> click.Option:
     knob, flag = KNOBS[name], "--" + name.replace("_", "-")
     if knob["parse"] is values.switch:
         return click.Option([flag], is_flag=True, help=knob["help"])
-    metavar = "DURATION" if knob["parse"] is values.duration else "N"
+    metavar = "DURATION" if knob["parse"] is values.duration else "N" if knob["default"] else "NAME"
     return click.Option(
         [flag], default=knob["default"], show_default=True, metavar=metavar, help=knob["help"]
     )

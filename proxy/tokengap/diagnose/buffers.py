@@ -80,7 +80,8 @@ GATEWAY = Buffer(
     "Fewer and longer events than the server sent, or only one.",
     "turn off its output filter or guardrail, or let that pass text on as it comes",
 )
-KNOWN = (NGINX, SECOND_NGINX, HAPROXY, CADDY, TRAEFIK, STARLETTE, STREAM_INTERVAL, FRONT_END, GATEWAY)
+IN_FRONT = (NGINX, SECOND_NGINX, HAPROXY, CADDY, TRAEFIK, GATEWAY)  # those that can lie after the proxy too
+KNOWN = (STREAM_INTERVAL, FRONT_END, STARLETTE, *IN_FRONT)
 
 COMPRESSION_FIX = "turn off compression there for text/event-stream and application/x-ndjson"
 _SUSPECTS = {
@@ -97,9 +98,9 @@ def fix_for(shape: Reason | None) -> str:
     return f"look there for {_SUSPECTS[shape]}"
 
 
-def usual_fixes(shape: Reason | None = None) -> str:
+def usual_fixes(shape: Reason | None = None, among: tuple[Buffer, ...] = KNOWN) -> str:
     """Sentences with the fixes of the buffers that have this shape, or of the commonest ones."""
-    known = [each for each in KNOWN if shape in each.shapes] or [NGINX, HAPROXY, CADDY, TRAEFIK]
+    known = [each for each in among if shape in each.shapes] or [NGINX, HAPROXY, CADDY, TRAEFIK]
     return " ".join(f"For {each.name}, {each.fix}." for each in known)
 
 

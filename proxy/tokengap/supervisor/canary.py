@@ -17,7 +17,7 @@ from tokengap.model.summary import Path
 TIMEOUT_SECONDS = 15.0
 RETRY_SECONDS = 1.0
 
-logger = logging.getLogger("tokengap")
+logger = logging.getLogger("tokengap.canary")
 
 
 class Canary:

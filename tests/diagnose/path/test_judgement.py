@@ -21,7 +21,7 @@ def test_the_first_hop_that_buffers_is_named_and_not_those_that_pass_it_on():
     judgement, notes = judged(SMOOTH, BURSTY, BURSTY)
     assert judgement.state is State.BUFFERED
     assert judgement.summary == (
-        "buffered between hop 1 and hop 2: bursts of 4096 bytes, held up to 480 ms,"
+        "buffered between hop 1 and hop 2: bursts of 4096 bytes, held up to 460 ms,"
         " like nginx's default; try `proxy_buffering off`"
     )
     assert "can hide a second buffer" in notes

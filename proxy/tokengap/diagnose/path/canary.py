@@ -32,11 +32,10 @@ def body(model: str | None) -> dict[str, object]:
 
 def measure(recording: Recording, stall_seconds: float) -> Run:
     answer = measure_answer(recording, stall_seconds)
-    if recording.status != 200 or not (marks := _marks(recording)):
-        flaw = (
-            f"the answer is not a tokengap's canary; {_TOKEN_FIX}" if recording.status == 200 else answer.flaw
-        )
-        return Run(recording, answer.stall_ms, flaw=flaw or f"it answered {recording.status}")
+    if not 200 <= (recording.status or 0) < 300:
+        return answer
+    if not (marks := _marks(recording)):
+        return Run(recording, answer.stall_ms, flaw=f"the answer is not a tokengap's canary; {_TOKEN_FIX}")
     if len(marks) < CHUNKS:
         return Run(recording, answer.stall_ms, flaw=f"only {len(marks)} of the canary's {CHUNKS} chunks came")
     fastest = min(at - written for written, at in marks)
@@ -84,7 +83,9 @@ def path_of(hop: Hop, last: Path | None, unix_time: float) -> Path | None:
     latest = hop.runs[-1]
     if finding := judge([hop]).finding:
         found = finding.signature
-        fix = found.fix if found.product else f"{found.fix}. {buffers.usual_fixes(found.shape)[:-1]}"
+        fix = found.fix
+        if not found.product:
+            fix += ". " + buffers.usual_fixes(found.shape, buffers.IN_FRONT).removesuffix(".")
         if found.product == buffers.NGINX.product and latest.recording.header(HEADER.lower()) == "unseen":
             fix += (
                 ". No real stream has passed yet, to show whether the server turns nginx's buffer off itself"

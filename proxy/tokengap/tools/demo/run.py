@@ -1,62 +1,61 @@
 """Run the demo's parts in one process, beside the proxy's worker, and print what happens."""
 
 import asyncio
-import itertools
 import socket
-from time import monotonic
-from typing import Any
+from contextlib import AsyncExitStack
 
 import click
 import msgspec
-import orjson
 from aiohttp import web
 from rich.text import Text
 
 from tokengap.config.settings import Settings
-from tokengap.model.units import duration
 from tokengap.supervisor import listen
 from tokengap.supervisor.process import Supervisor
-from tokengap.tools.demo.traffic import FAULTS, STEADY_STREAMS, Fault, Traffic
+from tokengap.tools.demo.ingress import Ingress
+from tokengap.tools.demo.scenes import CALM_SECONDS, Scene, Scenes
+from tokengap.tools.demo.traffic import REGULARS, Traffic, running
 from tokengap.tools.simulator import server
 from tokengap.tools.simulator.scenario import Scenario
 from tokengap.tools.terminal.output import VERDICT_STYLES, console
 
-PAUSE_SECONDS = 15.0  # between rounds of faults
-RECORD_SECONDS = 3.0
 
-
-def _evidence(record: dict[str, Any]) -> str:
-    if not record["stalls"]:
-        return f"longest gap {duration(record['gap_ms']['max'])}"
-    stall = max(record["stalls"], key=lambda each: each["gap_ms"])
-    parts = f"{duration(stall['model_ms'])} model + {duration(stall['buffering_ms'])} held"
-    return f"longest gap {duration(stall['gap_ms'])} = {parts}"
+def proxy_flags(simulator: socket.socket, ingress: socket.socket) -> dict[str, object]:
+    return {
+        "upstream": f"127.0.0.1:{simulator.getsockname()[1]}",
+        "canary_url": f"http://127.0.0.1:{ingress.getsockname()[1]}",
+        "canary_token": "demo",
+        "canary_every": "5s",
+        "tag": ("team=request:X-Team", "replica=response:X-Replica"),
+        "log_timelines": True,
+        "drain_timeout": "0s",
+    }
 
 
 class Demo:
     def __init__(self, settings: Settings, ports: listen.Ports, *, as_json: bool) -> None:
+        self._settings, self._as_json, self._console = settings, as_json, console(stderr=as_json)
         self._supervisor = Supervisor(settings, ports)
-        self._traffic = Traffic(
-            ports.listener, lambda: [each.process.pid for each in self._supervisor.fleet.workers]
-        )
-        self._url = ports.address.url()
+        self._address = ports.address
         self._admin_url = ports.admin_address.url()
-        self._as_json = as_json
-        self._console = console(stderr=as_json)
+        self._traffic, self._ingress = Traffic(ports.listener), Ingress(self._address)
 
-    async def run(self, simulator_socket: socket.socket, duration: float | None) -> int:
-        app = server.make_app(Scenario())
-        simulator = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.1)
-        await simulator.setup()
-        await web.SockSite(simulator, simulator_socket).start()
-        proxy, play = asyncio.create_task(self._supervisor.run()), asyncio.create_task(self._play())
-        interrupted = asyncio.create_task(self._supervisor.stop_asked.wait())
-        await asyncio.wait([proxy, play, interrupted], timeout=duration, return_when=asyncio.FIRST_COMPLETED)
-        play.cancel()
-        await asyncio.wait([play])
-        self._supervisor.stop_asked.set()
-        status = await proxy
-        await simulator.cleanup()
+    async def run(self, simulator: socket.socket, ingress: socket.socket, duration: float | None) -> int:
+        async with AsyncExitStack() as servers:
+            for app, sock in ((server.make_app(Scenario()), simulator), (self._ingress.app, ingress)):
+                runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.1)
+                await runner.setup()
+                servers.push_async_callback(runner.cleanup)
+                await web.SockSite(runner, sock).start()
+            proxy, play = asyncio.create_task(self._supervisor.run()), asyncio.create_task(self._play())
+            interrupted = asyncio.create_task(self._supervisor.stop_asked.wait())
+            await asyncio.wait(
+                [proxy, play, interrupted], timeout=duration, return_when=asyncio.FIRST_COMPLETED
+            )
+            play.cancel()
+            await asyncio.wait([play])
+            self._supervisor.stop_asked.set()
+            status = await proxy
         if not play.cancelled():
             play.result()
         return status
@@ -64,43 +63,36 @@ class Demo:
     async def _play(self) -> None:
         await self._supervisor.started.wait()
         self._introduce()
-        steady = [asyncio.create_task(self._traffic.steady(number)) for number in range(STEADY_STREAMS)]
-        try:
-            for fault in itertools.cycle(FAULTS):
-                id = await self._traffic.inject(fault)
-                self._show(fault, await self._record(id) if id else None)
-                await asyncio.sleep(PAUSE_SECONDS if fault is FAULTS[-1] else 0.1)
-        finally:
-            for task in steady:
-                task.cancel()
-
-    async def _record(self, id: str) -> dict[str, Any] | None:
-        deadline = monotonic() + RECORD_SECONDS
-        while not (found := self._supervisor.intake.store.get(id)) and monotonic() < deadline:
-            await asyncio.sleep(0.02)
-        return msgspec.to_builtins(found.record, str_keys=True) if found and found.record.gap_ms else None
+        scenes = Scenes(self._supervisor, self._traffic, self._ingress, self._admin_url)
+        async with running(map(self._traffic.regular, REGULARS)):
+            while True:
+                async for scene in scenes.round():
+                    self._show(scene)
+                self._console.print(
+                    f"\nNo faults for {CALM_SECONDS:.0f} s, and then it begins again.\n", style="dim"
+                )
+                await asyncio.sleep(CALM_SECONDS)
 
     def _introduce(self) -> None:
+        url = self._address.url()
         lines = (
             "tokengap is in front of a simulated LLM server. Ctrl-C stops it.\n",
             f"  page     {self._admin_url}/",
             f"  metrics  {self._admin_url}/metrics",
-            f"  try      curl -N '{self._url}/v1/chat/completions?stall=2s' -d '{{\"stream\": true}}'\n",
+            f"  ingress  {self._settings.canary_url[0]}",
+            f"  try      curl -N '{url}/v1/chat/completions?stall=2s' -d '{{\"stream\": true}}'\n",
         )
         self._console.print("\n".join(lines), soft_wrap=True)
         if not self._as_json:
             self._console.print(Text(f"{'injected':<38}{'the proxy concluded':<21}evidence", "bold"))
 
-    def _show(self, fault: Fault, record: dict[str, Any] | None) -> None:
-        verdict = record["verdict"] if record else None
+    def _show(self, scene: Scene) -> None:
         if self._as_json:
-            row = {"injected": fault.injected, "expected": fault.cause, "verdict": verdict, "record": record}
-            click.echo(orjson.dumps(row).decode())
-        elif record is None:
-            self._console.print(f"{fault.injected:<38}nothing: the request failed")
-        else:
-            concluded = Text(f"{verdict:<21}", f"bold {VERDICT_STYLES[record['verdict']]}")
-            surprise = "" if verdict == fault.cause else f" (expected {fault.cause}; is this machine busy?)"
-            self._console.print(
-                Text.assemble(f"{fault.injected:<38}", concluded, _evidence(record), surprise), soft_wrap=True
-            )
+            click.echo(msgspec.json.encode(scene).decode())
+            return
+        verdict = scene.verdict or "nothing"
+        concluded = Text(f"{verdict:<21}", f"bold {dict[str, str](VERDICT_STYLES).get(verdict, '')}")
+        surprise = "" if verdict == scene.expected else f" (expected {scene.expected}; is this machine busy?)"
+        self._console.print(
+            Text.assemble(f"{scene.injected:<38}", concluded, scene.evidence, surprise), soft_wrap=True
+        )

@@ -1,18 +1,20 @@
 """The simulator's answers in each API's own words."""
 
+import secrets
 from datetime import UTC, datetime
 from time import time
 from typing import Any
 
 import orjson
 
+from tokengap.model.units import ms
+from tokengap.tools.simulator.scenario import Event, Scenario
+
 WORDS = "The keeper climbed the stairs at dusk and lit the lamp while the sea went on below".split()  # noqa: SIM905
 INPUT_TOKENS = 12
+PREFILL_TOKENS_PER_SECOND = 20_000
 FAULT = "a simulated fault"
-
-
-def word(chunk: int) -> str:
-    return " " + WORDS[(chunk - 1) % len(WORDS)]
+TOOL = "take_note"
 
 
 def _sse(data: dict[str, Any], name: str = "") -> bytes:
@@ -27,37 +29,56 @@ class Chat:
     content_type = "text/event-stream"
     streams_by_default = False
 
-    def __init__(self, model: str, tokens: int, pad: int, clock: bool) -> None:
-        self.model, self.tokens, self.clock = model, tokens, clock
-        self.extra: dict[str, Any] = {"obfuscation": "x" * pad} if pad else {}
-        self.started = time()
+    def __init__(self, model: str, scenario: Scenario) -> None:
+        self.model, self.scenario, self.tokens = model, scenario, scenario.tokens
+        self.extra: dict[str, Any] = {"obfuscation": "x" * scenario.pad} if scenario.pad else {}
+        self.input_tokens = INPUT_TOKENS + round(scenario.prefill * PREFILL_TOKENS_PER_SECOND)
+        self.id, self.started = secrets.token_hex(6), time()
 
-    def text(self) -> str:
-        return "".join(word(chunk + 1) for chunk in range(self.tokens))
+    def text(self, tokens: range | None = None) -> str:
+        return "".join(" " + WORDS[(token - 1) % len(WORDS)] for token in tokens or range(1, self.tokens + 1))
 
-    def _usage(self) -> dict[str, int]:
-        total = INPUT_TOKENS + self.tokens
-        return {"prompt_tokens": INPUT_TOKENS, "completion_tokens": self.tokens, "total_tokens": total}
+    def _arguments(self, tokens: range) -> str:
+        """The first token is the tool's name."""
+        if not (rest := range(max(2, tokens.start), tokens.stop)):
+            return ""
+        return '{"note":"' * (2 in rest) + self.text(rest) + '"}' * (self.tokens in rest)
 
-    def _event(self, delta: dict[str, str], finish: str | None = None, **more: Any) -> bytes:
+    def _usage(self, tokens: int) -> dict[str, int]:
+        total = self.input_tokens + tokens
+        return {"prompt_tokens": self.input_tokens, "completion_tokens": tokens, "total_tokens": total}
+
+    def _event(self, delta: dict[str, Any], finish: str | None = None, **more: Any) -> bytes:
         choice = {"index": 0, "delta": delta, "finish_reason": finish}
-        head = {"id": "chatcmpl-sim", "object": "chat.completion.chunk", "created": int(self.started)}
+        head = {"id": f"chatcmpl-{self.id}", "object": "chat.completion.chunk", "created": int(self.started)}
         return _sse({**head, "model": self.model, "choices": [choice], **more})
 
     def opening(self) -> bytes:
         return self._event({"role": "assistant", "content": ""})
 
-    def chunk(self, number: int, at: float) -> bytes:
-        timings = (
-            {"timings": {"predicted_n": number, "predicted_ms": round(at * 1000, 3)}} if self.clock else {}
-        )
-        return self._event({"content": word(number)}, None, **timings, **self.extra)
+    def chunk(self, event: Event) -> bytes:
+        more, delta = dict(self.extra), dict[str, Any](content=self.text(event.tokens))
+        if self.scenario.clock:
+            more["timings"] = {"predicted_n": event.tokens[-1], "predicted_ms": ms(event.at)}
+        if self.scenario.usage:
+            more["usage"] = self._usage(event.tokens[-1])
+        if self.scenario.tool:
+            call: dict[str, Any] = {"index": 0, "function": {"arguments": self._arguments(event.tokens)}}
+            if 1 in event.tokens:
+                call |= {"id": f"call_{self.id}", "type": "function"}
+                call["function"]["name"] = TOOL
+            delta = {"tool_calls": [call]}
+        return self._event(delta, None, **more)
 
     def ping(self) -> bytes:
         return b": keep-alive\n\n"
 
     def ending(self) -> bytes:
-        return self._event({}, "length", usage=self._usage()) + b"data: [DONE]\n\n"
+        scenario, more = self.scenario, dict[str, Any](usage=self._usage(self.tokens))
+        if scenario.queue or scenario.prefill:
+            prefill = scenario.ttft + scenario.prefill
+            more["metrics"] = {"queue_time_ms": ms(scenario.queue), "time_to_first_token_ms": ms(prefill)}
+        return self._event({}, "tool_calls" if scenario.tool else "length", **more) + b"data: [DONE]\n\n"
 
     def error(self) -> bytes:
         return _sse({"error": {"message": FAULT, "type": "server_error"}}) + b"data: [DONE]\n\n"
@@ -68,24 +89,23 @@ class Chat:
             "message": {"role": "assistant", "content": self.text()},
             "finish_reason": "length",
         }
-        head = {"id": "chatcmpl-sim", "object": "chat.completion", "created": int(self.started)}
-        return {**head, "model": self.model, "choices": [choice], "usage": self._usage()}
+        head = {"id": f"chatcmpl-{self.id}", "object": "chat.completion", "created": int(self.started)}
+        return {**head, "model": self.model, "choices": [choice], "usage": self._usage(self.tokens)}
 
 
 class Messages(Chat):
     def _message(self, content: list[dict[str, str]], tokens: int) -> dict[str, Any]:
-        usage = {"input_tokens": INPUT_TOKENS, "output_tokens": tokens}
-        head = {"id": "msg_sim", "type": "message", "role": "assistant"}
+        usage = {"input_tokens": self.input_tokens, "output_tokens": tokens}
+        head = {"id": f"msg_{self.id}", "type": "message", "role": "assistant"}
         return {**head, "model": self.model, "content": content, "usage": usage}
 
     def opening(self) -> bytes:
         block = _named("content_block_start", index=0, content_block={"type": "text", "text": ""})
         return _named("message_start", message=self._message([], 1)) + block
 
-    def chunk(self, number: int, at: float) -> bytes:
-        return _named(
-            "content_block_delta", index=0, delta={"type": "text_delta", "text": word(number)}, **self.extra
-        )
+    def chunk(self, event: Event) -> bytes:
+        delta = {"type": "text_delta", "text": self.text(event.tokens)}
+        return _named("content_block_delta", index=0, delta=delta, **self.extra)
 
     def ping(self) -> bytes:
         return _named("ping")
@@ -115,14 +135,16 @@ class Ollama(Chat):
         return {"model": self.model, "created_at": created, "message": message, "done": False, **more}
 
     def _last(self, text: str) -> dict[str, Any]:
-        counts = {"prompt_eval_count": INPUT_TOKENS, "eval_count": self.tokens}
+        counts = {"prompt_eval_count": self.input_tokens, "eval_count": self.tokens}
         return self._line(text, time(), done=True, done_reason="length", **counts)
 
     def opening(self) -> bytes:
         return b""
 
-    def chunk(self, number: int, at: float) -> bytes:
-        return orjson.dumps(self._line(word(number), self.started + at, **self.extra)) + b"\n"
+    def chunk(self, event: Event) -> bytes:
+        return (
+            orjson.dumps(self._line(self.text(event.tokens), self.started + event.at, **self.extra)) + b"\n"
+        )
 
     def ping(self) -> bytes:
         return b""

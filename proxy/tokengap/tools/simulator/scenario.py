@@ -3,7 +3,7 @@
 import random
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, fields, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from tokengap.config import values
 
@@ -18,9 +18,18 @@ def _burst(value: object) -> int:
     return 10**9 if value == "all" else _count(value)
 
 
+class Event(NamedTuple):
+    at: float  # seconds since the request, leaving out the pauses of the whole engine
+    tokens: range  # counted from 1
+
+
 @dataclass(frozen=True)
 class Scenario:
     ttft: float = _knob(values.duration, "200ms", "Time to the first chunk.")
+    queue: float = _knob(values.duration, "0s", "Wait this long before that, and say so as vLLM does.")
+    prefill: float = _knob(
+        values.duration, "0s", "A long prompt: the model's other streams stand still for this long."
+    )
     cadence: float = _knob(values.duration, "20ms", "Time between decoding steps.")
     tokens: int = _knob(
         values.whole_number(1, 10**7), "100", "Length of the answer; max_tokens can shorten it."
@@ -28,13 +37,27 @@ class Scenario:
     pad: int = _knob(_count, "0", "Extra bytes in each event.")
     stall: float = _knob(values.duration, "0s", "A model stall: the gap after chunk --stall-at is this long.")
     stall_at: int = _knob(_count, "0", "The chunk before the stall; 0 is the middle one.")
+    shared: bool = _knob(values.switch, "false", "The stall stops the model's other streams too.")
+    backlog: float = _knob(
+        values.duration, "0s", "A front end's pause after --stall-at: what was made in it comes in one event."
+    )
     catch_up: int = _knob(_count, "1", "Chunks that come together when the stall ends.")
     ping: float = _knob(values.duration, "0s", "Send a heartbeat this often while silent.")
     speculative: int = _knob(_count, "1", "Speculative decoding: each step gives from 1 to this many chunks.")
     burst: int = _knob(_burst, "1", 'A buffer: hold chunks until there are this many, or "all".')
+    merge: int = _knob(_burst, "1", 'Put this many tokens into each event, or "all".')
+    tool: bool = _knob(values.switch, "false", "Stream a chat tool call: its name, and then its arguments.")
+    replica: str = _knob(
+        lambda value: value and values.token(value),
+        "",
+        "Answer as this replica, in X-Replica. Each has its own engine.",
+    )
     gzip: bool = _knob(values.switch, "false", "Compress the stream, for clients that accept it.")
     clock: bool = _knob(
         values.switch, "false", "Put the server's clock in chat events, as timings_per_token does."
+    )
+    usage: bool = _knob(
+        values.switch, "false", "Put the running usage in chat events, as continuous_usage_stats does."
     )
     cut_at: int = _knob(_count, "0", "Drop the connection after this chunk.")
     error_at: int = _knob(_count, "0", "Send an error event after this chunk.")
@@ -53,11 +76,15 @@ class Scenario:
             raise ValueError("; ".join(mistakes))
         return replace(self, **changes)
 
+    @property
+    def fault_at(self) -> int:
+        return self.stall_at or self.tokens // 2
+
     def produced(self) -> Iterator[float]:
-        """Each chunk's time, in seconds since the request."""
+        """Each token's time, in seconds since the request."""
         sizes = random.Random(self.tokens)
-        stall_at = (self.stall_at or self.tokens // 2) if self.stall else -1
-        at, left_in_step = self.ttft, 1
+        stall_at = self.fault_at if self.stall and not self.shared else -1
+        at, left_in_step = self.queue + self.ttft, 1
         for chunk in range(1, self.tokens + 1):
             yield at
             left_in_step -= 1
@@ -65,6 +92,15 @@ class Scenario:
                 at, left_in_step = at + self.stall, self.catch_up
             elif left_in_step <= 0:
                 at, left_in_step = at + self.cadence, sizes.randint(1, max(1, self.speculative))
+
+    def events(self) -> Iterator[Event]:
+        first, paused_until = 1, 0.0
+        for token, at in enumerate(self.produced(), 1):
+            if token == self.tokens or (token - first + 1 >= self.merge and at >= paused_until):
+                yield Event(at, range(first, token + 1))
+                first = token + 1
+            if token == self.fault_at:
+                paused_until = at + self.backlog
 
 
 KNOBS = {each.name: each.metadata for each in fields(Scenario)}

@@ -7,18 +7,24 @@ from dataclasses import replace
 from time import monotonic
 from typing import Any
 from urllib.parse import parse_qsl
+from weakref import WeakValueDictionary
 
 import orjson
 from aiohttp import web
 
 from tokengap.tools.simulator import formats
-from tokengap.tools.simulator.scenario import Scenario
+from tokengap.tools.simulator.scenario import Event, Scenario
 
 MODEL = "simulated"
 
 
-def _error(status: int, message: str) -> web.Response:
-    return web.json_response({"error": {"message": message, "type": "simulator_error"}}, status=status)
+def _error(status: int, message: str, headers: dict[str, str] | None = None) -> web.Response:
+    error = {"message": message, "type": "simulator_error"}
+    return web.json_response({"error": error}, status=status, headers=headers)
+
+
+def _headers(scenario: Scenario) -> dict[str, str]:
+    return {"X-Replica": scenario.replica} if scenario.replica else {}
 
 
 def _scenario(defaults: Scenario, request: web.Request, body: dict[str, Any]) -> Scenario:
@@ -26,18 +32,36 @@ def _scenario(defaults: Scenario, request: web.Request, body: dict[str, Any]) ->
     limit = body.get("max_completion_tokens") or body.get("max_tokens")
     if type(limit) is int and 0 < limit < scenario.tokens:
         scenario = replace(scenario, tokens=limit)
+    if isinstance(options := body.get("stream_options"), dict) and options.get("continuous_usage_stats"):
+        scenario = replace(scenario, usage=True)
     return replace(scenario, clock=True) if body.get("timings_per_token") else scenario
 
 
+class _Engine:
+    """One replica of one model. Its clock stands still while it pauses, and so do all its streams."""
+
+    def __init__(self) -> None:
+        self.lost_seconds = 0.0
+        self._resumes_at = 0.0
+
+    def now(self) -> float:
+        return max(monotonic(), self._resumes_at) - self.lost_seconds
+
+    def pause(self, seconds: float) -> None:
+        self._resumes_at = max(monotonic(), self._resumes_at) + seconds
+        self.lost_seconds += seconds
+
+
 class _Stream:
-    def __init__(self, request: web.Request, scenario: Scenario, answer: formats.Chat) -> None:
-        self._request, self._scenario, self._answer = request, scenario, answer
-        self._began = monotonic()
+    def __init__(self, request: web.Request, answer: formats.Chat, engine: _Engine) -> None:
+        self._request, self._scenario, self._answer, self._engine = request, answer.scenario, answer, engine
+        self._began, self._lost_before = engine.now(), monotonic() - engine.now()
         self._gzip = None
         self.response = web.StreamResponse(
             headers={"Content-Type": answer.content_type, "Cache-Control": "no-cache"}
+            | _headers(answer.scenario)
         )
-        if scenario.gzip and "gzip" in request.headers.get("Accept-Encoding", ""):
+        if self._scenario.gzip and "gzip" in request.headers.get("Accept-Encoding", ""):
             self._gzip = zlib.compressobj(wbits=31)
             self.response.headers["Content-Encoding"] = "gzip"
 
@@ -48,7 +72,7 @@ class _Stream:
 
     async def _wait_until(self, at: float) -> None:
         ping = self._scenario.ping
-        while (left := self._began + at - monotonic()) > 0:
+        while (left := self._began + at + self._engine.lost_seconds - monotonic()) > 0:
             if 0 < ping < left:
                 await asyncio.sleep(ping)
                 await self._write(self._answer.ping())
@@ -56,16 +80,21 @@ class _Stream:
                 await asyncio.sleep(max(left, 0.001))
 
     async def run(self) -> None:
-        scenario, answer = self._scenario, self._answer
+        scenario, answer, engine = self._scenario, self._answer, self._engine
         await self.response.prepare(self._request)
+        if scenario.prefill:
+            await self._wait_until(scenario.queue + scenario.ttft)
+            engine.pause(scenario.prefill)
         held = [answer.opening()]
-        for number, at in enumerate(scenario.produced(), 1):
-            held.append(answer.chunk(number, at))
-            last = number in (scenario.tokens, scenario.cut_at, scenario.error_at)
+        for number, (at, tokens) in enumerate(scenario.events(), 1):
+            await self._wait_until(at)
+            held.append(answer.chunk(Event(at + engine.lost_seconds - self._lost_before, tokens)))
+            last = scenario.tokens in tokens or number in (scenario.cut_at, scenario.error_at)
             if last or number % max(1, scenario.burst) == 0:
-                await self._wait_until(at)
                 await self._write(b"".join(held))
                 held.clear()
+            if scenario.shared and scenario.fault_at in tokens:
+                engine.pause(scenario.stall)
             if number % 64 == 0:
                 await asyncio.sleep(0)  # with no cadence, nothing else would yield
             if number == scenario.cut_at and self._request.transport:
@@ -79,6 +108,8 @@ class _Stream:
 
 
 def make_app(defaults: Scenario) -> web.Application:
+    engines: WeakValueDictionary[tuple[str, str], _Engine] = WeakValueDictionary()
+
     async def generate(request: web.Request) -> web.StreamResponse:
         kind = next((kind for end, kind in formats.BY_PATH_END.items() if request.path.endswith(end)), None)
         if kind is None:
@@ -91,12 +122,12 @@ def make_app(defaults: Scenario) -> web.Application:
         except ValueError as error:
             return _error(400, str(error))
         if scenario.status != 200:
-            return _error(scenario.status, formats.FAULT)
-        answer = kind(str(body.get("model") or MODEL), scenario.tokens, scenario.pad, scenario.clock)
+            return _error(scenario.status, formats.FAULT, _headers(scenario))
+        answer = kind(str(body.get("model") or MODEL), scenario)
         if not body.get("stream", kind.streams_by_default):
-            await asyncio.sleep(max(scenario.produced()))
-            return web.json_response(answer.whole())
-        stream = _Stream(request, scenario, answer)
+            await asyncio.sleep(max(scenario.produced()) + scenario.prefill)
+            return web.json_response(answer.whole(), headers=_headers(scenario))
+        stream = _Stream(request, answer, engines.setdefault((answer.model, scenario.replica), _Engine()))
         with suppress(ConnectionError):
             await stream.run()
         return stream.response

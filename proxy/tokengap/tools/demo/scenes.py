@@ -1,0 +1,147 @@
+"""What the demo makes happen. Each conclusion is read back from the proxy, as a user would read it."""
+
+import asyncio
+import os
+import secrets
+import signal
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import suppress
+from functools import partial
+
+import msgspec
+
+from tokengap.model.record import Record
+from tokengap.model.summary import Path, Summary
+from tokengap.model.units import count, duration
+from tokengap.supervisor.process import Supervisor
+from tokengap.tools.demo.ingress import Ingress
+from tokengap.tools.demo.traffic import Caller, Traffic
+from tokengap.tools.terminal import admin_client
+
+CALM_SECONDS = 60.0  # between rounds
+RECORD_SECONDS = 3.0
+CANARY_SECONDS = 30.0
+SLOW_TEAM = Caller("research", replica="gpu-2")
+# Each call's answer, and then the agent's own seconds.
+AGENT_STEPS = (
+    ("tool=true&tokens=25&ttft=300ms", 0.6),
+    ("tool=true&tokens=25&stall=400ms&stall_at=1", 1.2),
+    ("tool=true&tokens=20&queue=900ms", 0.4),
+    ("tokens=80&ttft=450ms", 0.0),
+)
+
+
+class Scene(msgspec.Struct):
+    injected: str
+    expected: str
+    verdict: str | None = None  # None: the proxy said nothing
+    evidence: str = ""
+    record: Record | None = None
+
+
+class Scenes:
+    def __init__(self, supervisor: Supervisor, traffic: Traffic, ingress: Ingress, admin_url: str) -> None:
+        self._supervisor, self._traffic, self._ingress, self._admin = supervisor, traffic, ingress, admin_url
+
+    async def round(self) -> AsyncIterator[Scene]:
+        stream, stuck = self._stream, partial(asyncio.sleep, 1.5)
+        yield await stream("nothing", "smooth", "tokens=60")
+        yield await stream("the model stalls for 1.5 s", "model", "tokens=50&stall=1.5s")
+        yield await stream("a buffer holds 25 chunks at a time", "upstream_buffer", "tokens=100&burst=25")
+        yield await stream("the proxy's worker freezes for 0.8 s", "proxy", "tokens=100", self._freeze)
+        yield await stream("the client stops reading for 1.5 s", "client", "tokens=120&pad=4000", stuck)
+        await asyncio.sleep(2)
+        self._ingress.buffering = True
+        yield await self._agent()
+        yield await self._canary("the ingress starts to buffer", buffered=True)
+        yield await self._prefill()
+        yield await self._slow_team()
+        self._ingress.buffering = False
+        yield await self._canary("the ingress is fixed", buffered=False)
+
+    async def _stream(
+        self, injected: str, expected: str, query: str, midway: Callable[[], Awaitable[object]] | None = None
+    ) -> Scene:
+        record = await self._record(await self._traffic.ask(Caller(), query, midway))
+        if not record:
+            return Scene(injected, expected)
+        evidence = f"longest gap {duration(record.max_gap_ms)}"
+        if stall := max(record.stalls or (), key=lambda each: each.gap_ms, default=None):
+            evidence += f" = {duration(stall.model_ms)} model + {duration(stall.buffering_ms)} held"
+        return Scene(injected, expected, record.verdict, evidence, record)
+
+    async def _freeze(self) -> None:
+        pids = [worker.process.pid for worker in self._supervisor.fleet.workers]
+        try:
+            for pid in pids:
+                os.kill(pid, signal.SIGSTOP)
+            await asyncio.sleep(0.8)
+        finally:
+            for pid in pids:
+                os.kill(pid, signal.SIGCONT)
+
+    async def _agent(self) -> Scene:
+        trace, id = secrets.token_hex(16), None
+        for query, seconds in AGENT_STEPS:
+            id = await self._traffic.ask(
+                Caller("agents", traceparent=f"00-{trace}-{secrets.token_hex(8)}-01"), query
+            )
+            await asyncio.sleep(seconds)
+        scene = Scene(f"an agent makes {len(AGENT_STEPS)} calls", "one run", record=await self._record(id))
+        if scene.record and scene.record.trace_id:
+            admin = "" if self._admin == admin_client.DEFAULT_ADMIN else f" --admin {self._admin}"
+            scene.verdict, scene.evidence = "one run", f"tokengap show --trace {scene.record.trace_id}{admin}"
+        return scene
+
+    async def _prefill(self) -> Scene:
+        ask = self._traffic.ask
+        id, _ = await asyncio.gather(
+            ask(Caller(), "tokens=70"),
+            ask(SLOW_TEAM._replace(replica="gpu-1"), "ttft=800ms&prefill=1.5s&tokens=30"),
+        )
+        scene = Scene("a long prompt holds up the engine", "prefill", record=await self._record(id))
+        if scene.record and scene.record.stalls:
+            stall = max(scene.record.stalls, key=lambda each: each.gap_ms)
+            scene.verdict, scene.evidence = stall.reason or stall.cause, f"gap {duration(stall.gap_ms)}"
+            if stall.blocked_by:
+                scene.evidence += f", behind request {stall.blocked_by}"
+        return scene
+
+    async def _slow_team(self) -> Scene:
+        async def call(number: int) -> str | None:
+            await asyncio.sleep(number / 4)
+            caller = SLOW_TEAM._replace(replica=f"gpu-{1 + number % 2}")
+            return await self._traffic.ask(caller, f"tokens=30&queue={2200 + 30 * number}ms")
+
+        *_, last = await asyncio.gather(*map(call, range(40)))
+        await self._record(last)
+        scene = Scene("one team's requests wait in a queue", f"team={SLOW_TEAM.team}")
+        summary = msgspec.convert(await admin_client.fetch(self._admin, "/api/summary"), Summary)
+        named = {finding.where.get("tag") for finding in summary.findings}
+        if worst := next((each for each in summary.tags if f"{each.tag}={each.value}" in named), None):
+            scene.verdict = f"{worst.tag}={worst.value}"
+            scene.evidence = f"{worst.harmed} of its {count(worst.callers, 'caller')} were not served well"
+        return scene
+
+    async def _canary(self, injected: str, *, buffered: bool) -> Scene:
+        def verdict(path: Path) -> str:
+            return "path buffered" if path.buffered else "path clear" if path.up else "path down"
+
+        scene = Scene(injected, "path buffered" if buffered else "path clear")
+        with suppress(TimeoutError):
+            async with asyncio.timeout(CANARY_SECONDS):
+                while scene.verdict != scene.expected:
+                    await asyncio.sleep(0.1)
+                    for path in self._supervisor.canary.paths:
+                        scene.verdict, scene.evidence = verdict(path), f"the canary: {path.text}"
+        return scene
+
+    async def _record(self, id: str | None) -> Record | None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(RECORD_SECONDS):
+                while id:
+                    found = await admin_client.fetch(self._admin, f"/api/streams/{id}")
+                    if found and not found.get("live"):
+                        return msgspec.convert(found | {"timeline": None}, Record)
+                    await asyncio.sleep(0.05)
+        return None
