@@ -41,7 +41,7 @@ def measure(parts: list[bytes], choice: int, encoding: str = "") -> tuple[object
     meter.finish(at + 1, complete=True)
     record = meter.fields()
     assert meter.unmeasured != "internal"
-    orjson.dumps([record, meter.reader.dialect.model, meter.timing.timeline.fields()])
+    orjson.dumps([record, meter.reader.dialect.model, meter.timeline.columns()])
     return record.get("chunks"), record.get("output_tokens"), meter.reader.api, meter.reader.dialect.failed
 
 

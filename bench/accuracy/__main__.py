@@ -9,7 +9,7 @@ from random import Random
 from bench.accuracy.families import BUFFERED, HEALTHY, Stream
 from bench.table import print_table
 from tokengap.timing.meter import Meter
-from tokengap.timing.track import Thresholds
+from tokengap.timing.samples import Thresholds
 
 THRESHOLD = Thresholds().stall
 TEXT = b'data: {"choices":[{"delta":{"content":"a"}}]}\n\n'

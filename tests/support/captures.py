@@ -1,9 +1,12 @@
 """Recorded responses, replayed with their recorded times."""
 
 import json
+from fnmatch import fnmatch
 from pathlib import Path
 
+from tests.support.events import record_of
 from tokengap.http import bodies, heads
+from tokengap.model.terms import Outcome
 from tokengap.timing.meter import Meter
 
 CAPTURES = sorted((Path(__file__).parents[1] / "captures").glob("*.json"))
@@ -33,3 +36,18 @@ def replay(capture, response, reads):
         meter.feed(payload, at, at)
     meter.finish(reads[-1][0], complete=True)
     return meter
+
+
+def named(pattern):
+    return [path for path in CAPTURES if fnmatch(path.stem, pattern)]
+
+
+def measure(path):
+    """The capture, and its record with the outcome."""
+    capture, response, reads = load(path)
+    if response.status >= 300:  # the proxy passes a refusal on unread
+        reads = [(reads[-1][0], b"")]
+    meter = replay(capture, response, reads)
+    record = record_of(meter)
+    record.outcome, record.error = meter.judge(Outcome.OK)
+    return capture, record

@@ -262,12 +262,12 @@ def test_shares_add_up_and_nothing_is_produced_after_it_arrived(reads, settle_of
         meter.feed(WORD * chunks, at, at)
         if settle_often:
             meter.settle(at)
-    record, timeline = finished(meter, at), meter.timing.timeline.fields()
+    record, timeline = finished(meter, at), meter.timeline.columns()
     assert record["chunks"] == sum(chunks for _, chunks in reads)
     for stall in record["stalls"]:
         assert stall["model_ms"] + stall["buffering_ms"] == pytest.approx(stall["gap_ms"], abs=0.01)
         assert stall["cause"] in ("model", "upstream_buffer")
-    assert all(p <= a + 0.02 for p, a in zip(timeline["produced_ms"], timeline["arrived_ms"], strict=True))
+    assert all(p <= a + 0.02 for p, a in zip(timeline.produced_ms, timeline.arrived_ms, strict=True))
 
 
 @pytest.mark.parametrize("visit", [2.5, 2.7])
@@ -301,4 +301,4 @@ def test_the_result_is_the_same_whenever_the_stream_is_visited(reads):
     records = [finished(meter, at) for meter in (visited, unvisited)]
     assert records[0]["verdict"] == records[1]["verdict"]
     assert records[0]["stalls"] == records[1]["stalls"]
-    assert visited.timing.timeline.fields() == unvisited.timing.timeline.fields()
+    assert visited.timeline.columns() == unvisited.timeline.columns()

@@ -1,8 +1,9 @@
 import pytest
+from msgspec import to_builtins
 
 from tests.support.events import WORD, arrive, delta, fields_of, new_meter, paced, sse
+from tokengap.timing.distribution import EXACT_SAMPLES, Distribution
 from tokengap.timing.figures import Fluidity, estimate
-from tokengap.timing.gap_summary import EXACT_SAMPLES, Spread
 from tokengap.timing.timeline import MAX_ROWS
 
 
@@ -38,8 +39,9 @@ def test_estimates():
     [([400, 30, 30, 400, 30], 4 / 9), ([720, 50, 50], 2 / 7), ([500, *([500] + [0] * 9) * 3], 3 / 4)],
 )
 def test_fluidity(intervals, share):
-    fluidity = Fluidity(intervals[0] / 1000, 0.5, 0.05)
-    fluidity.add(gap / 1000 for gap in intervals[1:])
+    fluidity = Fluidity(0.5, 0.05)
+    fluidity.begin(intervals[0] / 1000)
+    fluidity.add([gap / 1000 for gap in intervals[1:]])
     assert fluidity.met / (fluidity.met + fluidity.missed) == share
 
 
@@ -69,10 +71,10 @@ def test_a_stream_without_chunks_has_no_figures():
 
 
 def test_percentiles_of_a_long_stream_are_rounded_up_to_two_digits():
-    spread = Spread()
+    spread = Distribution()
     for _ in range(EXACT_SAMPLES // 10):
         spread.add([0.0204] * 98 + [0.15, 1.234])
-    assert spread.summary_ms() == pytest.approx(
+    assert to_builtins(spread.statistics()) == pytest.approx(
         {"mean": 33.832, "p50": 21, "p95": 21, "p99": 150, "max": 1234}
     )
     assert [edge for edge, _ in spread.buckets_ms()] == [21, 150, 1300]
@@ -84,10 +86,9 @@ def test_an_hour_long_stream_keeps_a_bounded_timeline_with_its_stall():
         at += 3 if chunk == 70_001 else 0.025
         meter.feed(WORD, at, at)
         if chunk % 8 == 0:
-            meter.settle(at)
-            assert len(meter.timing.tracks[0].placer.pending) < 9
+            assert len(meter.settle(at).hold) > 0
     meter.finish(at, complete=True)
-    timeline = meter.timing.timeline.fields()
+    timeline = to_builtins(meter.timeline.columns())
     assert MAX_ROWS / 4 < len(timeline["chunk"]) <= MAX_ROWS
     assert {1, 70_000, 70_001, 144_000} <= set(timeline["chunk"])
     assert (fields_of(meter)["chunks"], fields_of(meter)["gap_ms"]["p99"]) == (144_000, 25)

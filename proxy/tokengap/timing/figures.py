@@ -1,12 +1,6 @@
 """Figures of one response that follow from its gaps alone."""
 
-from collections.abc import Iterable
 from math import floor
-
-
-def tpot(first_at: float, last_at: float, tokens: float) -> float | None:
-    """Time per output token."""
-    return (last_at - first_at) / (tokens - 1) if tokens > 1 else None
 
 
 def estimate(ttft: float, per_token: float, tokens: int) -> tuple[float, float]:
@@ -18,17 +12,25 @@ def estimate(ttft: float, per_token: float, tokens: int) -> tuple[float, float]:
 class Fluidity:
     """Deadlines met and missed, as Etalon counts them. Whole microseconds keep the floors exact."""
 
-    __slots__ = ("_gap_deadline", "_slack", "met", "missed")
+    __slots__ = ("_gap_deadline", "_slack", "_ttft_deadline", "met", "missed")
 
-    def __init__(self, ttft: float, ttft_deadline: float, gap_deadline: float) -> None:
+    def __init__(self, ttft_deadline: float, gap_deadline: float) -> None:
+        self._ttft_deadline = round(ttft_deadline * 1e6)
         self._gap_deadline = max(1, round(gap_deadline * 1e6))
-        spare = round(ttft_deadline * 1e6) - round(ttft * 1e6)
+        self._slack = self.met = self.missed = 0
+
+    def begin(self, ttft: float) -> None:
+        spare = self._ttft_deadline - round(ttft * 1e6)
         self._slack = max(0, spare)
         self.met = int(spare >= 0)
         self.missed = 0 if spare >= 0 else 1 + -spare // self._gap_deadline
 
-    def add(self, gaps: Iterable[float]) -> None:
+    def add(self, gaps: list[float]) -> None:
         deadline, slack = self._gap_deadline, self._slack
+        if gaps and max(gaps) * 1e6 <= deadline:  # as is usual, and much quicker
+            self.met += len(gaps)
+            self._slack += deadline * len(gaps) - round(sum(gaps) * 1e6)
+            return
         for gap in gaps:
             slack += deadline - floor(gap * 1e6 + 0.5)
             if slack >= 0:

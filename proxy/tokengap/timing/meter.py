@@ -16,14 +16,17 @@ from tokengap.dialects import compression
 from tokengap.dialects.base import Unmeasurable
 from tokengap.dialects.reader import Reader
 from tokengap.model.record import Record
-from tokengap.model.terms import Outcome, Unmeasured
+from tokengap.model.terms import Outcome, Reason, Unmeasured
 from tokengap.timing.moments import Delay, Stamp
+from tokengap.timing.samples import Samples, Thresholds
+from tokengap.timing.shapes import Releases
 from tokengap.timing.stream import StreamTiming
 from tokengap.timing.timeline import Timeline
-from tokengap.timing.track import Samples, Thresholds
+from tokengap.timing.ttft import ttft_parts_ms
 
 STEP_BYTES = 8 << 10
 MAX_INFLATED_BYTES = 64 << 20  # from one read, a thousand times its size
+MAX_UNSKIMMED_BYTES = 512 << 10
 
 logger = logging.getLogger("tokengap")
 
@@ -45,13 +48,10 @@ class Meter:
         self.backlog: deque[tuple[bytes, Stamp]] = deque()
         self.backlog_bytes = 0
         self.reader: Reader[Stamp] = Reader(path, content_type)
-        self.timing = StreamTiming(
-            received_at, received_at if requested_at is None else requested_at, thresholds
-        )
-        self.timing.count_waiting = count_waiting
+        self.unmeasured: Unmeasured | None = None
         self.connected_at, self.uploaded_at = connected_at, uploaded_at
-        self.unmeasured: str | None = None
-        self.cut_short = False
+        requested_at = received_at if requested_at is None else requested_at
+        self._timing = StreamTiming(received_at, requested_at, thresholds, count_waiting)
         self._stamp: Stamp = (received_at, received_at, None)  # of the read being taken apart
         self._pieces: Iterator[bytes] | None = None
         self._inflated_bytes = 0
@@ -59,7 +59,8 @@ class Meter:
         try:
             self._decoder = compression.decoder_for(content_encoding)
         except Unmeasurable as error:
-            self.give_up(error.reason)
+            self._fail(error)
+        self._releases = Releases(thresholds.stall, compressed=self._decoder is not None, since=requested_at)
 
     def feed(self, data: bytes, arrived_at: float, sent_at: float, delay: Delay | None = None) -> None:
         self.backlog.append((data, (arrived_at, sent_at, delay)))
@@ -76,14 +77,12 @@ class Meter:
             self._read_some()
         except Exception as error:
             self._fail(error)
-        self._take_chunks()
+        self._take_events()
         return bool(self.backlog or self._pieces)
 
     def _read_some(self) -> None:
-        backlog, feed, room = self.backlog, self.reader.feed, STEP_BYTES
-        plain_bytes = (
-            -1 if self._decoder else compression.PIECE_BYTES
-        )  # a read up to this size needs no pieces
+        backlog, feed, note, room = self.backlog, self.reader.feed, self._releases.add, STEP_BYTES
+        whole_bytes = -1 if self._decoder else compression.PIECE_BYTES  # a larger read is fed in pieces
         while room > 0:
             if self._pieces is None:
                 if not backlog:
@@ -91,7 +90,8 @@ class Meter:
                 data, stamp = backlog.popleft()
                 self._stamp, size = stamp, len(data)
                 self.backlog_bytes -= size
-                if size <= plain_bytes:
+                note(stamp[0], data)
+                if size <= whole_bytes:
                     feed(data, stamp)
                     room -= size + 1
                 else:
@@ -106,26 +106,53 @@ class Meter:
                 feed(piece, self._stamp)
                 room -= len(piece) + 1
 
-    def _take_chunks(self) -> None:
-        if chunks := self.reader.chunks:
-            self.timing.add(chunks)
-            chunks.clear()
+    def shed_backlog(self) -> None:
+        """The backlog is too large to keep. That is quickly mended if it is one huge event or answer."""
+        unskimmed = 0
+        try:
+            while self.backlog and not self._decoder and unskimmed < MAX_UNSKIMMED_BYTES:
+                data, stamp = self.backlog[0]
+                if self._pieces is None and self.reader.skim(data, stamp):
+                    self.backlog.popleft()
+                    self._stamp = stamp
+                    self.backlog_bytes -= len(data)
+                else:
+                    self._read_some()
+                    unskimmed += STEP_BYTES
+        except Exception as error:
+            self._fail(error)
+        self._take_events()
+        if self.backlog:
+            self.give_up(Unmeasured.OVERLOAD)
+
+    def _take_events(self) -> None:
+        reader = self.reader
+        if reader.marks:
+            for stamp, mark in reader.marks:
+                self._timing.mark(stamp, mark)
+            reader.marks.clear()
+        if reader.chunks:
+            self._timing.add(reader.chunks, reader.dialect.sentences)
+            reader.chunks.clear()
+
+    def note_load(self, concurrency: int, at: float) -> None:
+        """Gaps that end after `at` are filed under this load."""
+        self._timing.note_load(concurrency, at)
 
     def settle(self, now: float) -> Samples:
         """`now` promises that no read still to be added arrived before it."""
         if self._pieces:
-            now = self._stamp[0]
+            now, _, _ = self._stamp
         elif self.backlog:
-            now = self.backlog[0][1][0]
+            _, (now, _, _) = self.backlog[0]
         try:
-            return self.timing.settle(now)
+            return Samples() if self.unmeasured is Unmeasured.INTERNAL else self._timing.settle(now)
         except Exception as error:
             self._fail(error)
-            self.timing.tracks.clear()
             return Samples()
 
-    def finish(self, ended_at: float, *, complete: bool, by_close: bool = False) -> Samples:
-        """`complete`: the body ended as HTTP has it. `by_close`: but only a close marked that end."""
+    def finish(self, ended_at: float, *, complete: bool) -> Samples:
+        """`complete` says that the body ended as HTTP has it."""
         while self.step():
             pass
         try:
@@ -134,19 +161,20 @@ class Meter:
             self.reader.settle_for_unknown()
         except Exception as error:
             self._fail(error)
-        self._take_chunks()
+        self._take_events()
+        if self.unmeasured is Unmeasured.INTERNAL:
+            return Samples()
         # Silence before an error event is a stall like any other. Past the answer's end there is no gap.
         dialect = self.reader.dialect
-        self.cut_short = by_close and self.reader.unfinished
-        cut = dialect.failed or self.cut_short or not complete
-        finished = self.timing.tracks if dialect.ended and not dialect.failed else dialect.finished
+        cut = dialect.failed or (not dialect.answered and (self.reader.unfinished or not complete))
         try:
-            return self.timing.finish(ended_at if cut and not self.unmeasured else None, finished)
+            return self._timing.finish(ended_at if cut and not self.unmeasured else None, dialect.finished)
         except Exception as error:
             self._fail(error)
             return Samples()
 
-    def give_up(self, reason: str) -> None:
+    def give_up(self, reason: Unmeasured) -> None:
+        """Read no more. What has been timed so far stands."""
         self.unmeasured = self.unmeasured or reason
         self.backlog.clear()
         self.backlog_bytes = 0
@@ -154,64 +182,76 @@ class Meter:
         self.reader.release()
 
     def _fail(self, error: Exception) -> None:
-        if not isinstance(error, Unmeasurable):
+        if isinstance(error, Unmeasurable):
+            self.give_up(error.reason)
+        else:
             # Not the error's text, which could quote the stream.
             logger.error("measuring failed with %s; the stream is still forwarded", type(error).__name__)
-        self.give_up(error.reason if isinstance(error, Unmeasurable) else "internal")
+            self.unmeasured = Unmeasured.INTERNAL
+            self.give_up(Unmeasured.INTERNAL)
 
     @property
     def answered(self) -> bool:
         """Whether the stream has said that its answer is over."""
-        dialect, choices = self.reader.dialect, self.timing.tracks
-        return dialect.ended or bool(dialect.finished and dialect.finished >= choices.keys())
+        return self.reader.answered
 
     @property
     def delivered(self) -> bool:
         """Whether the client was sent every chunk that arrived."""
-        return not any(track.cut_in_gap for track in self.timing.tracks.values())
+        return all(choice.delivered for choice in self._timing.choices.values())
 
-    def judge(self, outcome: Outcome) -> tuple[Outcome, str | None]:
-        """The relay's `outcome` is from HTTP alone, and the stream's own events can say more. And why."""
-        if self.unmeasured:
-            return outcome, None
-        if self.reader.dialect.failed:
-            return Outcome.UPSTREAM_ERROR, None
-        if outcome == Outcome.CLIENT_ABORT and self.answered and self.delivered:
-            return Outcome.OK, None  # SDKs hang up at [DONE]
-        if outcome == Outcome.OK and self.cut_short:
-            return Outcome.UPSTREAM_CUT, "upstream closed the connection before the answer's end"
-        return outcome, None
-
-    def note_load(self, concurrency: int, at: float) -> None:
-        """Gaps that end after `at` are filed under this load."""
-        self.timing.loads.append((at, concurrency))
+    @property
+    def waiting_for(self) -> Reason | None:
+        """What the stream says that it is busy with now."""
+        return self._timing.waits.current
 
     @property
     def first_arrived_at(self) -> float | None:
-        return self.timing.first_arrived_at
+        return self._timing.first_arrived_at
 
     @property
     def last_arrived_at(self) -> float | None:
-        return self.timing.last_arrived_at
+        return self._timing.last_arrived_at
 
     @property
     def last_sent_at(self) -> float | None:
-        return self.timing.last_sent_at
+        return self._timing.last_sent_at
 
     @property
     def timeline(self) -> Timeline:
-        return self.timing.timeline
+        return self._timing.timeline
+
+    def judge(self, outcome: Outcome) -> tuple[Outcome, str | None]:
+        """The relay's `outcome` is from HTTP alone. Returns what the stream's events make of it, and why."""
+        if self.reader.dialect.failed:
+            return Outcome.UPSTREAM_ERROR, self.reader.dialect.error
+        if self.unmeasured:
+            return outcome, None
+        if outcome is Outcome.CLIENT_ABORT and self.answered and self.delivered:
+            return Outcome.OK, None  # SDKs hang up at [DONE]
+        if outcome is Outcome.OK and self.reader.unfinished:
+            return Outcome.UPSTREAM_CUT, "upstream ended the response before the answer's end"
+        return outcome, None
 
     def fill(self, record: Record) -> None:
-        """Set the measured fields, from what is settled."""
-        dialect = self.reader.dialect
-        record.stream = self.reader.stream
-        if self.unmeasured and record.stream:
-            record.unmeasured = Unmeasured(self.unmeasured)
-        elif self.unmeasured:
-            record.chunks = 0
-        else:
+        """Set the measured fields, from what is settled. The record's duration must be set."""
+        dialect, timing = self.reader.dialect, self._timing
+        record.stream, record.upstream_id = self.reader.stream, dialect.answer_id
+        record.unmeasured = self.unmeasured if record.stream else None
+        if not self.unmeasured:
             record.input_tokens, record.output_tokens = dialect.input_tokens, dialect.output_tokens
             record.cached_tokens, record.reasoning_tokens = dialect.cached_tokens, dialect.reasoning_tokens
-            record.upstream_id, record.finish_reason = dialect.answer_id, dialect.finish_reason
-            self.timing.fill(record)
+            record.finish_reason = dialect.finish_reason
+        elif record.stream and (timing.first is None or self.unmeasured is Unmeasured.INTERNAL):
+            return
+        timing.fill(record, self._releases.found)
+        if timing.first:
+            record.ttft_parts_ms = ttft_parts_ms(
+                timing.first,
+                received_at=timing.received_at,
+                requested_at=timing.requested_at,
+                connected_at=self.connected_at,
+                uploaded_at=self.uploaded_at,
+                queue_seconds=dialect.queue_seconds,
+                prefill_seconds=dialect.prefill_seconds,
+            )

@@ -1,6 +1,8 @@
-"""The times that the relay hands to the measurement. Plain tuples, since one is made for every read."""
+"""A chunk's three moments: produced by the model, arrived here, and sent to the client."""
 
 from dataclasses import dataclass
+
+from msgspec import Struct
 
 from tokengap.dialects.base import Output
 
@@ -15,6 +17,52 @@ class Delay:
     undelivered: bool = False  # the stream was cut first, and `sent_at` is the time of the cut
 
 
-Stamp = tuple[float, float, Delay | None]  # arrived_at, sent_at, delay
-Chunk = tuple[Stamp, Output]
-Placed = tuple[Chunk, float, float]  # and produced_at, and the model gap before it
+Stamp = tuple[float, float, Delay | None]  # arrived_at, sent_at, delay; bare, since every read has one
+
+
+class Burst(Struct, gc=False):
+    """Chunks that arrived together. Most bursts are one chunk of one token."""
+
+    silence: float  # before it
+    chunks: int
+    chars: int
+    stated_tokens: int | None
+    length: float = 0.0  # in seconds, from its first chunk to its last
+
+
+class Weight(Struct, gc=False):
+    """What a burst turned out to hold."""
+
+    burst: Burst
+    tokens: float
+    beyond_a_step: bool = False  # too many for one decoding step
+    dense: bool = False  # too many in an instant for any model
+    merged: bool = False  # most of them came in one event
+    spacing: float = 0.0  # seconds from one token to the next; zero unless they were held
+    corroborated: bool = False  # other bursts, or the server's clock, tell the model's pace
+    unsure: bool = False
+    longest_model_gap: float = 0.0
+
+
+class Chunk(Struct, gc=False):
+    arrived_at: float
+    sent_at: float
+    delay: Delay | None
+    output: Output
+    produced_at: float = 0.0  # of its first token
+    model_gap: float = 0.0  # from the token before
+    weight: Weight | None = None  # on the first of a burst, unless that is a lone chunk that came on time
+
+    @property
+    def unread_since(self) -> float | None:
+        return self.delay.unread_since if self.delay else None
+
+    @property
+    def held_upstream(self) -> float:
+        return max(0.0, self.arrived_at - self.produced_at)
+
+    @property
+    def held_by_client(self) -> float:
+        if self.delay is None:
+            return 0.0
+        return self.sent_at - self.arrived_at if self.delay.paused else self.delay.blocked_seconds

@@ -4,7 +4,7 @@ Only differences are used, so the two clocks need not agree. To draw `produced` 
 chunk that came fastest so far is taken to have come in no time.
 """
 
-from tokengap.timing.moments import Chunk, Placed
+from tokengap.timing.moments import Chunk
 
 _TOLERANCE_SECONDS = 0.05
 _DRIFT = 0.001
@@ -19,45 +19,46 @@ class ServerClock:
         self._broken = False
         self._placed_last = False  # whether `_last` is the reading of the chunk just before
 
-    def place(self, burst: list[Chunk], produced_before: float) -> list[Placed] | None:
-        """None if the clock cannot speak for this burst."""
+    def place(self, burst: list[Chunk], produced_before: float) -> bool:
+        """Say when each chunk was produced, or return False if the clock cannot speak for this burst."""
         continues, self._placed_last = self._placed_last, False
         readings = None if self._broken else _readings(burst)
         if readings is None:
-            return None
+            return False
         if self._first is None:
             self._first = self._last = readings[0]
         for chunk, reading in zip(burst, readings, strict=True):
-            self._offset = min(self._offset, chunk[0][0] - reading)
+            self._offset = min(self._offset, chunk.arrived_at - reading)
 
         # A step back shows as such. A step forward has the server at work since before it was asked.
-        allowance = _TOLERANCE_SECONDS + _DRIFT * (burst[-1][0][0] - self._requested_at)
+        allowance = _TOLERANCE_SECONDS + _DRIFT * (burst[-1].arrived_at - self._requested_at)
         too_early = self._first + self._offset < self._requested_at - allowance
         if too_early or readings[0] < self._last or readings != sorted(readings):
             self._broken = True
-            return None
+            return False
         last, self._last = self._last, readings[-1]
         if self._last == self._first:  # a clock that has never moved may be a constant
             self._placed_last = len(burst) == 1 and produced_before == self._requested_at
-            return None
+            return False
 
         self._placed_last = True
         if not continues:
             last = min(readings[0], produced_before - self._offset)
-        placed = []
         for chunk, reading in zip(burst, readings, strict=True):
-            placed.append((chunk, reading + self._offset, reading - last))
+            chunk.produced_at, chunk.model_gap = reading + self._offset, reading - last
             last = reading
-        return placed
+        return True
 
 
 def _readings(burst: list[Chunk]) -> list[float] | None:
     """When one token makes several events, llama.cpp puts its clock on the last."""
-    following = next((chunk[1].clock for chunk in reversed(burst) if chunk[1].clock is not None), None)
+    following = next(
+        (chunk.output.clock for chunk in reversed(burst) if chunk.output.clock is not None), None
+    )
     if following is None:
         return None
     readings = []
     for chunk in reversed(burst):
-        following = following if chunk[1].clock is None else chunk[1].clock
+        following = following if chunk.output.clock is None else chunk.output.clock
         readings.append(following)
     return readings[::-1]

@@ -1,138 +1,202 @@
 """The timing of one whole stream: all its choices, its stalls and its verdict."""
 
 import math
+from bisect import bisect_right
 from collections import deque
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Sequence
+from itertools import groupby
+from operator import attrgetter
 
-from tokengap.dialects.base import MAX_CHOICES
+from tokengap.dialects.base import MAX_CHOICES, Mark, Output, Sign
 from tokengap.model.record import Record, Statistics
-from tokengap.model.terms import Basis, Cause, Verdict
+from tokengap.model.terms import Basis, Cause, Reason, Verdict
 from tokengap.model.units import ms
-from tokengap.timing import figures
-from tokengap.timing.gap_summary import Spread
-from tokengap.timing.moments import Chunk
-from tokengap.timing.stalls import CAUSES, Stall
+from tokengap.timing.choice import Choice
+from tokengap.timing.distribution import Distribution, GapsByLoad
+from tokengap.timing.moments import Chunk, Stamp
+from tokengap.timing.opening import opening_hold
+from tokengap.timing.samples import Samples, Silence, Thresholds
+from tokengap.timing.shapes import Release, shape_of
+from tokengap.timing.stalls import StallLedger
 from tokengap.timing.timeline import Timeline
-from tokengap.timing.track import Samples, Silence, Thresholds, Track
+from tokengap.timing.tpot import tpot
+from tokengap.timing.waits import Waits
 
-LONGEST_STALLS = 20
+_ARRIVED_AT, _CHOICE = attrgetter("arrived_at"), attrgetter("output.choice")
 
 
 class StreamTiming:
-    def __init__(self, received_at: float, requested_at: float, thresholds: Thresholds) -> None:
-        self.tracks: dict[int, Track] = {}
+    def __init__(
+        self,
+        received_at: float,
+        requested_at: float,
+        thresholds: Thresholds,
+        count_waiting: Callable[[float, float], int] | None,
+    ) -> None:
+        self.choices: dict[int, Choice] = {}
         self.timeline = Timeline()  # of the choice that began first
-        self.last_sent_at: float | None = None  # of any chunk, settled or not
-        self.first_arrived_at: float | None = None
+        self.waits = Waits()
+        self.first: Chunk | None = None  # once it is settled
+        self.first_arrived_at: float | None = None  # these three do not wait for that
         self.last_arrived_at: float | None = None
-        self.loads: deque[tuple[float, int]] = deque(maxlen=1)
-        self._silences: list[Silence] = []
-        self.first: tuple[float, float] | None = None  # TTFT, upstream TTFT
-        self.count_waiting: Callable[[float, float], int] | None = None
-        self._received_at = received_at
-        self._requested_at = requested_at
+        self.last_sent_at: float | None = None
+        self.received_at = received_at
+        self.requested_at = requested_at
         self._thresholds = thresholds
-        self._gaps, self._model_gaps, self._holds = Spread(), Spread(), Spread()
-        self._stalls: list[Stall] = []
-        self._stall_count = 0
-        self._stall_seconds = dict.fromkeys(CAUSES, 0.0)
+        self._count_waiting = count_waiting
+        self._gaps, self._model_gaps, self._holds = GapsByLoad(), Distribution(), Distribution()
+        self._stalls = StallLedger()
+        self._samples = Samples()
+        self._added: list[Chunk] = []
+        self._sentences = False
+        self._load = 0
+        self._load_changes: deque[tuple[float, int]] = deque()
+        self._closings: deque[tuple[Stamp, int | None]] = deque(maxlen=2 * MAX_CHOICES)
+        self._accounted_before_output = 0.0
 
-    def add(self, chunks: list[Chunk]) -> None:
-        for chunk in chunks:
-            (arrived_at, _, delay), output = chunk
-            if self.last_arrived_at is None:
-                self.first_arrived_at = arrived_at
-            elif arrived_at - self.last_arrived_at > self._thresholds.stall and delay is None:
-                self._silences.append(Silence(self.last_arrived_at, arrived_at))
-            self.last_arrived_at, choice = arrived_at, output.choice
-            track = self.tracks.get(choice)
-            if track is None:
-                if len(self.tracks) == MAX_CHOICES:
-                    continue
-                track = Track(choice, self._received_at, self._requested_at, self._thresholds)
-                self.tracks[choice] = track
-            track.placer.pending.append(chunk)
-        if chunks:
-            self.last_sent_at = chunks[-1][0][1]
+    def add(self, chunks: list[tuple[Stamp, Output]], sentences: bool) -> None:
+        add, threshold = self._added.append, self._thresholds.stall
+        last_at = math.inf if self.last_arrived_at is None else self.last_arrived_at
+        for (arrived_at, sent_at, delay), output in chunks:
+            if arrived_at - last_at > threshold and (delay is None or delay.unread_since is None):
+                self._samples.silences.append(Silence(last_at, arrived_at))
+            last_at = arrived_at
+            add(Chunk(arrived_at, sent_at, delay, output))
+        if self.first_arrived_at is None:
+            self.first_arrived_at, self._sentences = self._added[0].arrived_at, sentences
+            _, self._accounted_before_output = self.waits.between(self.received_at, self.first_arrived_at)
+        self.last_arrived_at, self.last_sent_at = last_at, self._added[-1].sent_at
+
+    def mark(self, stamp: Stamp, mark: Mark) -> None:
+        arrived_at, _, _ = stamp
+        self.waits.note(mark.sign, arrived_at)
+        if mark.sign is Sign.CLOSED:
+            self._closings.append((stamp, mark.choice))
+
+    def note_load(self, load: int, at: float) -> None:
+        if load.bit_length() != self._load.bit_length():
+            self._load = load
+            self._load_changes.append((at, load))
 
     def settle(self, now: float) -> Samples:
-        samples = Samples()
-        samples.silences, self._silences = self._silences, []
-        for position, track in enumerate(self.tracks.values()):
-            known_stalls = len(samples.stalls)
-            rows = track.settle(now, samples)
-            self._keep_stalls(samples.stalls[known_stalls:])
-            if position == 0 and rows:
-                self.timeline.add(rows, (stall.chunk for stall in self._stalls))
-                if self.first is None:
-                    ttft = track.first_sent_at - self._received_at
-                    self.first = samples.first = (ttft, max(0.0, track.first_arrived_at - self._requested_at))
-        self._gaps.add(samples.tbt)
-        self._model_gaps.add(samples.model_gap)
-        self._holds.add(samples.hold)
+        while self._load_changes:
+            changed_at, load = self._load_changes[0]
+            if changed_at > now:
+                break
+            self._settle_until(changed_at, bisect_right(self._added, changed_at, key=_ARRIVED_AT))
+            self._gaps.change(load)
+            self._load_changes.popleft()
+        self._settle_until(now, len(self._added))
+        samples, self._samples = self._samples, Samples()
         return samples
+
+    def _settle_until(self, now: float, count: int) -> None:
+        self._deal(self._added[:count])
+        del self._added[:count]
+        samples = self._samples
+        known_gaps, known_holds, known_stalls = len(samples.tbt), len(samples.hold), len(samples.stalls)
+        rows = [choice.settle(now, samples) for choice in self.choices.values()]
+        self._count_stalls(samples, known_stalls)
+        if rows and rows[0]:
+            self.timeline.add(rows[0], (stall.chunk for stall in self._stalls.worst))
+            if self.first is None and (first := next(iter(self.choices.values())).first):
+                self.first, samples.first = first, self._ttfts(first)
+        self._gaps.add(samples.tbt[known_gaps:])
+        self._model_gaps.add(samples.model_gap[known_gaps:])
+        self._holds.add(samples.hold[known_holds:])
+
+    def _ttfts(self, first: Chunk) -> tuple[float, float]:
+        return first.sent_at - self.received_at, max(0.0, first.arrived_at - self.requested_at)
+
+    def _deal(self, chunks: list[Chunk]) -> None:
+        for index, run in groupby(chunks, _CHOICE):
+            if index not in self.choices and len(self.choices) < MAX_CHOICES:
+                self.choices[index] = Choice(
+                    self.received_at, self.requested_at, self._thresholds, self.waits, self._sentences
+                )
+            if index in self.choices:
+                self.choices[index].placer.pending += run
 
     def finish(self, cut_at: float | None, finished: Container[int]) -> Samples:
+        """`cut_at` is when the choices that had not `finished` were cut off, if they were."""
         samples = self.settle(math.inf)
         known_stalls = len(samples.stalls)
-        for track in self.tracks.values():
-            if cut_at is not None and (track.cut_in_gap or track.choice not in finished):
-                track.cut(cut_at, samples)
-        self._keep_stalls(samples.stalls[known_stalls:])
+        for index, choice in self.choices.items():
+            if cut_at is not None and index not in finished:
+                choice.end((cut_at, cut_at, None), samples, closing=False)
+            elif stamp := self._closing_of(index, choice):
+                choice.end(stamp, samples, closing=True)
+        self._count_stalls(samples, known_stalls)
         return samples
 
-    def _keep_stalls(self, stalls: list[Stall]) -> None:
-        if not stalls:
-            return
-        for stall in stalls:
-            self._stall_seconds[stall.cause] += stall.seconds
-            if stall.cause == "model" and self.count_waiting:
-                stall.waiting_requests = self.count_waiting(stall.began_at, stall.began_at + stall.seconds)
-        self._stall_count += len(stalls)
-        self._stalls = sorted(self._stalls + stalls, key=lambda stall: -stall.seconds)[:LONGEST_STALLS]
+    def _closing_of(self, index: int, choice: Choice) -> Stamp | None:
+        """The end of the whole answer closes only the choice that was still running."""
+        for stamp, closed in self._closings:
+            arrived_at, _, _ = stamp
+            if choice.last and arrived_at >= choice.last.arrived_at:
+                ran_last = len(self.choices) == 1 or choice.last.sent_at == self.last_sent_at
+                if closed == index or (closed is None and ran_last):
+                    return stamp
+        return None
 
-    def _verdict(self) -> str:
-        if self._stall_count:
-            return max(CAUSES, key=self._stall_seconds.__getitem__)  # the first of equals, which is `model`
-        track = next(iter(self.tracks.values()))
-        opening = track.placer.opening
-        if opening and opening.dense and opening.wait_seconds > self._thresholds.stall:
-            quick_model = track.placer.clocked_chunks and self._model_gaps.sum <= self._thresholds.stall
-            if opening.chunks > track.chunks / 2 and not quick_model:
-                return "proxy" if opening.unread_seconds > self._thresholds.stall else "upstream_buffer"
-        return "smooth"
+    def _count_stalls(self, samples: Samples, known: int) -> None:
+        if len(samples.stalls) > known:
+            samples.stalls[known:] = self._stalls.add(samples.stalls[known:], len(self.choices))
+            for stall in samples.stalls[known:]:
+                if stall.cause is Cause.MODEL and self._count_waiting:
+                    stall.waiting_requests = self._count_waiting(stall.began_at, stall.ended_at)
 
-    def fill(self, record: Record) -> None:
-        tracks = [track for track in self.tracks.values() if track.chunks]
+    def fill(self, record: Record, releases: Sequence[Release]) -> None:
+        """The record's token counts and duration must be set."""
         record.chunks = self._holds.count
+        accounted = self._accounted_before_output
+        if self.first_arrived_at is None:
+            _, accounted = self.waits.between(self.received_at, self.received_at + record.duration_ms / 1000)
+        record.accounted_ms = ms(accounted) or None
         if self.first is None:
             return
-        record.ttft_ms, record.upstream_ttft_ms = map(ms, self.first)
-        if len(tracks) > 1:
-            record.choices = len(tracks)
-        if record.output_tokens and self._gaps.count:
-            per_token = figures.tpot(0.0, self._gaps.sum / len(tracks), record.output_tokens / len(tracks))
-            if per_token is not None:
-                record.tpot_ms = ms(per_token)
-        met = sum(track.fluidity.met for track in tracks if track.fluidity)
-        missed = sum(track.fluidity.missed for track in tracks if track.fluidity)
-        record.fluidity = round(met / (met + missed), 4)
+        record.ttft_ms, record.upstream_ttft_ms = map(ms, self._ttfts(self.first))
+        choices = [choice for choice in self.choices.values() if choice.chunks]
+        record.choices = len(choices) if len(choices) > 1 else None
+        record.sentences = self._sentences
+        self._fill_gaps(record, choices)
+        self._fill_verdict(record, choices[0], releases)
+        self._stalls.fill(record, self.received_at)
+        if record.output_tokens and record.buffer_reason is not Reason.WHOLE:
+            waited = self._stalls.accounted_seconds
+            per_token = tpot(choices, record.output_tokens, record.reasoning_tokens or 0, waited)
+            record.tpot_ms = None if per_token is None else ms(per_token)
 
-        longest = max(self._gaps.max, *(track.open_gap for track in tracks))
-        if self._gaps.count:
-            record.gap_ms = Statistics(**self._gaps.summary_ms() | {"max": ms(longest)})
-            record.model_gap_ms = Statistics(**self._model_gaps.summary_ms())
-            record.gap_buckets_ms = self._gaps.buckets_ms()
+    def _fill_gaps(self, record: Record, choices: list[Choice]) -> None:
+        met = sum(choice.fluidity.met for choice in choices)
+        record.fluidity = round(met / (met + sum(choice.fluidity.missed for choice in choices)), 4)
+        gaps = self._gaps.all
+        longest = ms(max(gaps.max, *(choice.final_gap for choice in choices)))
+        if gaps.count:
+            record.gap_ms, record.model_gap_ms = gaps.statistics(), self._model_gaps.statistics()
+            record.gap_ms.max = longest
+            record.gap_buckets_ms, record.gap_buckets_by_load_ms = gaps.buckets_ms(), self._gaps.buckets_ms()
         elif longest:
-            record.gap_ms = Statistics(max=ms(longest))
-        record.hold_ms = Statistics(**self._holds.summary_ms())
-
-        clocked = sum(track.placer.clocked_chunks for track in tracks)
-        stalls = sorted(self._stalls, key=lambda stall: stall.began_at)
-        record.verdict = Verdict(self._verdict())
+            record.gap_ms = Statistics(max=longest)
+        record.hold_ms = self._holds.statistics()
+        clocked = sum(choice.placer.clocked_chunks for choice in choices)
         record.basis = Basis.SERVER_CLOCK if 2 * clocked >= self._holds.count else Basis.INFERRED
-        record.stall_count = self._stall_count
-        record.stall_ms = {
-            Cause(cause): ms(seconds) for cause, seconds in self._stall_seconds.items() if seconds
-        }
-        record.stalls = [stall.recorded(self._received_at) for stall in stalls]
+
+    def _fill_verdict(self, record: Record, choice: Choice, releases: Sequence[Release]) -> None:
+        """Output that was held before the first chunk makes no stall, yet it weighs as much as one."""
+        stalls, opening = self._stalls, opening_hold(choice, self._thresholds.stall)
+        seconds = stalls.seconds_by_cause()
+        if opening:
+            seconds[opening.cause] += opening.seconds
+        cause = max(seconds, key=seconds.__getitem__)  # the first of equals, which is the model
+        record.verdict = Verdict(cause) if seconds[cause] else Verdict.SMOOTH
+        if not seconds[Cause.UPSTREAM_BUFFER]:
+            return
+        held = opening if opening and opening.cause is Cause.UPSTREAM_BUFFER else None
+        record.buffer_held_ms = ms(max(stalls.longest_held, held.seconds if held else 0.0))
+        if held and held.reason and not (held.reason is Reason.MERGED and stalls.buffer_count):
+            record.buffer_reason = held.reason
+        elif stalls.mostly_merged:
+            record.buffer_reason = Reason.MERGED
+        elif len(releases) > 1 and 3 * (stalls.buffer_count + 1) >= len(releases):  # or they are the model's
+            record.buffer_reason = shape_of([releases]).reason

@@ -2,18 +2,19 @@
 
 from array import array
 from collections.abc import Iterable
-from typing import Any
 
 from tokengap.model import record
 from tokengap.model.units import ms
-from tokengap.timing.gap_summary import extend
+from tokengap.timing.distribution import extend
 
 MAX_ROWS = 2048
-_COLUMNS = 4
+_COLUMNS = 5
 
 
 class Timeline:
-    """Rows of chunk number, then seconds from request to sent, arrived to sent, and produced to arrived."""
+    """Flat rows: the chunk's number; seconds from request to sent, from arrived to sent, and from produced
+    to arrived; the characters so far. Differences keep their precision in four bytes, where moments would not.
+    """
 
     __slots__ = ("_rows", "_stride")
 
@@ -28,10 +29,8 @@ class Timeline:
         """`stalls_after` is read only if thinning is due."""
         extend(self._rows, rows)
         if len(self) > MAX_ROWS:
-            keep = {chunk + side for chunk in stalls_after for side in (0, 1)} | {
-                1,
-                int(self._rows[-_COLUMNS]),
-            }
+            ends = {1, int(self._rows[-_COLUMNS])}
+            keep = ends | {chunk + side for chunk in stalls_after for side in (0, 1)}
             while len(self) > MAX_ROWS * 3 // 4:
                 self._thin(keep)
 
@@ -44,15 +43,12 @@ class Timeline:
                 self._rows += rows[row * _COLUMNS : (row + 1) * _COLUMNS]
 
     def columns(self) -> record.Timeline:
-        return record.Timeline(**self.fields())
-
-    def fields(self) -> dict[str, Any]:
-        """Columns of equal length, in milliseconds since the request."""
-        chunks, sent, hold, lead = (self._rows[column::_COLUMNS] for column in range(_COLUMNS))
+        chunks, sent, hold, lead, chars = (self._rows[column::_COLUMNS] for column in range(_COLUMNS))
         arrived = [at - held for at, held in zip(sent, hold, strict=True)]
-        return {
-            "chunk": [int(chunk) for chunk in chunks],
-            "produced_ms": [ms(at - early) for at, early in zip(arrived, lead, strict=True)],
-            "arrived_ms": [ms(at) for at in arrived],
-            "sent_ms": [ms(at) for at in sent],
-        }
+        return record.Timeline(
+            chunk=[int(chunk) for chunk in chunks],
+            produced_ms=[ms(at - early) for at, early in zip(arrived, lead, strict=True)],
+            arrived_ms=[ms(at) for at in arrived],
+            sent_ms=[ms(at) for at in sent],
+            chars=[int(count) for count in chars] if any(chars) else None,
+        )

@@ -16,12 +16,12 @@ from tokengap.http.heads import Request, Response
 from tokengap.ipc.messages import Finished, Progress, Report, Silence
 from tokengap.model.metrics import Labels, Pair, Tally
 from tokengap.model.record import LOG_VERSION, Record
-from tokengap.model.terms import UNKNOWN_MODEL, Api, Cause, Outcome
+from tokengap.model.terms import UNKNOWN_MODEL, Api, Cause, Outcome, Unmeasured
 from tokengap.model.units import ms
 from tokengap.relay.observing import Tap
 from tokengap.timing.meter import Meter
 from tokengap.timing.moments import Stamp
-from tokengap.timing.track import Samples, Thresholds
+from tokengap.timing.samples import Samples, Thresholds
 from tokengap.worker.request import MAX_PATH_CHARS, RequestFacts, printable_id
 from tokengap.worker.samples import add_record, add_samples
 from tokengap.worker.tags import read_tags, replica_of
@@ -126,7 +126,7 @@ class Observation:
             meter.backlog_bytes += sum([len(payload) for payload, _ in reads])
             if meter.backlog_bytes > self._hurry_bytes:
                 if meter.backlog_bytes > MAX_BACKLOG_BYTES:
-                    meter.give_up("overload")
+                    meter.shed_backlog()
                 self._observer.hurry(self, at_once=meter.backlog_bytes > HURRY_BYTES)
 
     def end(self, outcome: Outcome, at: float, error: str | None) -> None:
@@ -202,7 +202,9 @@ class Observation:
         return meter.last_sent_at
 
     def _excuse(self) -> str | None:
-        return Cause.CLIENT if self.unsent_since is not None else None
+        if self.unsent_since is not None:
+            return Cause.CLIENT
+        return self._meter.waiting_for if self._meter else None
 
     def _current_names(self) -> tuple[str, Api]:
         if self._names:
@@ -241,7 +243,7 @@ class Observation:
         self.recorded = True
         meter, outcome = self._meter, self._outcome
         if meter:
-            self._tally(meter.finish(ended_at, complete=outcome is Outcome.OK, by_close=self.ended_by_close))
+            self._tally(meter.finish(ended_at, complete=outcome is Outcome.OK))
             outcome, why = meter.judge(outcome)
             self._error = why or self._error
             yield
@@ -323,7 +325,7 @@ class Observation:
     def abandon(self) -> None:
         """Measuring raised. Go on without it, so that the request still gets its record."""
         if self._meter and not self._meter.unmeasured:
-            self._meter.give_up("internal")
+            self._meter.give_up(Unmeasured.INTERNAL)
         else:
             self._meter = None
         self.request.stop_looking()

@@ -4,7 +4,7 @@ from time import time
 
 from tokengap.model.metrics import BUFFERING_CAUSES, UNJUDGED, Tally
 from tokengap.model.record import Record
-from tokengap.timing.track import Samples
+from tokengap.timing.samples import Samples
 
 
 def add_samples(tally: Tally, samples: Samples, exemplar: dict[str, str], *, sentences: bool) -> None:

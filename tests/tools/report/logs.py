@@ -6,7 +6,7 @@ from click.testing import CliRunner
 
 from tests.support.processes import ROOT
 from tokengap.cli import main
-from tokengap.timing.gap_summary import Spread
+from tokengap.timing.distribution import Distribution
 
 SAMPLE = ROOT / "tests" / "formats" / "log-v1.jsonl"
 REQUEST = {
@@ -22,7 +22,7 @@ REQUEST = {
 
 
 def stream(gaps_ms=(20,) * 9, ttft_ms=200, **fields):
-    gaps = Spread()
+    gaps = Distribution()
     gaps.add([gap / 1000 for gap in gaps_ms])
     return (
         REQUEST

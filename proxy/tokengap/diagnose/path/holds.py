@@ -6,7 +6,7 @@ from typing import Literal
 
 from tokengap.model.record import Record, Timeline, Value
 from tokengap.model.terms import Basis, Cause, Reason, Verdict
-from tokengap.timing.bursts import AT_ONCE_CHUNKS, LARGEST_STEP, TOGETHER_SECONDS
+from tokengap.timing.weighing import AT_ONCE_TOKENS, LARGEST_STEP, TOGETHER_SECONDS
 
 MIN_ARRIVALS = 5  # to call a stream a trickle
 _RELEASES = 3  # fewer could be chance
@@ -34,7 +34,7 @@ def of_delays(delays_ms: Sequence[float], stall_ms: float, basis: Evidence, *, s
     # A fast model fills a buffer before a gap becomes a stall. It will stall when the model is busy.
     steady = releases >= _RELEASES and 4 * sum(late) >= len(late)
     # An inferred delay in one small burst could as well be the model's own.
-    long = very_late > (0 if basis == "measured" else max(AT_ONCE_CHUNKS, len(late) / 2))
+    long = very_late > (0 if basis == "measured" else max(AT_ONCE_TOKENS, len(late) / 2))
     held = stalled or steady or long
     throughout = steady or (held and 2 * sum(late) >= len(late))
     return Hold(held, round(max(delays_ms, default=0.0), 3), basis, throughout)

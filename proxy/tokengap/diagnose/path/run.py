@@ -13,10 +13,10 @@ from tokengap.diagnose.path.sides import Side, Sides, compare
 from tokengap.model.record import LOG_VERSION, Record, Timeline
 from tokengap.model.terms import Api, Outcome, Verdict
 from tokengap.model.units import count
-from tokengap.timing.bursts import TOGETHER_SECONDS
 from tokengap.timing.meter import Meter
 from tokengap.timing.moments import Delay
-from tokengap.timing.track import Thresholds
+from tokengap.timing.samples import Thresholds
+from tokengap.timing.weighing import TOGETHER_SECONDS
 
 KEPT_FROM_RUNNING = "the probe itself was kept from running; try from a machine that is less busy"
 _STATUS_HINTS = {

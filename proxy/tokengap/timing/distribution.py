@@ -1,16 +1,19 @@
-"""The distribution of one stream's gaps, in bounded memory."""
+"""The distribution of one stream's gaps or holds, in bounded memory."""
 
 import math
 import struct
 from array import array
 from bisect import bisect_left, bisect_right
 from collections import Counter
+from copy import deepcopy
 
-from tokengap.model.histogram import nearest_rank
+from tokengap.model.histogram import nearest_rank, percentile
+from tokengap.model.record import Buckets, Statistics
 from tokengap.model.units import ms
 
 EXACT_SAMPLES = 2048
 SMALLEST_LOGGED_MS = 0.1
+_PERCENTS = (50, 95, 99)
 
 # Every number of two significant digits, from 1 µs up.
 _EDGES_MS = [round(digits * 10.0**power, 4) for power in range(-4, 8) for digits in range(10, 100)]
@@ -30,7 +33,7 @@ def _bucket(ordered: list[float], counts: Counter[int]) -> None:
         start = end
 
 
-class Spread:
+class Distribution:
     """Percentiles are exact up to EXACT_SAMPLES, and then rounded up to two significant digits."""
 
     __slots__ = ("_folded", "_recent", "count", "max", "sum")
@@ -57,24 +60,43 @@ class Spread:
         _bucket(sorted(self._recent), counts)
         return counts
 
-    def summary_ms(self) -> dict[str, float]:
-        ranks = [nearest_rank(percent, self.count) for percent in (50, 95, 99)]
+    def statistics(self) -> Statistics:
         if self._folded is None:
             ordered = sorted(self._recent)
-            values = [ms(ordered[rank - 1]) for rank in ranks]
+            values = [ms(ordered[nearest_rank(percent, self.count) - 1]) for percent in _PERCENTS]
         else:
-            values, seen = [], 0
-            for bucket, count in sorted(self._counts().items()):
-                seen += count
-                values += [_EDGES_MS[bucket] for rank in ranks[len(values) :] if rank <= seen]
+            buckets = [(_EDGES_MS[bucket], count) for bucket, count in sorted(self._counts().items())]
+            values = [percentile(buckets, percent) for percent in _PERCENTS]
         most = ms(self.max)
         p50, p95, p99 = (min(value, most) for value in values)
-        return {"mean": ms(self.sum / self.count), "p50": p50, "p95": p95, "p99": p99, "max": most}
+        return Statistics(mean=ms(self.sum / self.count), p50=p50, p95=p95, p99=p99, max=most)
 
-    def buckets_ms(self) -> list[tuple[float, int]]:
-        """Each occupied bucket's upper edge and count, in rising order."""
-        merged: dict[float, int] = {}
+    def buckets_ms(self) -> Buckets:
+        merged: Counter[float] = Counter()
         for bucket, count in sorted(self._counts().items()):
-            edge = max(SMALLEST_LOGGED_MS, _EDGES_MS[bucket])
-            merged[edge] = merged.get(edge, 0) + count
+            merged[max(SMALLEST_LOGGED_MS, _EDGES_MS[bucket])] += count
         return list(merged.items())
+
+
+class GapsByLoad:
+    """A stream's gaps, by how many requests were running. Loads within one power of two count as the same."""
+
+    def __init__(self) -> None:
+        self.all = Distribution()
+        self._load = 0
+        self._by_load: dict[int, Distribution] = {}  # empty until the load changes
+
+    def change(self, load: int) -> None:
+        if self._load and not self._by_load:
+            self._by_load[self._load] = deepcopy(self.all)
+        self._load = next((known for known in self._by_load if known.bit_length() == load.bit_length()), load)
+        if self._by_load:
+            self._by_load.setdefault(self._load, Distribution())
+
+    def add(self, gaps: list[float]) -> None:
+        self.all.add(gaps)
+        if self._by_load:
+            self._by_load[self._load].add(gaps)
+
+    def buckets_ms(self) -> dict[int, Buckets] | None:
+        return {load: gaps.buckets_ms() for load, gaps in self._by_load.items() if gaps.count} or None

@@ -1,0 +1,141 @@
+"""One choice's chunks, turned into gaps and stalls."""
+
+from tokengap.dialects.base import Output
+from tokengap.model.terms import Cause, Kind, Reason
+from tokengap.timing.bursts import Placer
+from tokengap.timing.figures import Fluidity
+from tokengap.timing.moments import Chunk, Stamp
+from tokengap.timing.samples import Samples, Thresholds
+from tokengap.timing.stalls import Stall, share_out
+from tokengap.timing.waits import Waits
+
+
+class Choice:
+    """Exists from its first chunk. `first` and `last` are of those that are settled and were delivered."""
+
+    def __init__(
+        self, received_at: float, requested_at: float, thresholds: Thresholds, waits: Waits, sentences: bool
+    ) -> None:
+        self.placer = Placer(requested_at, thresholds.stall, sentences)
+        self.first: Chunk | None = None
+        self.last: Chunk | None = None
+        self.chunks = self.chars = self.reasoning_chunks = self.reasoning_chars = 0
+        self.fluidity = Fluidity(thresholds.ttft_deadline, thresholds.gap_deadline)
+        self.delivered = True  # whether the client was sent all that arrived
+        self.final_gap = 0.0  # after the last chunk, until the closing event or a cut
+        self._received_at = received_at
+        self._thresholds = thresholds
+        self._waits = waits
+        self._sentences = sentences
+        self._last_burst: Chunk | None = None  # its first chunk
+
+    def settle(self, now: float, samples: Samples) -> list[float]:
+        """Add to `samples`, and return rows for the timeline."""
+        rows: list[float] = []
+        known_gaps, threshold, received_at = len(samples.tbt), self._thresholds.stall, self._received_at
+        last, chunks, chars = self.last, self.chunks, self.chars
+        tbts, upstream_gaps, model_gaps = samples.tbt, samples.upstream_gap, samples.model_gap
+        buffering_gaps, holds, reasoning = samples.buffering_gap, samples.hold, Kind.REASONING
+        for chunk in self.placer.settle(now):
+            if chunk.delay is not None:
+                if (since := chunk.delay.unread_since) is not None:  # the kernel kept only the last arrival
+                    earliest = max(chunk.produced_at, since, last.arrived_at if last else since)
+                    chunk.arrived_at = min(chunk.arrived_at, earliest)
+                if chunk.delay.undelivered:
+                    self.chunks, self.chars = chunks, chars
+                    if self.delivered and last:
+                        self._count_final_gap(last, chunk, samples, closing=False)
+                    self.delivered = False
+                    continue
+            arrived_at, sent_at, output = chunk.arrived_at, chunk.sent_at, chunk.output
+            if last is None:
+                self.first = self._last_burst = chunk
+                self.fluidity.begin(sent_at - received_at)
+            else:
+                tbt, by_model = sent_at - last.sent_at, chunk.model_gap
+                if tbt > threshold and not (self._sentences and self._is_a_sentences_time(tbt, chunk)):
+                    self.chunks, self.chars, self._last_burst = chunks, chars, chunk
+                    by_model = self._model_part(chunk)
+                    samples.stalls.append(self._stall_before(last, chunk))
+                tbts.append(tbt)
+                upstream_gaps.append(arrived_at - last.arrived_at)
+                model_gaps.append(chunk.model_gap)
+                buffering_gaps.append(tbt - by_model if tbt > by_model else 0.0)
+            last, hold = chunk, sent_at - arrived_at
+            chunks += 1
+            chars += output.chars
+            if output.kind is reasoning:
+                self.reasoning_chunks += 1
+                self.reasoning_chars += output.chars
+            holds.append(hold)
+            rows += (chunks, sent_at - received_at, hold, arrived_at - chunk.produced_at, chars)
+        self.last, self.chunks, self.chars = last, chunks, chars
+        self.fluidity.add(tbts[known_gaps:])
+        return rows
+
+    def end(self, stamp: Stamp, samples: Samples, *, closing: bool) -> None:
+        """Count the wait for the closing event, or else the one that it was cut in. Call last of all."""
+        last, burst = self.last, self._last_burst
+        if last and burst and self.delivered:
+            end = Chunk(*stamp, Output(last.output.choice, last.output.kind))
+            if end.unread_since is not None:
+                end.arrived_at = max(last.arrived_at, min(end.arrived_at, end.unread_since))
+            # No output came to tell. A buffer that held the last burst gets as much again.
+            still_buffered = burst.weight and last.arrived_at - burst.arrived_at <= burst.weight.burst.length
+            end.produced_at = max(
+                last.arrived_at, end.arrived_at - (burst.held_upstream if still_buffered else 0)
+            )
+            end.model_gap = end.produced_at - last.arrived_at
+            self._count_final_gap(last, end, samples, closing=closing)
+        self.fluidity.add_open(self.final_gap)
+
+    def _count_final_gap(self, last: Chunk, end: Chunk, samples: Samples, *, closing: bool) -> None:
+        self.final_gap = max(0.0, end.sent_at - last.sent_at)
+        if self.final_gap > self._thresholds.stall:
+            stall = self._stall(last, end, assembling=closing and last.output.kind is Kind.TOOL_CALL)
+            stall.closing, stall.open = closing, not closing
+            stall.unsure = stall.cause is Cause.UPSTREAM_BUFFER
+            samples.stalls.append(stall)
+
+    def _is_a_sentences_time(self, gap: float, chunk: Chunk) -> bool:
+        """Whether the model spent the gap on a chunk that its API sends whole by design."""
+        threshold, weight = self._thresholds.stall, chunk.weight
+        making = min(chunk.model_gap, weight.tokens * min(weight.spacing, threshold)) if weight else 0.0
+        return gap - making <= max(threshold, gap / 2)
+
+    def _model_part(self, chunk: Chunk) -> float:
+        """Behind a buffer, a model stall can lie between two chunks that then come together."""
+        longest = chunk.weight.longest_model_gap if chunk.weight else 0.0
+        return longest if longest > self._thresholds.stall else chunk.model_gap
+
+    def _stall_before(self, last: Chunk, chunk: Chunk) -> Stall:
+        before, after, weight = last.output.kind, chunk.output.kind, chunk.weight
+        stall = self._stall(last, chunk, assembling=after is Kind.TOOL_CALL)
+        stall.burst_chunks = weight.burst.chunks if weight else 1
+        if before is not after:
+            stall.kind_before, stall.kind_after = before, after
+        if weight:
+            if round(weight.tokens) > weight.burst.chunks:
+                stall.burst_tokens = round(weight.tokens)
+            if stall.cause in (Cause.MODEL, Cause.UPSTREAM_BUFFER) and not stall.accounted:
+                stall.unsure = weight.unsure
+            if stall.cause is Cause.UPSTREAM_BUFFER and weight.merged and not self._sentences:
+                stall.reason = Reason.MERGED
+        return stall
+
+    def _stall(self, last: Chunk, chunk: Chunk, *, assembling: bool) -> Stall:
+        """`assembling` says that the server may have been putting a tool call together."""
+        gap, upstream_gap = chunk.sent_at - last.sent_at, chunk.arrived_at - last.arrived_at
+        awaited, waited = self._waits.between(last.arrived_at, chunk.arrived_at)
+        model = max(self._model_part(chunk), waited)
+        client = chunk.held_by_client - last.held_by_client
+        blocked = chunk.delay.blocked_seconds if chunk.delay else 0.0
+        shares = share_out(gap, model, upstream_gap - model, gap - upstream_gap - client, client, blocked)
+        stall = Stall(last.sent_at, gap, shares, last.output.choice, self.chunks, self.chars)
+        stall.held_seconds = chunk.held_upstream
+        if stall.cause is Cause.MODEL and waited >= gap / 2:
+            # The model reads a tool's result as it does a prompt, and may take as long over it.
+            stall.reason, stall.accounted = awaited, gap - waited <= self._thresholds.ttft_deadline
+        elif stall.cause is Cause.MODEL and assembling:
+            stall.reason = Reason.TOOL
+        return stall

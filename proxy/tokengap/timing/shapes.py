@@ -1,0 +1,96 @@
+"""A buffer's shape, from the sizes and times of what it released."""
+
+import math
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
+from statistics import median
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from tokengap.model.terms import Reason
+from tokengap.timing.bursts import SPREAD_SECONDS
+
+MAX_RELEASES = 64
+_EVENT_ENDINGS = (b"\n", b"\r", b"}", b"]")
+_GZIP_HEADER_BYTES = 10  # Caddy and Starlette send it ahead of the rest
+
+
+class Release(Struct, gc=False):
+    """Reads that came together after a silence."""
+
+    at: float
+    silence: float
+    size_bytes: int = 0
+    mid_event: bool = False  # it ended in the middle of one
+
+
+class Shape(NamedTuple):
+    reason: Reason | None
+    burst_bytes: int | None = None
+    period_seconds: float | None = None
+    cut: bool = False  # most releases ended in the middle of an event
+
+
+class Releases:
+    """The first releases of one response. A release begins after `quiet` seconds without a read."""
+
+    def __init__(self, quiet: float, *, compressed: bool, since: float = 0.0) -> None:
+        self.found: list[Release] = []
+        self._quiet = quiet
+        self._compressed = compressed
+        self._last_read_at = since
+        self._open_until = math.inf  # later reads are the usual trickle, and no part of the release
+
+    def add(self, at: float, data: bytes) -> None:
+        silence, self._last_read_at = at - self._last_read_at, at
+        if at > self._open_until and silence <= self._quiet:
+            return
+        if not data or (self._compressed and not self.found and len(data) <= _GZIP_HEADER_BYTES):
+            return
+        if silence > self._quiet or not self.found:
+            if len(self.found) == MAX_RELEASES:
+                return
+            self.found.append(Release(at, silence))
+            self._open_until = at + SPREAD_SECONDS
+        release = self.found[-1]
+        release.size_bytes += len(data)
+        release.mid_event = not (self._compressed or data.endswith(_EVENT_ENDINGS))
+
+
+def releases_of(reads: Iterable[tuple[float, bytes]], quiet: float, *, compressed: bool) -> list[Release]:
+    releases = Releases(quiet, compressed=compressed)
+    for at, data in reads:
+        releases.add(at, data)
+    return releases.found
+
+
+def shape_of(runs: Sequence[Sequence[Release]]) -> Shape:
+    """`runs` has the releases of one or more responses that the same buffer held."""
+    if 2 * sum(len(releases) == 1 for releases in runs) > len(runs):
+        return Shape(Reason.WHOLE)
+    # The end of the answer forces the last release early, and the first shares its room with the head.
+    full = [each for releases in runs for each in releases[1:-1]] or [releases[0] for releases in runs]
+    sizes = [each.size_bytes for each in full]
+    size, even = int(median(sizes)), _most_near(sizes, 0.05)
+    cut = 2 * sum(each.mid_event for each in full) > len(full)
+    if (size % 1024 == 0 and 2 * sizes.count(size) > len(sizes)) or (cut and even):
+        return Shape(Reason.SIZE, _round_size(size), cut=cut)
+    pairs = [pair for releases in runs for pair in pairwise(releases[:-1])]
+    periods = [later.at - earlier.at for earlier, later in pairs]
+    # Output that flows between silences is a lossy link's, however evenly those are spaced.
+    silent = 2 * sum(later.silence for _, later in pairs) >= sum(periods)
+    if len(periods) >= 2 and silent and _most_near(periods, 0.2):
+        return Shape(Reason.TIMER, period_seconds=median(periods))
+    return Shape(None)
+
+
+def _most_near(values: Sequence[float], tolerance: float) -> bool:
+    middle = median(values)
+    return 3 * sum(abs(value - middle) <= tolerance * middle for value in values) >= 2 * len(values)
+
+
+def _round_size(size: int) -> int:
+    """The head and the chunked framing take up some of a buffer, whose size is usually a power of two."""
+    power = 1 << (size - 1).bit_length()
+    return power if size >= 0.88 * power else size

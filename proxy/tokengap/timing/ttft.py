@@ -1,0 +1,39 @@
+"""Where the time to the first token went."""
+
+from tokengap.model.terms import TtftPart
+from tokengap.model.units import ms
+from tokengap.timing.moments import Chunk
+
+_CLOCK_ERROR = 1.1  # a server's account may exceed the wait that we saw by this factor, and be believed
+
+
+def ttft_parts_ms(
+    first: Chunk,
+    *,
+    received_at: float,
+    requested_at: float,
+    connected_at: float | None,
+    uploaded_at: float | None,
+    queue_seconds: float | None,
+    prefill_seconds: float | None,
+) -> dict[TtftPart, float]:
+    """The parts that are known. They add up to the TTFT, since the moments are rounded and not the parts."""
+    ends = {TtftPart.HOLD: requested_at}  # and again at the end
+    if connected_at is not None:
+        ends[TtftPart.CONNECT] = connected_at
+    if uploaded_at is not None:  # the body is passed on as it comes, so connecting hides some of this
+        ends[TtftPart.UPLOAD] = uploaded_at
+    asked_at = max(ends.values())
+    if (queue_seconds or 0) + (prefill_seconds or 0) <= _CLOCK_ERROR * (first.arrived_at - asked_at):
+        if queue_seconds is not None:
+            ends[TtftPart.QUEUE] = asked_at + queue_seconds
+        if prefill_seconds is not None:
+            ends[TtftPart.PREFILL] = asked_at + (queue_seconds or 0) + prefill_seconds
+    ends[TtftPart.SERVER] = first.arrived_at
+
+    parts, counted = {}, 0.0
+    for part, ended_at in ends.items():
+        until = max(counted, ms(min(ended_at, first.arrived_at) - received_at))
+        parts[part], counted = until - counted, until
+    parts[TtftPart.HOLD] += ms(first.sent_at - received_at) - counted
+    return {part: round(parts[part], 3) for part in TtftPart if part in parts}
