@@ -19,8 +19,7 @@ def load(path):
     for at, text in capture["reads"]:
         data = text.encode("latin-1")
         if body is None:
-            head.data += data
-            if not (found := head.take()):
+            if not (found := head.feed(data)):
                 continue
             response, data = heads.parse_response(found[0]), found[1]
             body = bodies.of_response(response, b"POST")

@@ -25,6 +25,8 @@ def total_ms(record, field):
 
 
 def finished(meter, at=60.0, complete=True):
+    if complete and not meter.reader.dialect.failed:
+        meter.feed(DONE, meter.last_arrived_at, meter.last_sent_at)
     meter.finish(at, complete=complete)
     return fields_of(meter)
 
@@ -159,7 +161,7 @@ def test_a_clock_that_is_no_clock_is_ignored(created_at):
     meter = new_meter("/api/generate", "application/x-ndjson")
     for at in paced(20, cadence=0.3):
         meter.feed(ndjson({"created_at": created_at.format(int(at)), "response": "a", "done": False}), at, at)
-    record = finished(meter)
+    record = finished(meter, at)
     assert (record["basis"], record["stall_ms"].keys()) == ("inferred", {"model"})
 
 

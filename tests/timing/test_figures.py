@@ -1,7 +1,7 @@
 import pytest
 from msgspec import to_builtins
 
-from tests.support.events import WORD, arrive, delta, fields_of, new_meter, paced, sse
+from tests.support.events import DONE, WORD, arrive, delta, fields_of, new_meter, paced, sse
 from tokengap.timing.distribution import EXACT_SAMPLES, Distribution
 from tokengap.timing.figures import Fluidity, estimate
 from tokengap.timing.timeline import MAX_ROWS
@@ -18,7 +18,7 @@ def test_a_stall_that_the_mean_hides():
         {"mean": 40.4, "p50": 20.4, "p95": 20.4, "p99": 2000, "max": 2000}, abs=0.01
     )
     stall = {"at_ms": 2616.327, "chunk": 90, "gap_ms": 2000, "model_ms": 2000, "buffering_ms": 0}
-    assert record["stalls"] == [stall | {"cause": "model", "burst_chunks": 1}]
+    assert record["stalls"] == [stall | {"cause": "model", "burst_chunks": 1, "chars": 360}]
     assert (record["verdict"], record["basis"], record["fluidity"]) == ("model", "inferred", 1.0)
     assert record["gap_buckets_ms"] == [(21, 98), (2000, 1)]
 
@@ -49,6 +49,7 @@ def test_a_role_only_delta_is_not_the_first_chunk():
     meter = new_meter(requested_at=0.05)
     meter.feed(delta(role="assistant"), 0.25, 0.25)
     meter.feed(WORD, 0.74, 0.75)
+    meter.feed(DONE, 0.74, 0.75)
     meter.finish(1, complete=True)
     record = fields_of(meter)
     assert (record["ttft_ms"], record["upstream_ttft_ms"], record["hold_ms"]["max"]) == (750, 690, 10)

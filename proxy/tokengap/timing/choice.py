@@ -100,7 +100,11 @@ class Choice:
     def _is_a_sentences_time(self, gap: float, chunk: Chunk) -> bool:
         """Whether the model spent the gap on a chunk that its API sends whole by design."""
         threshold, weight = self._thresholds.stall, chunk.weight
-        making = min(chunk.model_gap, weight.tokens * min(weight.spacing, threshold)) if weight else 0.0
+        if weight is None:
+            return False
+        # Audio has no tokens to count, and only its usual rhythm to go by.
+        spacing = min(weight.spacing, threshold) if chunk.output.chars else weight.spacing
+        making = min(chunk.model_gap, weight.tokens * spacing)
         return gap - making <= max(threshold, gap / 2)
 
     def _model_part(self, chunk: Chunk) -> float:

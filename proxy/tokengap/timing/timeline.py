@@ -13,7 +13,7 @@ _COLUMNS = 5
 
 class Timeline:
     """Flat rows: the chunk's number; seconds from request to sent, from arrived to sent, and from produced
-    to arrived; the characters so far. Differences keep their precision in four bytes, where moments would not.
+    to arrived; the characters so far. Differences, unlike moments, stay precise in four bytes.
     """
 
     __slots__ = ("_rows", "_stride")

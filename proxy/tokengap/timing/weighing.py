@@ -58,7 +58,7 @@ class Scale:
         burst, chunks = self._burst, self._chunks
         weight = Weight(burst, sum(self.sizes), corroborated=bool(self._before or self._after))
         weight.beyond_a_step = weight.tokens > (AT_ONCE_TOKENS if self._by_text else LARGEST_STEP)
-        if weight.tokens <= 1:
+        if weight.tokens <= 1 and not self._sentences:
             return weight
         largest = max(self.sizes)
         weight.merged = self._by_tokens and 2 * largest >= weight.tokens and largest > 2
