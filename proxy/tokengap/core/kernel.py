@@ -7,7 +7,7 @@ import struct
 import sys
 import termios
 from contextlib import suppress
-from time import monotonic, time
+from time import monotonic, sleep, time
 
 LINUX = sys.platform == "linux"
 # Linux's numbers are spelled out: a Python built against old headers, as conda's is, lacks their names.
@@ -21,6 +21,7 @@ _TCP_KEEPALIVE = 0x10  # macOS's TCP_KEEPIDLE
 # Probes begin after two intervals of quiet, so a peer is given up after 30 s.
 PROBE_SECONDS = 5
 PROBES = 4
+_TRIALS, _TRIAL_SECONDS = 100, 0.5
 
 Ancillary = list[tuple[int, int, bytes]]
 ANCILLARY_BYTES = socket.CMSG_SPACE(16)
@@ -92,6 +93,20 @@ def hold_stamps_on() -> socket.socket | None:
     return None
 
 
+def gives_stamps() -> bool:
+    """By trying, since gVisor accepts the option and then stamps nothing."""
+    with suppress(OSError), socket.create_server(("127.0.0.1", 0)) as listener:
+        listener.settimeout(_TRIAL_SECONDS)
+        with socket.create_connection(listener.getsockname(), _TRIAL_SECONDS) as reader:
+            with listener.accept()[0] as writer:
+                for _ in range(_TRIALS if ask_for_stamps(reader) else 0):
+                    writer.send(b".")
+                    if reader.recvmsg(1, ANCILLARY_BYTES)[1]:
+                        return True
+                    sleep(_TRIAL_SECONDS / _TRIALS)
+    return False
+
+
 def limit_unsent(sock: socket.socket, limited: bool) -> int:
     """Make a write block as soon as the client stops taking bytes, not megabytes later.
 
@@ -106,15 +121,12 @@ def limit_unsent(sock: socket.socket, limited: bool) -> int:
     return socket.MSG_EOR if limited and LINUX else 0
 
 
-def segments_in(sock: socket.socket) -> tuple[int, int] | None:
-    """The largest segment this socket accepts, and how many with data it has received."""
-    if not LINUX:
-        return None
-    try:
-        largest, segments = _TCP_INFO.unpack(sock.getsockopt(socket.IPPROTO_TCP, 11, _TCP_INFO.size))
-    except (OSError, struct.error):
-        return None
-    return (largest, segments) if largest and segments else None
+def segments_in(sock: socket.socket) -> tuple[int, int]:
+    """The largest segment this socket accepts, and how many with data it has received. Zeros if unknown."""
+    if LINUX:
+        with suppress(OSError, struct.error):
+            return _TCP_INFO.unpack(sock.getsockopt(socket.IPPROTO_TCP, 11, _TCP_INFO.size))
+    return 0, 0
 
 
 def undelivered_bytes(sock: socket.socket) -> int:

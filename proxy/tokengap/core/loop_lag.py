@@ -8,6 +8,8 @@ import asyncio
 from collections.abc import Callable
 from time import monotonic
 
+from tokengap.core import kernel
+
 TICK_SECONDS = 0.01
 IDLE_TICK_SECONDS = 0.1
 BLIND_SECONDS = 0.04
@@ -27,6 +29,7 @@ class Watch:
 
     def _schedule(self, interval: float) -> None:
         self._interval = interval
+        self.wall_offset = kernel.wall_offset()
         self._timer = self._loop.call_later(interval, self._tick)
 
     def wake(self) -> None:

@@ -9,8 +9,10 @@ import socket
 from collections.abc import Callable
 from contextlib import suppress
 from time import monotonic
+from typing import Protocol
 
 from tokengap.core import kernel
+from tokengap.core.resets import resets_of
 from tokengap.core.faults import log_fault
 from tokengap.core.kernel import ANCILLARY_BYTES, Ancillary
 from tokengap.core.tls import Tls
@@ -18,31 +20,27 @@ from tokengap.core.tls import Tls
 READ_BYTES = 64 << 10
 
 
+
 def ignore(*_: object) -> None:
     pass
 
 
-class _Registration:
-    """Lives exactly as long as the loop watches a socket for us.
+class Borrower(Protocol):
+    """Something that uses a wire's socket from another thread."""
 
-    When a socket has an error, uvloop calls its reader once and then forgets it without a word. If that
-    read returned data, the rest and the error would never be read. This object's end is the only sign.
-    """
+    def let_go(self) -> None:
+        """Stop using it, and call nobody."""
 
-    __slots__ = ("_wire",)
-
-    def __init__(self, wire: "Wire") -> None:
-        self._wire = wire
-
-    def __del__(self) -> None:
-        self._wire.watch_again()
+    def hand_back(self) -> None:
+        """Stop using it, and let the owner catch up with what happened."""
 
 
 class Wire:
     """Whoever owns the wire sets its callbacks.
 
-    `on_end` comes once, with None for an orderly end. A failed write sets `broken` and calls `on_drain`,
-    and reading goes on: a server may have answered before it closed.
+    `on_end` gets None for an orderly end, an OSError for the peer's doing, and any other error if a callback
+    raised. A failed write sets `broken` and calls `on_drain`, and reading goes on: a server may have answered
+    before it closed.
     """
 
     def __init__(self, sock: socket.socket, tls: Tls | None = None) -> None:
@@ -57,9 +55,12 @@ class Wire:
         self._loop = asyncio.get_running_loop()
         self._fd = sock.fileno()
         self.send_flags = 0
-        self._reading = False
-        self._reader: Callable[[object], None] | None = None
-        self.reads = self._segments = 0
+        self.borrower: Borrower | None = None
+        self.reads = 0
+        self._counted_reads = self._counted_segments = 0
+        self._reading = self._reset = False
+        self._resets = resets_of(self._loop)
+        self._resets.watch(self._fd, self._on_reset)
         kernel.prepare(sock)
         self.resume()
 
@@ -75,48 +76,48 @@ class Wire:
     def resume(self) -> None:
         if not (self._reading or self.ended or self.closed):
             self._reading = True
-            self._loop.add_reader(self._fd, self._reader or self.poll, _Registration(self))
+            if self._reset:
+                self._loop.call_soon(self._read_to_the_end)
+            else:
+                self._loop.add_reader(self._fd, self.poll)
 
-    def read_with(self, reader: Callable[[object], None] | None) -> None:
-        """In place of `poll`. It must pass on what it does not handle, to `received` or `read_failed`."""
-        if reader is not self._reader:
-            self._reader = reader
-            self._register_anew()
-
-    def watch_again(self) -> None:
-        if self._reading and not self._loop.is_closed():
-            self._loop.call_soon(self._register_anew)
-
-    def _register_anew(self) -> None:
+    def _on_reset(self) -> None:
+        self._reset = True
         if self._reading:
             self.pause()
             self.resume()
 
-    def poll(self, _: object = None) -> None:
+    def _read_to_the_end(self) -> None:
+        if self._reading:
+            self.poll()
+            self._loop.call_soon(self._read_to_the_end)
+
+    def poll(self) -> None:
         """Read once, if there is anything."""
+        if self.borrower:
+            self.borrower.hand_back()
         try:
             data, ancillary, _, _ = self.sock.recvmsg(READ_BYTES, ANCILLARY_BYTES)
+        except BlockingIOError:
+            return
         except OSError as error:
-            self.read_failed(error)
-        else:
-            self.received(data, ancillary)
-
-    def read_failed(self, error: OSError) -> None:
-        if not isinstance(error, BlockingIOError):
-            self._end(error)
-
-    def received(self, data: bytes, ancillary: Ancillary) -> None:
+            self.end(error)
+            return
         self.reads += 1
         try:
             if not data:
-                self._end(None)
+                self.end(None)
             elif self.tls is None:
                 self.on_data(data, ancillary)
             else:
                 self._decrypt(self.tls, data, ancillary)
         except Exception as error:
-            log_fault(error)
-            self._end(error)
+            self.fault(error)
+
+    def fault(self, error: Exception) -> None:
+        """Our own code raised while it handled this wire."""
+        log_fault(error)
+        self.end(RuntimeError(type(error).__name__))
 
     def _decrypt(self, tls: Tls, data: bytes, ancillary: Ancillary) -> None:
         was_established = tls.established
@@ -126,13 +127,17 @@ class Wire:
         if plain or (tls.established and not was_established):
             self.on_data(plain, ancillary)
         if tls.ended:
-            self._end(tls.error)
+            self.end(tls.error)
 
-    def _end(self, error: Exception | None) -> None:
+    def end(self, error: Exception | None) -> None:
         if not (self.ended or self.closed):
             self.ended = True
             self.pause()
-            self.on_end(error)
+            try:
+                self.on_end(error)
+            except Exception as fault:
+                log_fault(fault)
+                self.on_end(RuntimeError(type(fault).__name__))
 
     def start_handshake(self) -> None:
         """As the client. `on_data` is called with no bytes when it is done."""
@@ -179,7 +184,13 @@ class Wire:
         self.progress_at = monotonic()
         if not self.unsent:
             self._forget_unsent()
+            self._drained()
+
+    def _drained(self) -> None:
+        try:
             self.on_drain()
+        except Exception as error:
+            self.fault(error)
 
     def _forget_unsent(self) -> None:
         if self.unsent is not None:
@@ -189,21 +200,19 @@ class Wire:
     def _break(self) -> None:
         self.broken = True
         self._forget_unsent()
-        self._loop.call_soon(lambda: self.on_drain())  # whoever owns the wire by then
+        self._loop.call_soon(self._drained)
 
     def limit_unsent(self, limited: bool) -> None:
         if limited != bool(self.send_flags):
             self.send_flags = kernel.limit_unsent(self.sock, limited)
 
-    def arrivals_were_merged(self, read_bytes: int) -> bool:
-        """Whether the last read may have come as several sends. Its stamp is then only the last one's."""
-        known = kernel.segments_in(self.sock)
-        if known is None:
+    def arrivals_were_merged(self, reads: int, size: int, largest_segment: int, segments: int) -> bool:
+        """Whether the last of `reads` may have come as several sends. Its stamp is then the last one's."""
+        if not (largest_segment and segments):
             return True
-        largest, segments = known
-        in_last_read = (segments - self._segments) % 2**32 - (self.reads - 1)
-        self._segments, self.reads = segments, 0
-        return in_last_read > -(-read_bytes // largest)
+        in_last_read = (segments - self._counted_segments) % 2**32 - (reads - self._counted_reads - 1)
+        self._counted_segments, self._counted_reads = segments, reads
+        return in_last_read > -(-size // largest_segment)
 
     def end_writing(self) -> None:
         with suppress(OSError):
@@ -215,8 +224,10 @@ class Wire:
     def close(self) -> None:
         if not self.closed:
             self.closed = True
+            if self.borrower:
+                self.borrower.let_go()
+            self._resets.forget(self._fd)
             self.pause()
             self._forget_unsent()
             self.sock.close()
             self.on_data = self.on_end = self.on_drain = ignore
-            self._reader = None

@@ -1,0 +1,82 @@
+"""Turn the kernel's stamp on a read into when its bytes arrived, and say when that cannot be known.
+
+The stamp is on the wall clock, which may step. And it is the last segment's, so bytes that waited for us
+together came at unknown times before it.
+"""
+
+from typing import NamedTuple
+
+from tokengap.core import kernel
+from tokengap.core.kernel import Ancillary, unpack_stamp
+from tokengap.core.loop_lag import BLIND_SECONDS, Watch
+from tokengap.core.wire import Wire
+from tokengap.timing.moments import Delay, Stamp
+
+CATCH_UP_SECONDS = 0.1
+
+
+class Doubt(NamedTuple):
+    """What is known about a read that came late, or whose stamp cannot be right."""
+
+    looked_at: float  # all that had arrived by then had been read
+    reads: int  # on this connection so far
+    size: int
+    largest_segment: int
+    segments: int
+
+
+class Arrivals:
+    """Of one body. The times it gives never go back, and none is before `since`."""
+
+    def __init__(self, wire: Wire, watch: Watch, since: float) -> None:
+        self.last_at = since
+        # From when we stop reading until we have caught up. That takes several reads, and the sender may
+        # have been waiting for room in our socket.
+        self.unread_since: float | None = None
+        self.paused = False
+        self._wire = wire
+        self._watch = watch
+        self._unread_for_client = False
+        self._caught_up_at = 0.0
+
+    def stamp(self, size: int, ancillary: Ancillary, now: float) -> Stamp:
+        """Of the read that the loop has just made."""
+        watch, arrived_at = self._watch, now
+        if ancillary:
+            seconds, nanoseconds = unpack_stamp(ancillary[0][2])
+            arrived_at = seconds - watch.wall_offset + nanoseconds * 1e-9
+        if self.last_at <= arrived_at <= now <= watch.blind_after and self.unread_since is None:
+            if arrived_at >= watch.looked_at:
+                self.last_at = arrived_at
+                return arrived_at, now, None
+        segments = kernel.segments_in(self._wire.sock) if now > watch.blind_after else (0, 0)
+        return self.check(arrived_at, now, Doubt(watch.looked_at, self._wire.reads, size, *segments))
+
+    def check(self, arrived_at: float, now: float, doubt: Doubt | None) -> Stamp:
+        arrived_at = min(arrived_at, now)
+        if not self.paused and arrived_at > self._caught_up_at:
+            self.unread_since = None
+        if doubt:
+            looked_at, *counts = doubt
+            newly_blind = self.unread_since is None and now > looked_at + BLIND_SECONDS
+            if newly_blind and self._wire.arrivals_were_merged(*counts):
+                self.unread_since, self._unread_for_client = looked_at, False
+                self._caught_up_at = now + CATCH_UP_SECONDS
+            looked_at = min(looked_at, self.unread_since or now)
+            if arrived_at < looked_at - BLIND_SECONDS:  # we would have seen it, so the wall clock has stepped
+                arrived_at = looked_at
+        self.last_at = max(arrived_at, self.last_at)
+        if self.unread_since is None:
+            return self.last_at, now, None
+        return self.last_at, now, Delay(unread_since=self.unread_since, paused=self._unread_for_client)
+
+    def pause(self, now: float) -> None:
+        """Stop reading, because the client is too far behind."""
+        self.paused = self._unread_for_client = True
+        self.unread_since = now
+        self._wire.pause()
+
+    def resume(self, now: float) -> None:
+        self.paused = False
+        self._caught_up_at = now + CATCH_UP_SECONDS
+        self._wire.resume()

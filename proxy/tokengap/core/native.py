@@ -1,0 +1,101 @@
+"""The compiled core's side of the event loop. `_pump.c` does the relaying, in a thread of its own."""
+
+import asyncio
+import errno
+import os
+from collections.abc import Callable
+from functools import cache, lru_cache
+from threading import Thread
+
+from tokengap.core import _pump
+from tokengap.core.arrivals import Doubt
+from tokengap.core.loop_lag import BLIND_SECONDS, TICK_SECONDS, Watch
+from tokengap.core.splice import MAX_NOTED_BYTES, Leftover, Read, Route, Splice
+
+_NEWS_BYTES = 256  # a few streams at a time, so that the loop has turns in between
+
+_running: dict[int, "NativeSplice"] = {}  # by the source's descriptor
+
+
+@cache
+def _start_thread() -> int:
+    """Returns the pipe on which it names the streams that have stopped."""
+    news, writer = os.pipe()
+    os.set_blocking(news, False)
+    _pump.open(writer, TICK_SECONDS, BLIND_SECONDS, MAX_NOTED_BYTES)
+    Thread(target=_pump.run, name="pump", daemon=True).start()
+    return news
+
+
+@lru_cache(maxsize=1)
+def start(loop: asyncio.AbstractEventLoop) -> None:
+    news = _start_thread()
+    loop.add_reader(news, _read_news, news)
+
+
+def _read_news(news: int) -> None:
+    # The descriptor may belong to another splice by now. To stop that one does no harm.
+    for source in memoryview(os.read(news, _NEWS_BYTES)).cast("i"):
+        if splice := _running.get(source):
+            splice.hand_back()
+
+
+class NativeSplice(Splice):
+    """For wires without TLS, after `start`. It borrows both, so that neither is closed under the thread."""
+
+    def __init__(self, route: Route, watch: Watch, on_stop: Callable[[], None]) -> None:
+        source, sink, chunked_in, chunked_out, self._arrivals = route
+        self._source, self._sink, self._fd = source, sink, source.sock.fileno()
+        self._on_stop = on_stop
+        self._reads: list[Read] = []
+        self._leftover: Leftover | None = None
+        self._errno = 0
+        sink_fd, flags = sink.sock.fileno(), sink.send_flags
+        _pump.splice(self._fd, sink_fd, flags, chunked_in, chunked_out, source.reads, watch.looked_at)
+        source.pause()
+        source.borrower = sink.borrower = _running[self._fd] = self
+
+    def _fetch(self) -> None:
+        reads, doubtful, self._source.reads, self.looked_at, sent, self._errno = _pump.take(self._fd)
+        if not reads:
+            return
+        arrivals, (_, (first_at, _, _)) = self._arrivals, reads[0]
+        if doubtful or arrivals.unread_since or first_at < arrivals.last_at:
+            reads = [
+                (data, arrivals.check(arrived_at, sent_at, doubt and Doubt(*doubt)))
+                for data, (arrived_at, sent_at, doubt) in reads
+            ]
+        data, stamp = reads[-1]
+        arrivals.last_at = stamp[0]
+        if sent >= 0:
+            self._leftover = Leftover(data, stamp, sent)
+            reads.pop()
+        self._reads += reads
+
+    def take(self) -> list[Read]:
+        if self._source.borrower is self:
+            self._fetch()
+        reads, self._reads = self._reads, []
+        return reads
+
+    def let_go(self) -> None:
+        if self._source.borrower is self:
+            self._source.borrower = self._sink.borrower = None
+            del _running[self._fd]
+            _pump.stop(self._fd)
+            self._fetch()
+
+    def stop(self) -> Leftover | None:
+        self.let_go()
+        self._source.resume()
+        return self._leftover
+
+    def hand_back(self) -> None:
+        try:
+            self._on_stop()
+            if self._errno == errno.ENOMEM:
+                raise MemoryError
+        except Exception as error:
+            self._source.fault(error)
+        if self._errno:  # the kernel tells it only once
+            self._source.end(OSError(self._errno, os.strerror(self._errno)))
