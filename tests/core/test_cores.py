@@ -1,0 +1,182 @@
+"""Both cores do the same as each other, and as Outflow does without one."""
+
+import asyncio
+import os
+import time
+from time import monotonic
+
+import pytest
+import uvloop
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.support.processes import missing
+from tests.support.schedules import Play, until
+from tokengap.core import choice, kernel
+from tokengap.core.splice import MAX_NOTED_BYTES
+from tokengap.http import bodies
+
+SPLICES = {"python": "PythonSplice", "native": "NativeSplice"}
+SCHEDULES = int(os.environ.get("TOKENGAP_TEST_SCHEDULES", 60))
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _both_cores():
+    if choice.WHY_NOT_NATIVE:
+        missing(choice.WHY_NOT_NATIVE)
+    with kernel.hold_stamps_on():
+        assert kernel.gives_stamps()
+        yield
+
+
+@pytest.fixture(params=SPLICES)
+def core(request):
+    return request.param
+
+
+looks_like_framing = st.lists(st.sampled_from([b"a", b"\r\n", b"1\r\nx\r\n", b"0\r\n\r\n"]), min_size=1)
+payloads = looks_like_framing.map(b"".join) | st.integers(1, 6000).map(lambda size: b"z" * size)
+size_lines = st.sampled_from([b"%x"] * 8 + [b"%X", b"%08x", b"%09x", b"%x;a=b", b"%x "])
+chunks = st.builds(lambda line, data: line % len(data) + b"\r\n" + data + b"\r\n", size_lines, payloads)
+oddities = st.binary(min_size=1, max_size=6) | st.sampled_from(
+    [b"0\r\n\r\n", b"0\r\nA: b\r\n\r\nmore", b"ffffffff\r\na\r\n", b"1\r\nab\r\n", b"1\na\n", b"-1\r\n", b"\r\n"]
+)
+
+
+@st.composite
+def schedules(draw):
+    between = st.lists(
+        st.sampled_from([("visit",), ("settle",), ("read", 100), ("read", 100_000)]), max_size=3
+    )
+    steps = [("visit",)]
+    for _ in range(draw(st.integers(0, 12))):
+        data = b"".join(draw(st.lists(chunks, min_size=1, max_size=3)))
+        if draw(st.integers(0, 15)) == 15:
+            data += draw(oddities)
+        cut = draw(st.sampled_from([0, 0, 0, 1, 3, -1, -2, -3]))
+        for piece in filter(None, (data[:cut], data[cut:])):
+            steps += [("send", piece), *draw(between)]
+    return [*steps, ("end", draw(st.sampled_from(["close", "reset", "leave"])))]
+
+
+async def perform(core, steps, **framing):
+    play = Play(core, **framing)
+    for name, *arguments in steps:
+        await getattr(play, name)(*arguments)
+    return play
+
+
+@settings(max_examples=SCHEDULES)
+@given(schedules(), st.booleans(), st.booleans())
+def test_any_schedule_gives_the_same_bytes_notes_and_ending(steps, chunked_in, chunked_out):
+    framing = {"chunked_in": chunked_in, "chunked_out": chunked_out}
+    plays = [uvloop.run(perform(core, steps, **framing)) for core in (None, *SPLICES)]
+    left = steps[-1] == ("end", "leave")
+    assert left or len({play.ending for play in plays}) == 1
+    for play in plays:
+        payload, used = (bodies.Chunked() if chunked_in else bodies.Body()).decode(play.sent)
+        assert play.measured == payload
+        delivered = bodies.Chunked().decode(play.received)[0] if chunked_out else play.received
+        assert payload.startswith(delivered) if left else delivered == payload
+        if chunked_in == chunked_out and not left and play.ending != "malformed":
+            assert play.received == play.sent[:used]
+        arrivals = [arrived_at for _, (arrived_at, _, _) in play.reads]
+        assert arrivals == sorted(arrivals)
+        assert all(play.requested_at <= arrived_at <= sent_at for _, (arrived_at, sent_at, _) in play.reads)
+
+
+@pytest.mark.parametrize("chunked_in", [True, False])
+@pytest.mark.parametrize("chunked_out", [True, False])
+def test_the_chosen_core_relays_what_simply_flows(core, chunked_in, chunked_out):
+    steps = [("visit",), *[("send", bodies.chunk(b"a")), ("settle",), ("read",)] * 5, ("end", "close")]
+    play = uvloop.run(perform(core, steps, chunked_in=chunked_in, chunked_out=chunked_out))
+    assert play.spliced_reads == {SPLICES[core]: 5}
+
+
+def test_a_core_stops_at_what_is_unusual_and_takes_over_again(core):
+    pieces = [b"1\r\na\r\n", b"1\r\nb\r\n1\r\n", b"c\r\n", b"1\r\nd\r\n"]
+
+    async def run():
+        play = Play(core)
+        for piece, expected in zip(pieces, [b"a", b"ab", b"abc", b"abcd"], strict=True):
+            await play.visit()
+            await play.send(piece)
+            await until(lambda expected=expected: play.outflow.read_at and play.measured == expected)
+        await play.end("close")
+        return play
+
+    play = uvloop.run(run())
+    assert (play.received, play.spliced_reads) == (b"".join(pieces), {SPLICES[core]: 3})
+
+
+def test_a_core_hands_over_its_notes_before_they_grow_large(core):
+    async def run():
+        play = Play(core)
+        await play.visit()
+        while not play.reads:
+            assert len(play.sent) < 2 * MAX_NOTED_BYTES
+            await play.send(bodies.chunk(bytes(500)))
+            while len(play.received) < len(play.sent):
+                await play.read()
+                await asyncio.sleep(0)
+        await play.end("close")
+
+    uvloop.run(run())
+
+
+def test_only_the_compiled_core_relays_while_python_is_busy(core):
+    async def run():
+        play = Play(core)
+        await play.visit()
+        for _ in range(3):
+            play.server.send(bodies.chunk(b"a"))
+            time.sleep(0.1)
+        await play.read()
+        early = play.received
+        await play.end("close")
+        return early, play
+
+    early, play = uvloop.run(run())
+    if core == "native":
+        assert early == bodies.chunk(b"a") * 3
+    else:  # and then it owns up to the wait
+        ((payload, (_, _, delay)),) = play.reads
+        assert (early, payload, delay.paused) == (b"", b"aaa", False)
+
+
+def test_silence_is_known_to_be_silence(core):
+    async def run():
+        play = Play(core)
+        await play.visit()
+        began = monotonic()
+        await until(lambda: play.outflow.collect() > began)
+        await play.end("close")
+
+    uvloop.run(run())
+
+
+def test_a_closed_socket_is_never_written_to_under_its_reused_number(core):
+    async def run():
+        old = Play(core)
+        await old.visit()
+        old.downstream.close()
+        new = Play(core)
+        await old.send(bodies.chunk(b"secret"))
+        await asyncio.sleep(0.05)
+        await new.end("close")
+        old.upstream.close()
+        return new
+
+    new = uvloop.run(run())
+    assert (new.received, new.measured) == (b"", b"")
+
+
+@pytest.mark.parametrize("step", [-3600, 3600])
+def test_a_step_of_the_wall_clock_leaves_stamps_in_order(monkeypatch, step):
+    offset = kernel.wall_offset() + step
+    monkeypatch.setattr(kernel, "wall_offset", lambda: offset)
+    steps = [("visit",), *[("send", bodies.chunk(b"a")), ("settle",)] * 20, ("end", "close")]
+    play = uvloop.run(perform("python", steps))
+    arrivals = [arrived_at for _, (arrived_at, _, _) in play.reads]
+    assert (len(arrivals), arrivals) == (20, sorted(arrivals))
+    assert all(play.requested_at <= arrived_at <= sent_at for _, (arrived_at, sent_at, _) in play.reads)
