@@ -37,10 +37,10 @@ def metric(page: bytes, name: str) -> float:
 
 @contextmanager
 def running(
-    command: Sequence[object], port: int, core: int | None = None, **env: str
+    command: Sequence[object], port: int, cores: Sequence[int] = (), **env: str
 ) -> Iterator[subprocess.Popen]:
     """From when it accepts connections on `port`."""
-    pinned = [] if core is None else ["taskset", "--cpu-list", core]
+    pinned = ["taskset", "--cpu-list", ",".join(map(str, cores))] if cores else []
     with TemporaryFile() as output:
         process = subprocess.Popen(
             list(map(str, [*pinned, *command])),

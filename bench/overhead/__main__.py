@@ -2,7 +2,7 @@
 
 import argparse
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from statistics import median
@@ -15,132 +15,143 @@ from bench.table import print_table
 Rounds = list[dict[str, float]]
 DELAY = {"Median delay, µs": "delay_p50", "p99 delay, µs": "delay_p99"}
 COST = {"CPU per event, µs": "cpu_per_event", **DELAY}
+BESIDE_NGINX = ("nginx", *peers.TOKENGAPS)
 
 
-def cell(rounds: Rounds, figure: str) -> str:
-    """The median of the rounds, and their range."""
+def cell(rounds: Rounds, figure: str, yardstick: Rounds | None) -> str:
+    """The median of the rounds, their range, and the ratio of the medians."""
     values = [each[figure] for each in rounds if figure in each]
     if not values:
         return ""
-    return f"{median(values):,.0f}" + (
-        f" ({min(values):,.0f} to {max(values):,.0f})" if len(values) > 1 else ""
-    )
+    text = f"{median(values):,.0f}"
+    if len(values) > 1:
+        text += f" ({min(values):,.0f} to {max(values):,.0f})"
+    if yardstick and yardstick[0].get(figure):
+        text += f" **{median(values) / median(each[figure] for each in yardstick):.2f}×**"  # noqa: RUF001
+    return text
 
 
 class Bench:
-    def __init__(self, rig: Rig, rounds: int, quick: bool) -> None:
-        self._rig, self._rounds, self._quick = rig, rounds, quick
+    def __init__(self, rig: Rig, rounds: int, quick: bool, only: Sequence[str]) -> None:
+        self._rig, self._rounds, self._quick, self._only = rig, rounds, quick, only
 
-    def measure(self, rows: dict[str, tuple[str, Load]]) -> dict[str, Rounds]:
+    def _can_run(self, name: str) -> bool:
+        if name in peers.OUTSIDE_PROGRAMS and not peers.find(name):
+            print(f"{name} is not installed, and is left out", file=sys.stderr)
+            return False
+        if name == "baseline" and not self._rig.setup.baseline:
+            return False
+        return not self._only or name in self._only
+
+    def table(
+        self,
+        title: str,
+        loads: dict[str, tuple[Load, Sequence[str]]],
+        columns: dict[str, str],
+        most_rounds=99,
+    ) -> None:
         """Rounds are interleaved, so that a noisy minute falls on every row alike."""
-        results: dict[str, Rounds] = {}
-        for _ in range(self._rounds):
-            for row, (name, load) in rows.items():
-                if name in peers.OUTSIDE_PROGRAMS and not peers.find(name):
-                    print(f"{name} is not installed, and is left out", file=sys.stderr)
-                    continue
-                if self._quick:
-                    load = replace(load, streams=min(load.streams, 20), warmup=0.2, seconds=0.3, rate=40)
-                results.setdefault(row, []).append(self._rig.measure(name, load))
-        return results
-
-    def show(self, title: str, results: dict[str, Rounds], columns: dict[str, str]) -> None:
-        rows = [
-            [row, *(cell(rounds, figure) for figure in columns.values())] for row, rounds in results.items()
-        ]
-        print_table([title, *columns], rows)
+        rows = {
+            (case, name): load
+            for case, (load, names) in loads.items()
+            for name in filter(self._can_run, names)
+        }
+        if self._quick:
+            small = {"streams": 20, "warmup": 0.2, "seconds": 0.2, "rate": 40}
+            rows = {row: replace(load, **small) for row, load in rows.items() if row[0] == next(iter(loads))}
+        results: dict[tuple[str, str], Rounds] = {row: [] for row in rows}
+        for _ in range(min(self._rounds, most_rounds)):
+            for (case, name), load in rows.items():
+                results[case, name].append(self._rig.measure(name, load))
+        lines = []
+        for (case, name), rounds in results.items():
+            nginx = results.get((case, "nginx")) if name in peers.TOKENGAPS else None
+            label = ", ".join(filter(None, (case, name)))
+            lines.append([label, *(cell(rounds, figure, nginx) for figure in columns.values())])
+        print_table([title, *columns], lines)
 
     def streams(self) -> None:
-        rows = {name: (name, Load()) for name in ("direct", "nginx", "tokengap")}
-        rows["tokengap, scraped"] = ("tokengap", Load(scrape=True))
-        rows |= {name: (name, Load()) for name in ("haproxy", "vllm-router", "aiohttp")}
-        rows["litellm, 20 streams"] = ("litellm", Load(streams=20, warmup=4))
-        results = self.measure(rows)
-        self.show("250 streams", results, COST)
-        if "nginx" in results:
-            ratios = [
-                [row, *(_ratio(results[row], results["nginx"], f) for f in COST.values())]
-                for row in results
-                if "tokengap" in row
-            ]
-            print_table(["Times nginx", "CPU per event", "Median delay", "p99 delay"], ratios)
+        loads = {
+            "spread": (Load(), ("direct", *BESIDE_NGINX)),
+            "lockstep": (Load(lockstep=True), ("direct", *BESIDE_NGINX)),
+        }
+        self.table("250 streams", loads, COST)
+
+    def watched(self) -> None:
+        loads = {"": (Load(watched=True, seconds=4), BESIDE_NGINX)}
+        self.table("Scraped and polled", loads, COST)
+
+    def tls(self) -> None:
+        loads = {side: (Load(tls=side), ("nginx", "native", "baseline")) for side in ("client", "upstream")}
+        self.table("TLS with", loads, COST)
 
     def capacity(self) -> None:
-        counts = (500,) if self._quick else (375, 500, 625, 750, 1000, 1250, 1500)
-        rows = {
-            f"{name}, {n:,}": (name, Load(n, warmup=3, seconds=2))
-            for n in counts
-            for name in ("direct", "nginx", "tokengap")
-        }
-        self.show("Streams", self.measure(rows), COST | {"Source late, p50 µs": "lateness_p50"})
+        names = {375: ("python",), 500: ("python",)} | dict.fromkeys((750, 1000, 1250), ("nginx", "native"))
+        loads = {f"{count:,}": (Load(count, warmup=3, seconds=2), each) for count, each in names.items()}
+        self.table("Streams", loads, COST | {"Source late, p50 µs": "lateness_p50"})
 
     def requests(self) -> None:
-        names = ("direct", "nginx", "tokengap")
-        one = self.measure(
-            {name: (name, Load(1, length=1, pause=0.01, warmup=0.5, seconds=3)) for name in names}
-        )
-        self.show("One request at a time", one, {"Median TTFT, µs": "ttft_p50", "p99 TTFT, µs": "ttft_p99"})
-        many = self.measure({name: (name, Load(32, length=1, warmup=1, seconds=3)) for name in names})
-        self.show("32 short requests at a time", many, {"Requests a second": "requests_per_second"})
+        names = ("nginx", "native", "baseline")
+        one = Load(1, length=1, pause=0.01, warmup=0.3, seconds=2)
+        ttft = {"Median TTFT, µs": "ttft_p50", "p99 TTFT, µs": "ttft_p99"}
+        self.table("One request at a time", {"": (one, ("direct", *names))}, ttft)
+        many = Load(32, length=1, warmup=1, seconds=2)
+        rate = {"Requests a second": "requests_per_second", "CPU per request, µs": "cpu_per_event"}
+        self.table("32 short requests at a time", {"": (many, names)}, rate)
 
-    def scaling(self) -> None:
-        loads = {
-            "50 streams": Load(50),
-            "500 streams": Load(500),
-            "10 fast streams, 400 events long": Load(10, rate=400, length=400, seconds=10),
-            "10 fast streams, 4,000 events long": Load(10, rate=400, length=4000, seconds=10),
+    def workers(self) -> None:
+        streams = {f"--workers {n}": (Load(750, workers=n), ("native",)) for n in (1, 2)}
+        self.table("750 streams on two cores", streams, COST)
+        short = {
+            f"--workers {n}": (Load(32, length=1, warmup=1, seconds=2, workers=n), ("native",))
+            for n in (1, 2)
         }
-        rows = {row: ("tokengap", load) for row, load in loads.items()}
-        self.show("tokengap", self.measure(rows), COST)
+        self.table("Short requests on two cores", short, {"Requests a second": "requests_per_second"})
 
     def memory(self) -> None:
         loads = {
-            "5,000 streams of 2 events/s": Load(5000, rate=2, length=10**7, warmup=20, seconds=20),
-            "400 streams, 2,000 events in": Load(400, length=10**7, seconds=48),  # the most that one keeps
+            "5,000 slow streams": (Load(5000, rate=2, length=10**7, warmup=20, seconds=10), BESIDE_NGINX),
+            "400 long streams": (Load(400, length=10**7, seconds=48), ("native",)),  # the most that one keeps
         }
-        results = self.measure({row: ("tokengap", load) for row, load in loads.items()})
-        for row, rounds in results.items():
-            for each in rounds:
-                each["kb"] = (each["loaded_mb"] - each["idle_mb"]) * 1000 / loads[row].streams
-        self.show("tokengap", results, {"Idle, MB": "idle_mb", "KB a stream": "kb", **DELAY})
+        columns = {"Idle, MB": "idle_mb", "KB a stream": "kb_per_stream", **COST}
+        self.table("Memory", loads, columns, most_rounds=1)
 
     def stamps(self) -> None:
-        counts = (250,) if self._quick else (250, 500, 1000)
-        rows = {
-            f"{name}, {n:,}": (name, Load(n, warmup=0.5, seconds=10))
-            for n in counts
-            for name in ("direct", "tokengap")
+        loads = {"": (Load(warmup=0.5, seconds=6), ("direct", "native", "python"))}
+        columns = {"Readers' mean delay, µs": "delay_mean", "Mean hold, µs": "hold_mean"}
+        self.table("250 streams", loads, columns, most_rounds=1)
+
+    def others(self) -> None:
+        loads = {
+            "": (Load(), ("nginx", "native", "haproxy", "vllm-router", "aiohttp")),
+            "20 streams": (Load(streams=20, warmup=4), ("litellm",)),
         }
-        self.show(
-            "Streams",
-            self.measure(rows),
-            {"Readers' mean delay, µs": "delay_mean", "Mean hold, µs": "hold_mean"},
-        )
-
-
-def _ratio(ours: Rounds, theirs: Rounds, figure: str) -> str:
-    return f"{median(each[figure] for each in ours) / median(each[figure] for each in theirs):.2f}"
+        self.table("250 streams", loads, COST, most_rounds=1)
 
 
 PARTS: dict[str, Callable[[Bench], None]] = {
-    part.__name__: part
-    for part in (Bench.streams, Bench.capacity, Bench.requests, Bench.scaling, Bench.memory, Bench.stamps)
+    name: getattr(Bench, name)
+    for name in ("streams", "watched", "tls", "capacity", "requests", "workers", "memory", "stamps", "others")
 }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--part", action="append", choices=PARTS, help="run only this; may be repeated")
+    parser.add_argument("--peer", action="append", default=[], help="run only this; may be repeated")
+    parser.add_argument("--baseline", type=Path, metavar="DIR", help="a checkout of tokengap to compare with")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument(
         "--quick", action="store_true", help="only show that it runs: the figures mean nothing"
     )
     args = parser.parse_args()
+    if args.baseline and not (args.baseline / "proxy/tokengap").is_dir():
+        parser.error(f"{args.baseline} is not a checkout of tokengap")
     with TemporaryDirectory() as folder:
-        rig = Rig(Path(folder))
+        rig = Rig(Path(folder), args.baseline)
         try:
             for part in args.part or PARTS:
-                PARTS[part](Bench(rig, 1 if args.quick else args.rounds, args.quick))
+                PARTS[part](Bench(rig, 1 if args.quick else args.rounds, args.quick, args.peer))
         finally:
             rig.close()
 

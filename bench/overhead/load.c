@@ -1,17 +1,21 @@
 /* A paced source of chat events and its readers, in one thread with one clock.
  *
- *     load SOURCE_PORT
+ *     load SOURCE_PORT TLS_SOURCE_PORT KEY_AND_CERTIFICATE
  *
- * Each line on standard input is a run: TARGET_PORT STREAMS RATE LENGTH WARMUP SECONDS PAUSE.
- * STREAMS readers ask again and again, PAUSE seconds apart, for LENGTH events at RATE a second.
+ * Each line on standard input is a run: TARGET_PORT STREAMS RATE LENGTH WARMUP SECONDS PAUSE LOCKSTEP TLS NAPS.
+ * STREAMS readers ask again and again, PAUSE seconds apart, for LENGTH events at RATE a second. The last three
+ * are 0 or 1: all streams emit together, as a GPU's batch does; readers speak TLS; it sleeps when it is idle.
  * It prints "start" after the warm-up, "end" after SECONDS, and then the results as JSON.
  *
- * It is in C, and never sleeps during a run, so that it is not what the figures measure.
+ * It is in C, and without NAPS never sleeps during a run, so that it is not what the figures measure.
  */
 #define _GNU_SOURCE
 #include <arpa/inet.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <netinet/tcp.h>
+#include <openssl/err.h>
+#include <openssl/ssl.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -27,6 +31,7 @@ typedef long long nanos;
 static struct connection {
     enum kind kind;
     unsigned generation;
+    SSL *tls;
     int left, have, digits, got_first, got_done;
     nanos asked_at, stamp;
     char tail[8], request[2048];
@@ -39,7 +44,9 @@ static struct queue {
 } events, asks;
 
 static struct samples { float *micros; int count; } delays, ttfts, lateness;
-static int poller, listener, target, length, measuring, requests, errors, opening;
+static int poller, listener, tls_listener, target, length, measuring, requests, errors, opening;
+static int lockstep, readers_use_tls, naps;
+static SSL_CTX *tls_context;
 static nanos period, pause_nanos;
 
 static nanos now(void) {
@@ -56,25 +63,32 @@ static void push(struct queue *q, nanos due, int fd) {
     q->entries[q->end++ % QUEUE] = (struct entry){due, fd, connections[fd].generation};
 }
 
+static int is_due(struct queue *q) { return q->head != q->end && q->entries[q->head % QUEUE].due <= now(); }
+
 static struct entry *pop_due(struct queue *q) {
-    while (q->head != q->end && q->entries[q->head % QUEUE].due <= now()) {
+    while (is_due(q)) {
         struct entry *e = &q->entries[q->head++ % QUEUE];
         if (e->generation == connections[e->fd].generation) return e;
     }
     return NULL;
 }
 
-static void watch(int fd, enum kind kind) {
+static void watch(int fd, enum kind kind, int tls) {
     int on = 1;
     if (fd < 0 || fd >= MAX_FD) { perror("load: too many connections"); exit(1); }
     setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
     connections[fd] = (struct connection){.kind = kind, .generation = connections[fd].generation + 1, .digits = -1};
     epoll_ctl(poller, EPOLL_CTL_ADD, fd, &(struct epoll_event){EPOLLIN, {.fd = fd}});
+    fcntl(fd, F_SETFL, O_NONBLOCK);
+    if (!tls) return;
+    SSL_set_fd(connections[fd].tls = SSL_new(tls_context), fd);
+    (kind == SOURCE ? SSL_set_accept_state : SSL_set_connect_state)(connections[fd].tls);
 }
 
 static void drop(int fd) {
     connections[fd].kind = UNUSED;
     connections[fd].generation++;
+    SSL_free(connections[fd].tls);
     close(fd);
 }
 
@@ -83,7 +97,18 @@ static struct sockaddr_in loopback(int port) {
 }
 
 static void put(int fd, const char *data, int size) {
-    if (send(fd, data, size, MSG_DONTWAIT) != size) shutdown(fd, SHUT_RDWR); /* its reader counts the error */
+    SSL *tls = connections[fd].tls;
+    if ((tls ? SSL_write(tls, data, size) : send(fd, data, size, 0)) != size)
+        shutdown(fd, SHUT_RDWR); /* its reader counts the error */
+}
+
+/* 0 at the end or an error, and -1 if there is nothing yet. */
+static int get(int fd, char *data, int size) {
+    SSL *tls = connections[fd].tls;
+    if (tls) ERR_clear_error();
+    int got = tls ? SSL_read(tls, data, size) : recv(fd, data, size, 0);
+    if (got > 0) return got;
+    return -(tls ? SSL_get_error(tls, got) == SSL_ERROR_WANT_READ : got < 0 && errno == EAGAIN);
 }
 
 #define EVENT(delta, finish) \
@@ -95,7 +120,7 @@ static void emit(int fd, nanos due, const char *head) {
     char event[512], out[2048];
     int size = sprintf(event, EVENT("{\"content\":\"@%lld;\"}", "null"), now());
     size = sprintf(out, "%s%x\r\n%s\r\n", head, size, event);
-    if (--connections[fd].left > 0) push(&events, due + period, fd);
+    if (--connections[fd].left > 0) push(&events, due + period - (lockstep ? due % period : 0), fd);
     else size += sprintf(out + size, "%zx\r\n%s\r\n0\r\n\r\n", sizeof ending - 1, ending);
     put(fd, out, size);
 }
@@ -103,8 +128,9 @@ static void emit(int fd, nanos due, const char *head) {
 static void read_request(int fd) {
     static const char health[] = "HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: 2\r\n\r\n{}";
     struct connection *c = &connections[fd];
-    int size = recv(fd, c->request + c->have, sizeof c->request - 1 - c->have, MSG_DONTWAIT);
-    if (size <= 0) { if (size == 0 || errno != EAGAIN) drop(fd); return; }
+    int size = get(fd, c->request + c->have, sizeof c->request - 1 - c->have);
+    if (size == 0) drop(fd);
+    if (size <= 0) return;
     c->request[c->have += size] = 0;
     char *body = strstr(c->request, "\r\n\r\n"), *declared = strcasestr(c->request, "content-length:");
     if (!body || (declared && (int)strlen(body + 4) < atoi(declared + 15))) return;
@@ -129,18 +155,20 @@ static void add_reader(void) {
     struct sockaddr_in address = loopback(target);
     int fd = socket(AF_INET, SOCK_STREAM, 0);
     if (connect(fd, (struct sockaddr *)&address, sizeof address)) { perror("load: connect"); exit(1); }
-    watch(fd, READER);
-    ask(fd);
+    watch(fd, READER, readers_use_tls);
+    if (readers_use_tls) SSL_do_handshake(connections[fd].tls);
+    else ask(fd);
 }
 
 static void read_answer(int fd) {
     static char buffer[8 + (1 << 16)];
     struct connection *c = &connections[fd];
     char *data = buffer + 8;
-    int size = recv(fd, data, sizeof buffer - 8, MSG_DONTWAIT);
+    int size = get(fd, data, sizeof buffer - 8);
     nanos at = now();
-    if (size < 0 && errno == EAGAIN) return;
-    if (size <= 0 || (!c->got_first && size > 9 && !memcmp(data, "HTTP/1.1 ", 9) && data[9] != '2')) {
+    if (size < 0 && !c->asked_at && SSL_is_init_finished(c->tls)) ask(fd);
+    if (size < 0) return;
+    if (size == 0 || (!c->got_first && size > 9 && !memcmp(data, "HTTP/1.1 ", 9) && data[9] != '2')) {
         errors += !c->got_done;
         drop(fd);
         add_reader();
@@ -173,7 +201,7 @@ static int poll_once(int milliseconds) {
     for (int i = 0; i < count; i++) {
         int fd = ready[i].data.fd;
         if (fd == 0) input = 1;
-        else if (fd == listener) watch(accept(listener, NULL, NULL), SOURCE);
+        else if (fd == listener || fd == tls_listener) watch(accept(fd, NULL, NULL), SOURCE, fd == tls_listener);
         else if (connections[fd].kind == SOURCE) read_request(fd);
         else if (connections[fd].kind == READER) read_answer(fd);
     }
@@ -213,7 +241,7 @@ static void run(int streams, double warmup, double seconds) {
             emit(e->fd, e->due, "");
         }
         if ((e = pop_due(&asks))) ask(e->fd);
-        poll_once(0);
+        poll_once(naps && !is_due(&events) && !is_due(&asks));
     }
     measuring = 0;
     puts("end");
@@ -230,10 +258,18 @@ static void run(int streams, double warmup, double seconds) {
     asks.head = asks.end;
 }
 
+static int listen_on(const char *port) {
+    struct sockaddr_in address = loopback(atoi(port));
+    int on = 1, fd = socket(AF_INET, SOCK_STREAM, 0);
+    setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
+    if (bind(fd, (struct sockaddr *)&address, sizeof address) || listen(fd, 4096)) { perror("load"); exit(1); }
+    epoll_ctl(poller, EPOLL_CTL_ADD, fd, &(struct epoll_event){EPOLLIN, {.fd = fd}});
+    return fd;
+}
+
 int main(int argc, char **argv) {
-    if (argc != 2) { fputs("usage: load SOURCE_PORT\n", stderr); return 2; }
-    struct sockaddr_in address = loopback(atoi(argv[1]));
-    int on = 1, streams;
+    if (argc != 4) { fputs("usage: load SOURCE_PORT TLS_SOURCE_PORT KEY_AND_CERTIFICATE\n", stderr); return 2; }
+    int streams;
     double rate, warmup, seconds, pause_seconds;
     char line[256];
     signal(SIGPIPE, SIG_IGN);
@@ -241,16 +277,18 @@ int main(int argc, char **argv) {
     ttfts.micros = malloc(MAX_SAMPLES * sizeof(float));
     lateness.micros = malloc(MAX_SAMPLES * sizeof(float));
     poller = epoll_create1(0);
-    listener = socket(AF_INET, SOCK_STREAM, 0);
-    setsockopt(listener, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
-    if (bind(listener, (struct sockaddr *)&address, sizeof address) || listen(listener, 4096)) { perror("load"); return 1; }
-    epoll_ctl(poller, EPOLL_CTL_ADD, listener, &(struct epoll_event){EPOLLIN, {.fd = listener}});
+    listener = listen_on(argv[1]);
+    tls_listener = listen_on(argv[2]);
+    tls_context = SSL_CTX_new(TLS_method());
+    SSL_CTX_use_certificate_chain_file(tls_context, argv[3]);
+    SSL_CTX_use_PrivateKey_file(tls_context, argv[3], SSL_FILETYPE_PEM);
     epoll_ctl(poller, EPOLL_CTL_ADD, 0, &(struct epoll_event){EPOLLIN, {.fd = 0}});
     for (;;) {
         length = 1; /* between runs, for health checks and for filling labels */
         while (!poll_once(-1)) {}
         if (!fgets(line, sizeof line, stdin)) return 0;
-        if (sscanf(line, "%d %d %lf %d %lf %lf %lf", &target, &streams, &rate, &length, &warmup, &seconds, &pause_seconds) != 7) return 2;
+        if (sscanf(line, "%d %d %lf %d %lf %lf %lf %d %d %d", &target, &streams, &rate, &length, &warmup, &seconds,
+                   &pause_seconds, &lockstep, &readers_use_tls, &naps) != 10) return 2;
         period = 1e9 / rate;
         pause_nanos = pause_seconds * 1e9;
         run(streams, warmup, seconds);

@@ -13,6 +13,18 @@ from pathlib import Path
 from bench.processes import TOKENGAP, fetch, free_port, running
 
 OUTSIDE_PROGRAMS = ("nginx", "haproxy", "vllm-router", "litellm")
+TOKENGAPS = ("native", "python", "baseline")  # the two cores, and another checkout
+
+
+@dataclass(frozen=True)
+class Setup:
+    folder: Path
+    source: int
+    cores: list[int]
+    certificate: Path  # with its key
+    baseline: Path | None
+    tls: str = ""  # on the side of the "client" or of "upstream"
+    workers: int = 1
 
 
 @dataclass
@@ -26,11 +38,18 @@ def find(name: str) -> str | None:
     return shutil.which(name, path=os.pathsep.join([os.environ["PATH"], "/usr/sbin"]))
 
 
-def _command(name: str, source: int, peer: Peer, folder: Path) -> list[object]:
-    config, here, url = folder / f"{name}.conf", f"127.0.0.1:{peer.port}", f"http://127.0.0.1:{source}"
-    if name == "tokengap":
-        ports = ["--listen", here, "--admin-listen", f"127.0.0.1:{peer.admin_port}"]
-        return [*TOKENGAP, "serve", "--upstream", url, *ports, "--log", folder / "log.jsonl"]
+def _command(name: str, peer: Peer, setup: Setup) -> list[object]:
+    folder, source, certificate = setup.folder, setup.source, setup.certificate
+    config, here = folder / f"{name}.conf", f"127.0.0.1:{peer.port}"
+    scheme = "https" if setup.tls == "upstream" else "http"
+    url = f"{scheme}://127.0.0.1:{source}"
+    if name in TOKENGAPS:
+        flags = ["--listen", here, "--admin-listen", f"127.0.0.1:{peer.admin_port}"]
+        flags += ["--log", folder / "log.jsonl", "--workers", setup.workers]
+        flags += {"client": ["--tls-cert", certificate], "upstream": ["--upstream-ca", certificate]}.get(
+            setup.tls, []
+        )
+        return [*TOKENGAP, "serve", "--upstream", url, *flags, *(["--core", name] * (name != "baseline"))]
     if name == "aiohttp":
         return [sys.executable, Path(__file__).with_name("aiohttp_relay.py"), source, peer.port]
     if name == "nginx":
@@ -41,7 +60,10 @@ def _command(name: str, source: int, peer: Peer, folder: Path) -> list[object]:
             f"""daemon off; master_process off; pid {folder}/pid; events {{ worker_connections 16384; }}
             http {{ access_log {folder}/access.log; {temporary} keepalive_requests 100000000;
               upstream source {{ server 127.0.0.1:{source}; keepalive 1024; keepalive_requests 100000000; }}
-              server {{ listen {here} backlog=4096; location / {{ proxy_pass http://source;
+              ssl_certificate {certificate}; ssl_certificate_key {certificate};
+              ssl_protocols TLSv1.3; proxy_ssl_protocols TLSv1.3;
+              server {{ listen {here} backlog=4096 {"ssl" * (setup.tls == "client")};
+                location / {{ proxy_pass {scheme}://source;
                 proxy_http_version 1.1; proxy_set_header Connection ""; proxy_buffering off; }} }} }}"""
         )
         return [find(name), "-e", "stderr", "-c", config]
@@ -72,19 +94,24 @@ def _command(name: str, source: int, peer: Peer, folder: Path) -> list[object]:
 
 
 @contextmanager
-def started(name: str, source: int, folder: Path, core: int) -> Iterator[Peer]:
+def started(name: str, setup: Setup) -> Iterator[Peer]:
     if name == "direct":
-        yield Peer(source)
+        yield Peer(setup.source)
         return
     peer = Peer(free_port(), admin_port=free_port())
-    litellm = {"LITELLM_MASTER_KEY": "sk-bench", "LITELLM_LOCAL_MODEL_COST_MAP": "True"}
-    with running(_command(name, source, peer, folder), peer.port, core, **litellm) as process:
+    env = {"LITELLM_MASTER_KEY": "sk-bench", "LITELLM_LOCAL_MODEL_COST_MAP": "True"}
+    if name == "baseline":
+        env["PYTHONPATH"] = str(setup.baseline / "proxy")
+    with running(_command(name, peer, setup), peer.port, setup.cores, **env) as process:
         peer.pid = process.pid
-        for _ in range(100):  # until it has found the source healthy
+        for _ in range(100):  # until it is ready, and has found the source healthy
             with suppress(OSError):
-                ask(peer, "m")
+                if name in TOKENGAPS:
+                    fetch(peer.admin_port, "/readyz")
+                if setup.tls != "client":
+                    ask(peer, "m")
                 break
-            time.sleep(0.2)
+            time.sleep(0.1)
         yield peer
 
 

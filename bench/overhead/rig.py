@@ -4,7 +4,7 @@ import json
 import os
 import subprocess
 import threading
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from time import sleep
 
@@ -23,23 +23,27 @@ class Load:
     length: int = 400  # events in each answer
     pause: float = 0.0  # between a reader's requests
     warmup: float = 2.0
-    seconds: float = 5.0
-    scrape: bool = False  # /metrics every second, with every label in use
+    seconds: float = 3.0
+    lockstep: bool = False  # all streams emit together, as a GPU's batch does
+    watched: bool = False  # /metrics and the page's two calls every second, with every label in use
+    tls: str = ""  # on the side of the "client" or of "upstream"
+    workers: int = 0  # if given, the proxy has both cores, and shares them with a load that sleeps when idle
 
 
 class Rig:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, baseline: Path | None) -> None:
         cores = sorted(os.sched_getaffinity(0))
         if len(cores) < 2:
             raise SystemExit("this benchmark needs two cores")
         raise_descriptor_limit()
-        self._folder, self._proxy_core, self._source = folder, cores[-1], free_port()
-        subprocess.run(
-            ["cc", "-O2", "-Wall", "-o", folder / "load", Path(__file__).with_name("load.c")], check=True
-        )
+        self._both_cores, self._tls_source = [cores[0], cores[-1]], free_port()
+        self.setup = peers.Setup(folder, free_port(), cores[-1:], _make_certificate(folder), baseline)
+        program, source = folder / "load", Path(__file__).with_name("load.c")
+        subprocess.run(["cc", "-O2", "-Wall", "-o", program, source, "-lssl", "-lcrypto"], check=True)
         os.sched_setaffinity(0, cores[:1])
+        command = [program, str(self.setup.source), str(self._tls_source), self.setup.certificate]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-        self._load = subprocess.Popen([folder / "load", str(self._source)], text=True, bufsize=1, **pipes)
+        self._load = subprocess.Popen(command, text=True, bufsize=1, **pipes)
         os.sched_setaffinity(0, cores[-1:])  # the load never sleeps, so anything beside it would delay it
 
     def close(self) -> None:
@@ -47,36 +51,35 @@ class Rig:
 
     def measure(self, name: str, load: Load) -> dict[str, float]:
         """With a fresh process. Times are in microseconds."""
-        with peers.started(name, self._source, self._folder, self._proxy_core) as peer:
-            figures = {"idle_mb": resident_mb(peer.pid)} if peer.pid else {}
+        setup = replace(self.setup, tls=load.tls)
+        if load.tls == "upstream":
+            setup = replace(setup, source=self._tls_source)
+        if load.workers:
+            setup = replace(setup, workers=load.workers, cores=self._both_cores)
+        with peers.started(name, setup) as peer:
             stop = threading.Event()
-            scraper = threading.Thread(target=_scrape, args=(peer, stop))
-            if load.scrape:
+            watcher = threading.Thread(target=_watch, args=(peer, stop))
+            watched = load.watched and name in peers.TOKENGAPS
+            if watched:
                 for number in range(MAX_PAIRS):
                     peers.ask(peer, f"model-{number}")
-                scraper.start()
+                watcher.start()
             try:
-                figures |= self._run(peer, load)
+                figures = self._run(peer, load)
             finally:
                 stop.set()
-                if load.scrape:
-                    scraper.join()
-            if name == "tokengap":
+                if watched:
+                    watcher.join()
+            if name in peers.TOKENGAPS:
                 figures |= _own_view(peer)
-        (self._folder / "log.jsonl").unlink(missing_ok=True)
+        (setup.folder / "log.jsonl").unlink(missing_ok=True)
         return figures
 
     def _run(self, peer: peers.Peer, load: Load) -> dict[str, float]:
-        print(
-            peer.port,
-            load.streams,
-            load.rate,
-            load.length,
-            load.warmup,
-            load.seconds,
-            load.pause,
-            file=self._load.stdin,
-        )
+        idle_mb = resident_mb(peer.pid) if peer.pid else 0
+        shape = (load.streams, load.rate, load.length, load.warmup, load.seconds, load.pause)
+        switches = (load.lockstep, load.tls == "client", load.workers > 0)
+        print(peer.port, *shape, *map(int, switches), file=self._load.stdin)
         used = []
         for mark in ("start\n", "end\n"):
             if self._load.stdout.readline() != mark:
@@ -90,13 +93,25 @@ class Rig:
         figures["events_per_second"] = events / load.seconds
         if peer.pid:
             figures["cpu_per_event"] = (used[1][0] - used[0][0]) * 1e6 / events
-            figures["loaded_mb"] = used[1][1]
+            figures["cpu_percent"] = (used[1][0] - used[0][0]) * 100 / load.seconds
+            figures["kb_per_stream"] = (used[1][1] - idle_mb) * 1000 / load.streams
+            figures["idle_mb"] = idle_mb
         return figures
 
 
-def _scrape(peer: peers.Peer, stop: threading.Event) -> None:
+def _make_certificate(folder: Path) -> Path:
+    path = folder / "certificate.pem"
+    options = "-x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=bench -keyout - -out -"
+    command = ["openssl", "req", *options.split(), "-addext", "subjectAltName=IP:127.0.0.1"]
+    path.write_bytes(subprocess.run(command, check=True, capture_output=True).stdout)
+    return path
+
+
+def _watch(peer: peers.Peer, stop: threading.Event) -> None:
+    os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))  # this thread is on the proxy's core
     while not stop.wait(1.0):
-        fetch(peer.admin_port, "/metrics", headers=OPEN_METRICS)
+        for path in ("/metrics", "/api/summary", "/api/streams"):
+            fetch(peer.admin_port, path, headers=OPEN_METRICS if path == "/metrics" else None)
 
 
 def _own_view(peer: peers.Peer) -> dict[str, float]:

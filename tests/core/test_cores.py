@@ -39,7 +39,15 @@ payloads = looks_like_framing.map(b"".join) | st.integers(1, 6000).map(lambda si
 size_lines = st.sampled_from([b"%x"] * 8 + [b"%X", b"%08x", b"%09x", b"%x;a=b", b"%x "])
 chunks = st.builds(lambda line, data: line % len(data) + b"\r\n" + data + b"\r\n", size_lines, payloads)
 oddities = st.binary(min_size=1, max_size=6) | st.sampled_from(
-    [b"0\r\n\r\n", b"0\r\nA: b\r\n\r\nmore", b"ffffffff\r\na\r\n", b"1\r\nab\r\n", b"1\na\n", b"-1\r\n", b"\r\n"]
+    [
+        b"0\r\n\r\n",
+        b"0\r\nA: b\r\n\r\nmore",
+        b"ffffffff\r\na\r\n",
+        b"1\r\nab\r\n",
+        b"1\na\n",
+        b"-1\r\n",
+        b"\r\n",
+    ]
 )
 
 

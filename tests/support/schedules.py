@@ -105,7 +105,9 @@ class Play:
     async def settle(self):
         """Until the proxy has read all that was sent."""
         await until(
-            lambda: self.ending or not (kernel.undelivered_bytes(self.server) or unread_bytes(self.upstream.sock))
+            lambda: (
+                self.ending or not (kernel.undelivered_bytes(self.server) or unread_bytes(self.upstream.sock))
+            )
         )
 
     async def end(self, how):

@@ -12,13 +12,12 @@ from time import monotonic
 from typing import Protocol
 
 from tokengap.core import kernel
-from tokengap.core.resets import resets_of
 from tokengap.core.faults import log_fault
 from tokengap.core.kernel import ANCILLARY_BYTES, Ancillary
+from tokengap.core.resets import resets_of
 from tokengap.core.tls import Tls
 
 READ_BYTES = 64 << 10
-
 
 
 def ignore(*_: object) -> None:
