@@ -45,10 +45,10 @@ class Arrivals:
         if ancillary:
             seconds, nanoseconds = unpack_stamp(ancillary[0][2])
             arrived_at = seconds - watch.wall_offset + nanoseconds * 1e-9
-        if self.last_at <= arrived_at <= now <= watch.blind_after and self.unread_since is None:
-            if arrived_at >= watch.looked_at:
-                self.last_at = arrived_at
-                return arrived_at, now, None
+        in_time = watch.looked_at <= arrived_at <= now <= watch.blind_after
+        if in_time and arrived_at >= self.last_at and self.unread_since is None:
+            self.last_at = arrived_at
+            return arrived_at, now, None
         segments = kernel.segments_in(self._wire.sock) if now > watch.blind_after else (0, 0)
         return self.check(arrived_at, now, Doubt(watch.looked_at, self._wire.reads, size, *segments))
 

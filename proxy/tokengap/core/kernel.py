@@ -21,6 +21,7 @@ _TCP_KEEPALIVE = 0x10  # macOS's TCP_KEEPIDLE
 # Probes begin after two intervals of quiet, so a peer is given up after 30 s.
 PROBE_SECONDS = 5
 PROBES = 4
+
 _TRIALS, _TRIAL_SECONDS = 100, 0.5
 
 Ancillary = list[tuple[int, int, bytes]]
@@ -95,15 +96,17 @@ def hold_stamps_on() -> socket.socket | None:
 
 def gives_stamps() -> bool:
     """By trying, since gVisor accepts the option and then stamps nothing."""
-    with suppress(OSError), socket.create_server(("127.0.0.1", 0)) as listener:
-        listener.settimeout(_TRIAL_SECONDS)
-        with socket.create_connection(listener.getsockname(), _TRIAL_SECONDS) as reader:
-            with listener.accept()[0] as writer:
-                for _ in range(_TRIALS if ask_for_stamps(reader) else 0):
-                    writer.send(b".")
-                    if reader.recvmsg(1, ANCILLARY_BYTES)[1]:
-                        return True
-                    sleep(_TRIAL_SECONDS / _TRIALS)
+    with (
+        suppress(OSError),
+        socket.create_server(("127.0.0.1", 0)) as listener,
+        socket.create_connection(listener.getsockname(), _TRIAL_SECONDS) as reader,
+        listener.accept()[0] as writer,
+    ):
+        for _ in range(_TRIALS if ask_for_stamps(reader) else 0):
+            writer.send(b".")
+            if reader.recvmsg(1, ANCILLARY_BYTES)[1]:
+                return True
+            sleep(_TRIAL_SECONDS / _TRIALS)
     return False
 
 

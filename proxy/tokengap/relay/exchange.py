@@ -166,7 +166,7 @@ class Exchange:
             wire,
             body,
             observation,
-            shared.observer.watch,
+            shared.observer.core,
             shared.queue_total,
             chunked=chunked,
         )

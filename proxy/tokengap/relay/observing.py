@@ -3,10 +3,9 @@
 Times are on the monotonic clock. One stays None if what it marks never happened.
 """
 
-from collections.abc import Callable
 from typing import Protocol
 
-from tokengap.core.loop_lag import Watch
+from tokengap.core.choice import Core
 from tokengap.http.heads import Request, Response
 from tokengap.model.terms import Outcome
 from tokengap.timing.moments import Stamp
@@ -22,6 +21,16 @@ class Tap(Protocol):
     def closed(self, by_client: bool) -> None: ...
 
 
+class Flow(Protocol):
+    """A response's body on its way."""
+
+    def splice(self) -> None:
+        """Let the core relay it, for as long as it can. Its reads are then shown only by `collect`."""
+
+    def collect(self) -> float:
+        """No read that is still to be shown arrived before the result."""
+
+
 class Observation(Protocol):
     id: str
     concurrency: int  # with this request
@@ -31,9 +40,8 @@ class Observation(Protocol):
     connect_began_at: float | None  # no idle connection to upstream was at hand
     connected_at: float | None
     ended_by_close: bool  # the response's body had no other end
-    waiting: bool
     unsent_since: float | None
-    collect: Callable[[], None]
+    flow: Flow | None  # while the response's body is being relayed
 
     @property
     def stream(self) -> bool: ...
@@ -52,6 +60,6 @@ class Observation(Protocol):
 
 
 class Observer(Protocol):
-    watch: Watch
+    core: Core
 
     def begin(self, request: Request, received_at: float) -> Observation: ...

@@ -5,7 +5,6 @@ times, for later. While the client blocks we go on reading into a bounded queue,
 read late would look as if it had been produced late. While a stream simply flows, the core takes it over.
 """
 
-import math
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -122,19 +121,16 @@ class Outflow:
             self.on_body_end()
 
     def splice(self) -> None:
-        """Let the core take over, if the stream is at a point where it can."""
         upstream, body, arrivals = self._upstream, self.body, self._arrivals
         if self._splice or not upstream or self.queue or arrivals.unread_since:
             return
-        chunked = isinstance(body, bodies.Chunked)
-        if body.between_chunks if isinstance(body, bodies.Chunked) else type(body) is bodies.Body:
-            route = Route(upstream, self._client, chunked, self._chunked, arrivals)
+        if type(body) is bodies.Body or (isinstance(body, bodies.Chunked) and body.between_chunks):
+            route = Route(upstream, self._client, type(body) is bodies.Chunked, self._chunked, arrivals)
             self._splice = self._core.splice(route, self._take_back)
 
     def collect(self) -> float:
-        """Show the observation what the core has relayed. No read still to come arrived before the result."""
         if not self._splice:
-            return self._core.watch.looked_at if self._upstream else math.inf
+            return self._core.watch.looked_at
         if reads := self._splice.take():
             _, (_, self._read_at, _) = reads[-1]
             self._observation.see(reads)

@@ -50,7 +50,6 @@ class Pool:
     def give_back(self, wire: Wire, *, streamed: bool) -> None:
         wire.on_any_input(wire.close)
         wire.on_drain = ignore
-        wire.read_with(None)
         wire.resume()
         now = monotonic()
         usable_from = now + REST_AFTER_STREAM_SECONDS if streamed else now
