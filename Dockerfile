@@ -1,12 +1,16 @@
-# Any image with python3 (3.11 or later) and its venv module will do.
+# Any Debian or Ubuntu image with python3 (3.11 or later) and its venv module will do.
 ARG BASE=python:3.13-slim
 
 FROM ${BASE} AS build
+# For the compiled core. Only a Python that came from Debian lacks its headers.
+RUN apt-get update && apt-get install --yes --no-install-recommends gcc libc6-dev \
+    $(test -x /usr/bin/python3 && echo python3-dev)
 WORKDIR /src
-COPY pyproject.toml constraints.txt README.md ./
+COPY pyproject.toml setup.py constraints.txt README.md ./
 COPY proxy proxy
 RUN python3 -m venv /opt/tokengap \
  && /opt/tokengap/bin/pip install --no-cache-dir --constraint constraints.txt '.[compression,otel]' \
+ && /opt/tokengap/bin/python -c 'import tokengap.core.native' \
  && /opt/tokengap/bin/pip uninstall --yes pip setuptools
 
 FROM ${BASE}

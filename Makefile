@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check install --constraint constraints.txt
+INSTALLED := pyproject.toml setup.py constraints.txt proxy/tokengap/core/_pump.c
 
 .PHONY: demo test test-slow lint format docs
 
@@ -33,11 +34,11 @@ $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "tokengap needs Python 3.11 or later; try make PYTHON=python3.12")'
 	$(PYTHON) -m venv .venv
 
-.venv/product: pyproject.toml constraints.txt | $(BIN)/python
+.venv/product: $(INSTALLED) | $(BIN)/python
 	$(PIP) --editable .
 	@touch $@
 
-.venv/dev: pyproject.toml constraints.txt | $(BIN)/python
+.venv/dev: $(INSTALLED) | $(BIN)/python
 	$(PIP) --editable '.[dev]'
 	@touch $@ .venv/product
 

@@ -28,10 +28,12 @@ class Choice(NamedTuple):
 def choose(setting: str) -> Choice:
     """Raises ValueError if `--core native` cannot be had."""
     if setting == "python":
-        return Choice("python", "--core python")
+        return Choice("python", "--core python asks for it")
     if WHY_NOT_NATIVE and setting == "native":
         raise ValueError(f"--core native: {WHY_NOT_NATIVE}")
-    return Choice("python", WHY_NOT_NATIVE) if WHY_NOT_NATIVE else Choice("native", "it is compiled")
+    return (
+        Choice("python", WHY_NOT_NATIVE) if WHY_NOT_NATIVE else Choice("native", "it was compiled at install")
+    )
 
 
 class Core:

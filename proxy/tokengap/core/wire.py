@@ -138,11 +138,6 @@ class Wire:
                 log_fault(fault)
                 self.on_end(RuntimeError(type(fault).__name__))
 
-    def start_handshake(self) -> None:
-        """As the client. `on_data` is called with no bytes when it is done."""
-        if self.tls:
-            self._decrypt(self.tls, b"", [])
-
     def write(self, data: bytes) -> bool:
         """True if the kernel took all of it. Otherwise `on_drain` follows."""
         if self.tls is not None:
