@@ -12,6 +12,7 @@ import uvloop
 
 from tokengap.config.load import SettingsError, load
 from tokengap.config.settings import SETTINGS, Setting, Settings
+from tokengap.core.choice import choose
 from tokengap.export.log import StderrHandler
 from tokengap.supervisor import listen
 from tokengap.supervisor.handover import Predecessor
@@ -63,6 +64,10 @@ def prepare(
         sound = vars(settings)
     except SettingsError as error:
         mistakes, sound = error.mistakes, error.partial
+    try:
+        choose(sound.get("core", "auto"))
+    except ValueError as error:
+        mistakes.append(str(error))
     predecessor = Predecessor(sound["listen"]) if sound.get("take_over") and "listen" in sound else None
     inherited, bound = predecessor.sockets if predecessor else {}, {}
     for name in ("listen", "admin_listen"):

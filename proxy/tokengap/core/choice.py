@@ -41,11 +41,11 @@ class Core:
 
     def __init__(self, setting: str, watch: Watch) -> None:
         self.watch = watch
-        self._native = choose(setting).name == "native"
-        if self._native:
+        self.name = choose(setting).name
+        if self.name == "native":
             native.start(asyncio.get_running_loop())
 
     def splice(self, route: Route, on_stop: Callable[[], None]) -> Splice:
-        if self._native and not (route.source.tls or route.sink.tls):
+        if self.name == "native" and not (route.source.tls or route.sink.tls):
             return native.NativeSplice(route, self.watch, on_stop)
         return PythonSplice(route, self.watch, on_stop)

@@ -15,6 +15,7 @@ from tokengap import __version__
 from tokengap.admin.api import Api
 from tokengap.admin.app import serve_admin
 from tokengap.config.settings import Settings
+from tokengap.core.choice import choose
 from tokengap.core.faults import describe_fault
 from tokengap.export.log import Log
 from tokengap.export.status import Status, Streams
@@ -120,6 +121,7 @@ class Supervisor:
         settings, ports = self.settings, self._ports
         if settings.upstream.path.endswith("/v1"):
             logger.info("the upstream ends in /v1, as an SDK's base URL does; /v1/… will not become /v1/v1/…")
+        logger.info("the %s core relays streams: %s", *choose(settings.core))
         url, admin_url = (
             ports.address.url("https" if settings.tls_cert else "http"),
             ports.admin_address.url(),

@@ -5,6 +5,7 @@ The supervisor runs it as `python -m tokengap.worker CHANNEL_FD`.
 
 import asyncio
 import ctypes
+import gc
 import logging
 import os
 import signal
@@ -69,8 +70,9 @@ class Worker:
         self._likeness = Likeness(start.settings, channel.send)
         listener = socket.socket(fileno=start.listener_fd)
         self._server = Server(start.settings, listener, self._observer, self._likeness)
-        stamped = self._stamp_holder and not start.settings.upstream.address.socket_path
-        self._observer.report.build["stamps"] = "kernel" if stamped else "process"
+        stamped = not start.settings.upstream.address.socket_path and kernel.gives_stamps()
+        stamps = "kernel" if stamped else "process"
+        self._observer.report.build = {"stamps": stamps, "core": self._observer.core.name}
         self._observer.send_report()
 
     def _on_message(self, message: Start | Order | KnownLabels | Query | StreamHeaders) -> None:
@@ -105,6 +107,7 @@ def main() -> None:
         signal.signal(number, signal.SIG_IGN)
     if kernel.LINUX:  # the channel's end tells a running worker that it is orphaned; this tells a frozen one
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    gc.freeze()  # the modules live for ever, and are most of what a full collection would walk
     uvloop.run(Worker().run(socket.socket(fileno=int(sys.argv[1]))))
 
 

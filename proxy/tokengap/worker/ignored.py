@@ -1,10 +1,10 @@
 """A request that is forwarded, and stays out of the figures and the log."""
 
-from collections.abc import Callable
 from random import getrandbits
 
 from tokengap.http.heads import Response
 from tokengap.model.terms import Outcome
+from tokengap.relay.observing import Flow
 from tokengap.timing.moments import Stamp
 
 
@@ -15,12 +15,12 @@ class Ignored:
     connect_began_at: float | None = None
     connected_at: float | None = None
     unsent_since: float | None = None
-    ended_by_close = waiting = stream = False
+    flow: Flow | None = None
+    ended_by_close = stream = False
 
     def __init__(self, received_at: float) -> None:
         self.id = f"{getrandbits(64):016x}"
         self.requested_at = received_at
-        self.collect: Callable[[], None] = lambda: None
 
     def see_request_body(self, payload: bytes) -> None: ...
 

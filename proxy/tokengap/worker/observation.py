@@ -4,7 +4,6 @@ The relay calls the methods up to `end`, and they only take notes. The work is d
 """
 
 import math
-from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 from random import getrandbits
 from time import monotonic, time
@@ -18,7 +17,7 @@ from tokengap.model.metrics import Labels, Pair, Tally
 from tokengap.model.record import LOG_VERSION, Record
 from tokengap.model.terms import UNKNOWN_MODEL, Api, Cause, Outcome, Unmeasured
 from tokengap.model.units import ms
-from tokengap.relay.observing import Tap
+from tokengap.relay.observing import Flow, Tap
 from tokengap.timing.meter import Meter
 from tokengap.timing.moments import Stamp
 from tokengap.timing.samples import Samples, Thresholds
@@ -62,7 +61,7 @@ class Observation:
         self.ended_by_close = False
         self.ended_at: float | None = None
         self.recorded = False
-        self.collect: Callable[[], None] = lambda: None  # asks the relay for reads that it has only noted
+        self.flow: Flow | None = None
         self.hurried = False
         self.held_bytes = 0
         self.waiting = True
@@ -140,27 +139,27 @@ class Observation:
             self.waiting = False
             self._observer.stopped_waiting()
 
-    def visit(self, now: float, looked_at: float) -> Iterator[None]:
-        """Do a bounded amount of measuring. It yields wherever the relay may take a turn."""
+    def visit(self, now: float, looked_at: float) -> None:
+        """Do a bounded amount of measuring, and ask for another visit if there is more."""
         meter, ended_at = self._meter, self.ended_at
         if self._names is None:
             self.request.model()  # frees the piece of the body that it holds
         more = False
         if meter is not None:
-            self.collect()
-            seen_until = min(looked_at, self.unsent_since or math.inf)
-            yield
+            if self.flow:
+                looked_at = self.flow.collect()
             more = meter.step()
             self._observer.account(self, meter)
-            yield
         if ended_at is not None and not more:
-            yield from self._finish(ended_at)
+            self._finish(ended_at)
         elif meter is not None and meter.reader.stream:
             meter.note_load(self._observer.load, now)
-            self._tally(meter.settle(seen_until))
+            self._tally(meter.settle(min(looked_at, self.unsent_since or math.inf)))
             if self.waiting and (meter.last_sent_at is not None or meter.unmeasured):
                 self._stop_waiting()
                 self._fix_names()
+            if self.flow and not self.waiting:
+                self.flow.splice()
         if more:
             self._observer.hurry(self, at_once=False)
         elif not self.recorded:
@@ -239,19 +238,17 @@ class Observation:
             tally, sentences = self._observer.tally(self._labels()), self._meter.reader.dialect.sentences
             add_samples(tally, samples, self._exemplar(), sentences=sentences)
 
-    def _finish(self, ended_at: float) -> Iterator[None]:
+    def _finish(self, ended_at: float) -> None:
         self.recorded = True
         meter, outcome = self._meter, self._outcome
         if meter:
             self._tally(meter.finish(ended_at, complete=outcome is Outcome.OK))
             outcome, why = meter.judge(outcome)
             self._error = why or self._error
-            yield
         elif outcome is Outcome.OK and (self.status or 0) >= 500:
             outcome = Outcome.UPSTREAM_ERROR
         self._fix_names()
         finished = self._describe(outcome, ended_at)
-        yield
         record = finished.record
         add_record(self._observer.tally(finished.labels), record, self._exemplar())
         last_at = meter.last_arrived_at if meter else None
@@ -309,7 +306,8 @@ class Observation:
     def live(self, now: float, *, with_timeline: bool) -> Finished:
         """The record so far, which has no outcome."""
         if self._meter:  # or the silence would be as old as the last visit
-            self.collect()
+            if self.flow:
+                self.flow.collect()
             self._meter.step()
         described = self._describe(None, now)
         record, budgets = described.record, self._observer.settings.budgets_of(described.record.model)

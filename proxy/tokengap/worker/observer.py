@@ -1,7 +1,7 @@
-"""Schedule a worker's measuring so that it stays out of the streams' way, and gather it into reports.
+"""Schedule a worker's measuring, and gather it into reports.
 
-Each request is visited once or twice a second, and sooner when it asks. A visit goes in short steps, and
-the sockets are polled between them.
+Each request is visited once or twice a second, and sooner when it asks. The compiled core relays meanwhile.
+Heads, TLS and the other core share the event loop with the visits, which therefore take turns with them.
 """
 
 import asyncio
@@ -9,10 +9,11 @@ import heapq
 import logging
 import math
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from time import monotonic, process_time
 
 from tokengap.config.settings import Settings
+from tokengap.core.choice import Core
 from tokengap.core.loop_lag import Watch
 from tokengap.http.heads import Request
 from tokengap.ipc.messages import Finished, Query, Report
@@ -20,7 +21,6 @@ from tokengap.ipc.request_counts import RequestCounts
 from tokengap.model.histogram import Histogram
 from tokengap.model.metrics import Labels, Pair, Tally
 from tokengap.timing.meter import Meter
-from tokengap.worker.garbage import FEW_REQUESTS, Collector
 from tokengap.worker.ignored import Ignored
 from tokengap.worker.observation import Observation
 from tokengap.worker.request import is_ignored
@@ -28,8 +28,8 @@ from tokengap.worker.request import is_ignored
 VISIT_SECONDS = 0.5
 BUSY_VISIT_SECONDS = 1.0
 MAX_VISITS_PER_SECOND = 1500
-SLICE_SECONDS = 0.00005
-MAX_SLICE_SECONDS = 0.02
+BUSY_REQUESTS = 50
+MAX_TURN_SECONDS = 0.02
 FINISH_POLL_SECONDS = 0.005
 REPORT_SECONDS = 0.25
 RECORD_REPORT_SECONDS = 0.1
@@ -37,7 +37,6 @@ RECORDS_PER_REPORT = 16  # if the supervisor keeps up; more would take long to s
 MAX_UNSENT_RECORD_BYTES = 128 << 20
 MAX_HELD_BYTES = 128 << 20  # of unread and half-read events, over all streams
 FAIR_HELD_BYTES = 64 << 10
-_NO_MORE = object()
 
 logger = logging.getLogger("tokengap")
 
@@ -57,24 +56,23 @@ class Observer:
         self.labels = Labels(settings.model, settings.models)
         self.load = 0
         self.watch = Watch(self._tick)
+        self.core = Core(settings.core, self.watch)
         self._counts, self._slot = counts, slot
         self._can_send, self._send = can_send, send
         self._loop = asyncio.get_running_loop()
         self._live: dict[str, Observation] = {}
-        self._rota: deque[tuple[float, Observation]] = deque()  # with the time of the next visit
+        self._rota: deque[tuple[float, str]] = deque()  # the time of the next visit, and the id
         self._hurried: deque[Observation] = deque()
-        self._steps: Iterator[None] | None = None  # what is left of the visit under way
-        self._slice_due = False
+        self._turn_due = False
         self._held_bytes = 0
         self._waiting_changes: deque[tuple[float, int]] = deque([(0.0, 0)], maxlen=2048)
         self._reported_at = 0.0
-        self._garbage = Collector(monotonic())
         self._new_report()
 
     @property
     def _busy(self) -> bool:
         """Then visits and reports come in fewer and larger batches, which cost less."""
-        return len(self._live) >= FEW_REQUESTS
+        return len(self._live) >= BUSY_REQUESTS
 
     def _new_report(self) -> None:
         self.report = Report(Histogram(self.settings.edges["loop_lag_seconds"]))
@@ -88,7 +86,7 @@ class Observer:
         self._counts.unreported[self._slot] += 1
         observation = Observation(self, request, received_at, sum(self._counts.active))
         self._live[observation.id] = observation
-        self._rota.append((received_at + VISIT_SECONDS, observation))
+        self._rota.append((received_at + VISIT_SECONDS, observation.id))
         self.watch.wake()
         return observation
 
@@ -105,7 +103,7 @@ class Observer:
             observation.hurried = True
             self._hurried.append(observation)
         if at_once:
-            self._slice_soon()
+            self._take_turn_soon()
 
     def account(self, observation: Observation, meter: Meter) -> None:
         held = meter.backlog_bytes + meter.reader.held_bytes
@@ -150,53 +148,46 @@ class Observer:
     def _tick(self, now: float, lag: float) -> bool:
         self.report.loop_lag.add(lag)
         self.load = sum(self._counts.active)
-        self._garbage.tick(now, len(self._live))
         if (waiting := sum(self._counts.waiting)) != self._waiting_changes[-1][1]:
             self._waiting_changes.append((now, waiting))
         interval = RECORD_REPORT_SECONDS if self.report.finished and not self._busy else REPORT_SECONDS
         if now - self._reported_at >= interval and self._can_send():
             self.send_report()
-        if self._rota or self._hurried:
-            self._slice_soon()
+        self._call_up(now)
+        self._take_turn_soon()
         return bool(self._rota or self._hurried or self.report.finished)
 
-    def _slice_soon(self) -> None:
-        if not self._slice_due:
-            self._slice_due = True
-            self._loop.call_soon(self._slice, monotonic())
+    def _call_up(self, now: float) -> None:
+        """Those whose regular visit is due."""
+        rota, interval = self._rota, VISIT_SECONDS
+        if self._busy:
+            interval = max(BUSY_VISIT_SECONDS, len(self._live) / MAX_VISITS_PER_SECOND)
+        while rota and rota[0][0] <= now:
+            if observation := self._live.get(rota.popleft()[1]):
+                rota.append((now + interval, observation.id))
+                self.hurry(observation, at_once=False)
 
-    def _slice(self, asked_at: float) -> None:
-        self._slice_due, now = False, monotonic()
-        # The busier the relay keeps the loop, the longer a slice must be for measuring to keep up.
-        until = now + min(MAX_SLICE_SECONDS, max(SLICE_SECONDS, (now - asked_at) / 2))
-        while self._steps or self._begin_visit(now):
-            if self._steps and next(self._steps, _NO_MORE) is _NO_MORE:
-                self._steps = None
+    def _take_turn_soon(self) -> None:
+        if self._hurried and not self._turn_due:
+            self._turn_due = True
+            self._loop.call_soon(self._take_turn, monotonic())
+
+    def _take_turn(self, asked_at: float) -> None:
+        """One visit, or for as long as the sockets' turn took, so that measuring keeps up under any load."""
+        now = monotonic()
+        until = now + min(MAX_TURN_SECONDS, now - asked_at)
+        while self._hurried and now <= until:
+            observation = self._hurried.popleft()
+            observation.hurried = False
+            if not observation.recorded:
+                self._visit(observation, now)
             now = monotonic()
-            if now > until:
-                self._slice_soon()
-                return
+        self._turn_due = False
+        self._take_turn_soon()
 
-    def _begin_visit(self, now: float) -> bool:
-        """Whether anything was due."""
-        rota = self._rota
-        due = bool(rota) and rota[0][0] <= now
-        if due and not (observation := rota.popleft()[1]).recorded:
-            busy_interval = max(BUSY_VISIT_SECONDS, len(self._live) / MAX_VISITS_PER_SECOND)
-            rota.append((now + (busy_interval if self._busy else VISIT_SECONDS), observation))
-            self.hurry(observation, at_once=False)
-        if not self._hurried:
-            return due
-        observation = self._hurried.popleft()
-        observation.hurried = False
-        self._steps = self._visit(observation)
-        return True
-
-    def _visit(self, observation: Observation) -> Iterator[None]:
-        if observation.recorded:
-            return
+    def _visit(self, observation: Observation, now: float) -> None:
         try:
-            yield from observation.visit(monotonic(), self.watch.looked_at)
+            observation.visit(now, self.watch.looked_at)
         except Exception as error:
             logger.error("measuring failed with %s; the stream is still forwarded", type(error).__name__)
             observation.abandon()
@@ -208,8 +199,8 @@ class Observer:
 
     async def finish(self) -> None:
         """Every request has ended. Write their records, while heartbeats and reports keep leaving."""
-        while self._hurried or self._steps:
-            self._slice_soon()
+        while self._hurried:
+            self._take_turn_soon()
             await asyncio.sleep(FINISH_POLL_SECONDS)
         self.send_report()
 
