@@ -1,6 +1,7 @@
 """The JSON routes under /api. They only read."""
 
 import heapq
+from collections import Counter
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import partial
@@ -14,9 +15,10 @@ from tokengap.admin.query import Parameters, json_response, read_query
 from tokengap.admin.store import RANKS, Store
 from tokengap.admin.summary import summarise
 from tokengap.config import values
+from tokengap.diagnose.agent_run import agent_run
 from tokengap.diagnose.explain import explain
 from tokengap.diagnose.health import explain_missing
-from tokengap.diagnose.selection import FILTERS, Selection, checked
+from tokengap.diagnose.selection import FILTERS, Selection, checked, search_text
 from tokengap.export.status import Status
 from tokengap.export.totals import Totals
 from tokengap.ipc.messages import Finished, Query
@@ -62,6 +64,7 @@ class Api:
         app.router.add_get("/api/summary", self._summary)
         app.router.add_get("/api/streams", self._streams)
         app.router.add_get("/api/streams/{id}", self._stream)
+        app.router.add_get("/api/traces/{id}", self._trace)
         app.router.add_get("/api/{rest:.*}", self._unknown)
 
     async def _summary(self, request: web.Request) -> web.Response:
@@ -85,6 +88,7 @@ class Api:
             )
         live = [e.record for e in running if wanted.matches(e.record) and not self.store.get(e.record.id)]
         kept = self.store.all()
+        models = Counter(each.record.model for each in kept).most_common(MAX_LIMIT)
         if query["within"]:
             since = time() - query["within"]
             kept = [each for each in kept if each.ended >= since or wanted.names(each.record)]
@@ -99,6 +103,7 @@ class Api:
                 ],
                 worst=heapq.nlargest(end, filter(rank, (each.record for each in kept)), key=rank)[start:],
                 matched=len(kept),
+                models=sorted(name for name, _ in models),
             )
         )
 
@@ -109,8 +114,7 @@ class Api:
             running = await self.running(Query(id=id))
             found = self.store.get(id) or next(iter(running), None)
         if not found:
-            places = explain_missing(self.status().instance)
-            return json_response({"error": "no such request is in memory", "advice": places}, 404)
+            return self._missing("request")
         answer, budgets = (
             Explained(**asdict(found.record)),
             self.totals.settings.budgets_of(found.record.model),
@@ -123,7 +127,21 @@ class Api:
             )
         return json_response(answer)
 
+    async def _trace(self, request: web.Request) -> web.Response:
+        id = search_text(request.match_info["id"])
+        running = await self.running(Query(search=id, limit=MAX_LIVE))
+        calls = [each.record for each in [*running, *self.store.all()] if each.record.trace_id == id]
+        return (
+            json_response(agent_run({self.status().instance.host: calls}))
+            if calls
+            else self._missing("trace")
+        )
+
+    def _missing(self, what: str) -> web.Response:
+        places = explain_missing(self.status().instance)
+        return json_response({"error": f"no such {what} is in memory", "advice": places}, 404)
+
     async def _unknown(self, request: web.Request) -> web.Response:
         return json_response(
-            {"error": "no such route; try /api/summary, /api/streams or /api/streams/ID"}, 404
+            {"error": "no such route; try /api/summary, /api/streams, /api/streams/ID or /api/traces/ID"}, 404
         )

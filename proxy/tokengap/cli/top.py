@@ -4,7 +4,6 @@ import asyncio
 import signal
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import Any
 
 import click
 from rich.console import Console, Group
@@ -13,17 +12,24 @@ from rich.text import Text
 
 from tokengap.config import values
 from tokengap.diagnose.selection import FILTERS
-from tokengap.timing.stalls import VERDICTS
-from tokengap.tools.terminal.admin_client import AdminError, fetch, token_option
+from tokengap.tools.terminal.admin_client import (
+    DEFAULT_ADMIN,
+    AdminError,
+    admins_at,
+    admins_option,
+    token_option,
+)
 from tokengap.tools.terminal.keys import pressed_keys
 from tokengap.tools.terminal.output import console, json_option, print_json, safe
 from tokengap.tools.terminal.overview import overview
-from tokengap.tools.terminal.parts import admin_option, print_trimmed
+from tokengap.tools.terminal.parts import print_trimmed
+from tokengap.tools.terminal.snapshot import Snapshot, look
 
 LEAST_INTERVAL_SECONDS = 0.2
-LIVE_ROWS = 30
 
-Snapshot = dict[str, Any]
+
+def _choice(name: str) -> click.Choice[str]:
+    return click.Choice([str(value) for value in FILTERS[name].choices])
 
 
 def _duration(ctx: click.Context, param: click.Parameter, value: str) -> float:
@@ -33,29 +39,15 @@ def _duration(ctx: click.Context, param: click.Parameter, value: str) -> float:
         raise click.BadParameter(f'"{safe(value)}" {error}') from None
 
 
-async def _snapshot(admin: str, token: str | None, window: float, filters: dict[str, str]) -> Snapshot:
-    within = f"{window:f}s"
-    summary = await fetch(admin, "/api/summary", token, {"window": within, "model": filters["model"]})
-    if summary is None or "findings" not in summary:
-        raise AdminError(
-            f"{safe(admin)} is not a tokengap admin port; that is --admin-listen, 9470 by default"
-        )
-    streams = await fetch(admin, "/api/streams", token, filters | {"live_limit": str(LIVE_ROWS)})
-    if not filters["q"]:  # a search looks through all of memory
-        lately = await fetch(admin, "/api/streams", token, filters | {"live_limit": "0", "within": within})
-        streams["worst"] = lately["worst"]
-    return {"summary": summary, **streams}
-
-
-async def _keep_drawing(out: Console, look: Callable[[], Awaitable[Snapshot]], interval: float) -> None:
-    snapshot, trouble, paused = await look(), "", False
+async def _keep_drawing(out: Console, ask: Callable[[], Awaitable[Snapshot]], interval: float) -> None:
+    snapshot, trouble, paused = await ask(), "", False
 
     def draw() -> None:
         status = Text("q quits, space pauses; `tokengap show ID` explains a request", "dim")
         if trouble or paused:
             status = Text(f"Not up to date: {trouble}" if trouble else "Paused; space resumes", "reverse")
         status.truncate(out.width, overflow="ellipsis")
-        live.update(Group(status, overview(out, snapshot["summary"], snapshot, out.height - 1)), refresh=True)
+        live.update(Group(status, overview(out, snapshot, out.height - 1)), refresh=True)
 
     async def poll() -> None:
         nonlocal snapshot, trouble
@@ -63,7 +55,7 @@ async def _keep_drawing(out: Console, look: Callable[[], Awaitable[Snapshot]], i
             await asyncio.sleep(interval)
             if not paused:
                 try:
-                    snapshot, trouble = await look(), ""
+                    snapshot, trouble = await ask(), ""
                 except AdminError as error:
                     trouble = safe(error.message)
                 draw()
@@ -84,7 +76,7 @@ async def _keep_drawing(out: Console, look: Callable[[], Awaitable[Snapshot]], i
 
 
 @click.command()
-@admin_option
+@admins_option
 @token_option
 @click.option(
     "--window",
@@ -92,19 +84,24 @@ async def _keep_drawing(out: Console, look: Callable[[], Awaitable[Snapshot]], i
     show_default=True,
     metavar="DURATION",
     callback=_duration,
-    help="How far back the figures and the worst streams go, from 5s to 15m.",
+    help="How far back the figures and the lists go, from 5s to 15m.",
 )
 @click.option("--model", metavar="NAME", help="Only this model.")
-@click.option("--verdict", type=click.Choice(VERDICTS), help="List only streams with this verdict.")
+@click.option("--tag", metavar="NAME=VALUE", help="List only requests with this tag.")
+@click.option(
+    "--result",
+    type=_choice("result"),
+    metavar="RESULT",
+    help='List only requests with this result, or "harmed" for any but good.',
+)
+@click.option("--verdict", type=_choice("verdict"), help="List only streams with this verdict.")
 @click.option(
     "--outcome",
-    type=click.Choice(list(map(str, FILTERS["outcome"].choices))),
+    type=_choice("outcome"),
     metavar="OUTCOME",
     help='List only requests with this outcome, or "failed" for any failure of upstream or the proxy.',
 )
-@click.option(
-    "--search", "q", metavar="TEXT", help="List only those with this in an id, request id or trace id."
-)
+@click.option("--search", "q", metavar="TEXT", help="List only those with this in one of their ids.")
 @click.option(
     "--limit",
     type=click.IntRange(1, 1000),
@@ -122,7 +119,7 @@ async def _keep_drawing(out: Console, look: Callable[[], Awaitable[Snapshot]], i
 @click.option("--once", is_flag=True, help="Print once and exit, as when the output is piped.")
 @json_option
 def command(
-    admin: str,
+    admins: tuple[str, ...],
     admin_token: str | None,
     window: float,
     limit: int | None,
@@ -131,31 +128,33 @@ def command(
     as_json: bool,
     **chosen: str | None,
 ) -> None:
-    """Watch a running proxy: budgets, stalls by cause, and the worst streams.
+    """Watch a proxy, or several replicas as one: goodput, findings, and the worst streams.
 
     On a terminal it keeps updating: q quits and space pauses. Piped, it prints once.
-    It exits with 2 if the proxy cannot be asked.
+    It exits with 2 if no proxy can be asked.
 
     \b
     Examples:
       tokengap top
       tokengap top --window 1m --verdict upstream_buffer
+      tokengap top --admin http://a:9470 --admin http://b:9470
       tokengap top --json | jq .summary.findings
     """
     out = console()
     once = once or as_json or not out.file.isatty() or out.is_dumb_terminal
     filters = {name: value or "" for name, value in chosen.items()}
 
-    async def look() -> Snapshot:
-        rows = limit or (10 if once else min(100, out.height))
-        return await _snapshot(admin, admin_token, window, filters | {"limit": str(rows)})
+    proxies = admins_at(admins or [DEFAULT_ADMIN], admin_token)
+
+    async def ask() -> Snapshot:
+        return await look(proxies, window, limit or (10 if once else min(100, out.height)), filters)
 
     if not once:
         with suppress(KeyboardInterrupt):
-            asyncio.run(_keep_drawing(out, look, max(interval, LEAST_INTERVAL_SECONDS)))
+            asyncio.run(_keep_drawing(out, ask, max(interval, LEAST_INTERVAL_SECONDS)))
         return
-    snapshot = asyncio.run(look())
+    snapshot = asyncio.run(ask())
     if as_json:
         print_json(snapshot)
     else:
-        print_trimmed(out, overview(out, snapshot["summary"], snapshot, None))
+        print_trimmed(out, overview(out, snapshot, None))

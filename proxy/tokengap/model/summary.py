@@ -182,6 +182,7 @@ class Lists(Value, kw_only=True):
     recent: list[Record]
     worst: list[Record]
     matched: int = 0  # ended requests that pass the filters, however many are listed
+    models: list[str] = []  # the commonest in memory, whatever the filters, with a label of their own or not
 
 
 class Explanation(Value, kw_only=True):

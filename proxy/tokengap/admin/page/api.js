@@ -1,7 +1,6 @@
 // Ask the admin API, under whatever prefix the page is served.
 
-const TIMEOUT_MS = 8000;
-const STREAM_ROUTE = "#/streams/";
+const TIMEOUT_MS = 5000;
 
 export class ApiError extends Error {
   constructor(message, status, body) {
@@ -28,17 +27,4 @@ export async function ask(path, query) {
   if (response.ok && body) return body;
   if (response.status === 401) throw new ApiError("The admin token was refused; reload to enter it", 401);
   throw new ApiError(`The admin port answered ${response.status}${body?.error ? `: ${body.error}` : ""}`, response.status, body);
-}
-
-export const streamLink = (id) => STREAM_ROUTE + encodeURIComponent(id);
-
-/** The id in the page's address, or null on the overview. */
-export function linkedStream() {
-  if (!location.hash.startsWith(STREAM_ROUTE)) return null;
-  const typed = location.hash.slice(STREAM_ROUTE.length).split(/[?/]/)[0];
-  try {
-    return decodeURIComponent(typed) || null;
-  } catch {
-    return typed;
-  }
 }

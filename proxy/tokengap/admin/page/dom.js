@@ -1,4 +1,6 @@
-// Build elements. Strings only ever become text nodes.
+// Build elements, and bring them up to date. Strings only ever become text nodes.
+
+const present = (children) => children.flat(Infinity).filter((child) => child != null && child !== false);
 
 function build(element, attributes, children) {
   for (const [name, value] of Object.entries(attributes ?? {})) {
@@ -12,7 +14,7 @@ function build(element, attributes, children) {
 
 /** Replace an element's children, leaving out the absent ones. */
 export function fill(element, ...children) {
-  element.replaceChildren(...children.flat(Infinity).filter((child) => child != null && child !== false));
+  element.replaceChildren(...present(children));
   return element;
 }
 
@@ -28,22 +30,67 @@ export function svg(tag, attributes, ...children) {
   return build(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 }
 
-/** A sentence from the API, in which `backticks` mark code. */
-export function prose(text) {
-  return text.split("`").map((part, index) => (index % 2 ? h("code", null, part) : part));
+const keyOf = (node) => `${node.nodeName} ${node.dataset?.key ?? ""}`;
+
+function patch(old, fresh) {
+  if (old.isEqualNode(fresh)) return;
+  if (old instanceof Text) return void (old.data = fresh.data);
+  for (const name of old.getAttributeNames()) if (!fresh.hasAttribute(name) && name !== "open") old.removeAttribute(name);
+  for (const { name, value } of fresh.attributes) {
+    if (name === "style") old.style.cssText = value;
+    else old.setAttribute(name, value);
+  }
+  patchChildren(old, fresh);
 }
 
-/** Each column is [heading, class, cell]. */
-export function table(columns, rows, rowAttributes = () => null) {
-  const head = columns.map(([heading, kind]) => h(`th.${kind}`, { scope: "col" }, heading));
+function patchChildren(old, fresh) {
+  const spare = Map.groupBy(old.childNodes, keyOf);
+  const nodes = [...fresh.childNodes].map((node) => {
+    const twin = spare.get(keyOf(node))?.shift();
+    if (twin) patch(twin, node);
+    return twin ?? node;
+  });
+  for (const node of [...spare.values()].flat()) node.remove();
+  nodes.forEach((node, index) => old.childNodes[index] === node || old.insertBefore(node, old.childNodes[index] ?? null));
+}
+
+/**
+ * As `fill`, but what is there already stays, and with it focus, selection and scrolling.
+ * Siblings are matched by `data-key`, or else in order. Listeners are not carried over, so use links.
+ */
+export function update(element, ...children) {
+  const focused = element.contains(document.activeElement) && document.activeElement;
+  patchChildren(element, h("div", null, children));
+  if (!focused || focused === document.activeElement) return;
+  if (!focused.isConnected) element.tabIndex = -1;
+  (focused.isConnected ? focused : element).focus({ preventScroll: true });
+}
+
+export const streamLink = (id) => `#/streams/${encodeURIComponent(id)}`;
+export const traceLink = (id) => `#/traces/${encodeURIComponent(id)}`;
+
+/** A sentence from the API, in which `backticks` mark code. Those of `ids` lead to their requests. */
+export function prose(text, ids = []) {
+  const code = (part) => (ids.includes(part) ? h("a", { href: streamLink(part) }, h("code", null, part)) : h("code", null, part));
+  return text.split("`").map((part, index) => (index % 2 ? code(part) : part));
+}
+
+/** A link, where there is somewhere to go. */
+export const link = (href, kind, ...children) => h(`${href ? "a" : "span"}.${kind}`, { href }, children);
+export const heading = (title, note) => h("header", null, h("h2", null, title), note && h("span.note", null, note));
+export const card = (kind, ...children) => h(`section.card.${kind}`, { "data-key": kind }, children);
+
+/** Each column is [heading, class, cell]. On a phone, each row of a table that `stacks` becomes a block. */
+export function table(columns, rows, { key, stacks } = {}) {
+  const head = columns.map(([title, kind]) => h(`th.${kind}`, { scope: "col" }, title));
   const line = (row, index) =>
-    h("tr", rowAttributes(row), columns.map(([, kind, cell]) => h(`td.${kind}`, null, cell(row, index))));
-  return h("div.scroll", null, h("table", null, h("thead", null, h("tr", null, head)), h("tbody", null, rows.map(line))));
+    h("tr", { "data-key": key?.(row, index) }, columns.map(([title, kind, cell]) => h(`td.${kind}`, { "data-label": title }, cell(row, index))));
+  return h(`div.scroll.${stacks ? "stacks" : ""}`, null,
+    h("table", null, h("thead", null, h("tr", null, head)), h("tbody", null, rows.map(line))),
+  );
 }
 
-/** Whether redrawing this would take away someone's selection or keyboard focus. */
-export function inUse(element) {
-  const selection = getSelection();
-  const selected = !selection.isCollapsed && selection.containsNode(element, true);
-  return selected || element.querySelector(":focus-visible") !== null;
-}
+// A click anywhere in a row is a click on what it `opens`.
+addEventListener("click", ({ target }) => {
+  if (!target.closest("a, button") && getSelection().isCollapsed) target.closest("tr")?.querySelector(".opens")?.click();
+});

@@ -1,30 +1,35 @@
-// Numbers and names as people read them.
+// Numbers and names as people read them. model/units.py writes them alike.
 
 import { h } from "./dom.js";
 
 export const CAUSES = ["model", "upstream_buffer", "proxy", "client"];
 export const VERDICTS = ["smooth", ...CAUSES];
+export const RESULTS = ["failed", "refused", "abandoned", "buffered", "stalled", "slow_start", "good"];
+export const REASONS = {
+  model: ["prefill", "engine", "alone", "tool", "reasoning"],
+  upstream_buffer: ["merged", "size", "timer", "whole"],
+};
+export const OTHER = "other"; // a label of the metrics, which no request carries
 export const ABSENT = "–";
+
+const UNITS = [[5970e3, 3600e3, "h"], [99950, 60e3, "min"], [999.5, 1e3, "s"], [-Infinity, 1, "ms"]];
+const SPANS = [[172800, 86400, "d"], [7200, 3600, "h"], [60, 60, "min"], [-Infinity, 1, "s"]];
 
 export function duration(ms) {
   if (ms == null) return ABSENT;
-  if (ms < 0.995) return `${ms.toFixed(2)} ms`;
-  if (ms < 9.95) return `${ms.toFixed(1)} ms`;
-  if (ms < 999.5) return `${ms.toFixed(0)} ms`;
-  if (ms < 99950) return `${(ms / 1000).toFixed(ms < 9995 ? 2 : 1)} s`;
-  return ms < 5970e3 ? `${(ms / 60e3).toFixed(1)} min` : `${(ms / 3600e3).toFixed(1)} h`;
+  const [, size, unit] = UNITS.find(([least]) => ms >= least);
+  const value = ms / size;
+  return `${+value.toFixed(value < 10 ? 2 : value < 100 ? 1 : 0)} ${unit}`;
 }
 
-/** For budgets and axes: 2 s rather than 2.00 s. */
-export function roundDuration(ms) {
+/** For axes, whose marks may differ in the fourth digit. */
+export function tick(ms) {
   if (ms === 0) return "0";
   return ms < 1000 ? `${+ms.toFixed(2)} ms` : `${+(ms / 1000).toFixed(4)} s`;
 }
 
 export function span(seconds) {
-  const [, unit, name] = [[172800, 86400, "d"], [7200, 3600, "h"], [60, 60, "min"], [-Infinity, 1, "s"]].find(
-    ([least]) => seconds >= least,
-  );
+  const [, unit, name] = SPANS.find(([least]) => seconds >= least);
   return `${Math.floor(Math.max(0, seconds) / unit)} ${name}`;
 }
 
@@ -32,12 +37,13 @@ export const number = (value) => (value == null ? ABSENT : value.toLocaleString(
 export const count = (value, noun) => `${number(value)} ${noun}${value === 1 ? "" : "s"}`;
 export const sum = (values) => Object.values(values).reduce((total, value) => total + value, 0);
 export const words = (name) => name.replaceAll("_", " ");
+export const utc = (time) => `${time.replace("T", " ").slice(0, 19)} UTC`;
 
-export function percent(part, whole) {
+export function percent(part, whole = 1) {
   const share = (100 * part) / whole;
-  if (!share) return "0%";
-  if (share < 0.1) return "<0.1%";
-  return `${share < 9.95 ? share.toFixed(1) : Math.min(Math.round(share), part < whole ? 99 : 100)}%`;
+  if (share > 0 && share < 0.1) return "<0.1%";
+  const fine = share < 9.95 || share >= 90;
+  return `${Math.min(+share.toFixed(fine ? 1 : 0), part < whole ? 99.9 : 100) || 0}%`;
 }
 
 /** A percentile from the summary, which is read off a histogram. */
@@ -51,14 +57,28 @@ export function roundUp(value) {
   return [1, 2, 5, 10].find((digit) => digit * power >= value) * power;
 }
 
-export const badge = (verdict) => h(`span.badge.${verdict}`, null, words(verdict));
+/** A cause, result, reason or part, with its colour. */
+export const badge = (name, text = words(name)) => h(`span.badge.${name}`, null, text);
+
+/** The id of the request whose prefill held this one up, for each stall that has one. */
+export const blockers = (record) => (record.stalls ?? []).map((stall) => stall.blocked_by).filter(Boolean);
 
 export function badges(record) {
+  if (record.overdue) {
+    return badge("bad", `${record.waiting ? "no first token" : "stalled"} for ${duration(record.silent_ms)}`);
+  }
   const ending = record.outcome === "ok" ? record.status >= 400 && `HTTP ${record.status}` : record.outcome;
+  const harmed = record.result && record.result !== "good";
   const unjudged = record.unmeasured ? "unmeasured" : record.stream ? "no output" : "not a stream";
+  const reason = record.verdict === "upstream_buffer" ? record.buffer_reason : record.verdict === "model" && mainReason(record);
   return [
-    record.verdict ? badge(record.verdict) : !ending && !record.live && h("span.tag", null, unjudged),
-    ending && h("span.tag.failed", null, words(ending)),
-    record.live === true && h("span.tag", null, "running"),
+    harmed && h("span.tag.alarm", null, words(record.result)),
+    record.verdict && !(harmed && record.verdict === "smooth") && badge(record.verdict, words(record.verdict) + (reason ? `: ${reason}` : "")),
+    ending && h("span.tag", null, words(ending)),
+    record.live ? h("span.tag", null, record.silent_for ? `waiting for ${record.silent_for}` : "running") : !record.verdict && !ending && h("span.tag", null, unjudged),
   ];
+}
+
+function mainReason({ stall_reason_ms: spent = {} }) {
+  return REASONS.model.filter((reason) => spent[reason]).sort((a, b) => spent[b] - spent[a])[0];
 }

@@ -1,68 +1,65 @@
-// Lists of requests: those that have ended, and those that are silent now.
+// Lists of requests: any of them, and those that are silent now.
 
-import { streamLink } from "./api.js";
-import { h, table } from "./dom.js";
-import { badges, count, duration, number, span, words } from "./format.js";
+import { strip } from "./chart.js";
+import { card, h, heading, link, streamLink, table } from "./dom.js";
+import { badges, count, duration, number, span, utc } from "./format.js";
 
 const SILENT_ROWS = 5;
 
 /** The request from start to end: its wait, its output, and its longest stalls. */
-function strip(record) {
-  const at = (from, length) => ({ left: `${(100 * from) / record.duration_ms}%`, width: `${(100 * length) / record.duration_ms}%` });
-  return h("div.strip", null,
-    record.ttft_ms != null && h(`i.flow.${record.stall_count ? "smooth" : record.verdict}`, { style: at(record.ttft_ms, record.duration_ms - record.ttft_ms) }),
-    record.stalls?.map((stall) =>
-      h(`i.${stall.cause}`, { title: `${words(stall.cause)}: ${duration(stall.gap_ms)}`, style: at(stall.at_ms, stall.gap_ms) }),
-    ),
+export function outline(record) {
+  const { ttft_ms, duration_ms, silent_ms, stalls = [], stall_count = 0 } = record;
+  const held = !stall_count && record.verdict !== "smooth";
+  const stretches = [
+    ttft_ms != null && held && { kind: record.verdict, at_ms: 0, length_ms: ttft_ms },
+    ttft_ms != null && { kind: "flow", at_ms: ttft_ms, length_ms: duration_ms - ttft_ms },
+    ...stalls.map((stall) => ({ kind: stall.cause, at_ms: stall.at_ms, length_ms: stall.gap_ms })),
+    record.overdue && { kind: "hanging", at_ms: duration_ms - silent_ms, length_ms: silent_ms },
+  ];
+  const left = stall_count - stalls.length;
+  return h("div.outline", null,
+    strip(stretches.filter(Boolean), duration_ms),
+    left > 0 && h("span.note", { title: `${count(left, "shorter stall")} not drawn` }, `+${left}`),
   );
 }
 
+export const idColumn = (of = (record) => record) => ["Request", "id", (row) => link(streamLink(of(row).id), "opens", of(row).id)];
+export const modelName = ({ model, path }) => h("bdi", { title: model }, model === "unknown" ? (path ?? model) : model);
+
+/** With the time now, it shows how long ago each ended. */
 export function requestTable(records, unixTime) {
-  const age = (record) => unixTime - (Date.parse(record.time) + record.duration_ms) / 1000;
-  const open = (record) => (event) => {
-    if (!event.target.closest("a") && getSelection().isCollapsed) location.hash = streamLink(record.id);
-  };
-  return table(
-    [
-      ["Request", "id", (r) => h("a", { href: streamLink(r.id), title: r.request_id }, r.id.slice(0, 8), h("span.wide", null, r.id.slice(8)))],
-      ["Ended", "note.wide", (r) => (r.live ? "not yet" : `${span(age(r))} ago`)],
-      ["Model", "name.wide", (r) => h("bdi", { title: r.model }, r.model === "unknown" ? (r.path ?? r.model) : r.model)],
-      ["Verdict", "verdict", badges],
-      ["Start to end", "picture.wide", strip],
-      ["Chunks", "number.wide", (r) => number(r.chunks || null)],
-      ["TTFT", "number.wide", (r) => duration(r.ttft_ms)],
-      ["Max gap", "number", (r) => h(r.stall_count ? "strong" : "span", null, duration(r.gap_ms?.max))],
-      ["Total", "number.wide", (r) => duration(r.duration_ms)],
-    ],
-    records,
-    (record) => ({ class: "opens", onclick: open(record) }),
-  );
+  const ago = (record) => (record.live ? "not yet" : `${span(unixTime - (Date.parse(record.time) + record.duration_ms) / 1000)} ago`);
+  const columns = [
+    idColumn(),
+    unixTime ? ["Ended", "note", ago] : ["Started", "note", (record) => utc(record.time)],
+    ["Model", "name", modelName],
+    ["Result", "verdict", badges],
+    ["Start to end", "picture", outline],
+    ["Chunks", "number", (record) => number(record.chunks || null)],
+    ["TTFT", "number", (record) => duration(record.ttft_ms)],
+    ["Max gap", "number", (record) => h(record.stall_count ? "strong" : "span", null, duration(record.gap_ms?.max))],
+    ["Total", "number", (record) => duration(record.duration_ms)],
+  ];
+  return table(columns, records, { key: (record) => record.id, stacks: true });
 }
 
-export function silentList(summary, live) {
-  const { now, instance } = summary;
+export function silentList({ now, instance }, live, allRunning) {
   const frozen = instance.workers.filter((worker) => worker.state === "frozen");
-  const silent = live.filter((record) => record.silent_ms > (record.waiting ? summary.budgets.ttft_p50.budget_ms : instance.stall_threshold_ms));
+  const silent = live.filter((record) => record.overdue);
   const shown = silent.toSorted((a, b) => a.waiting - b.waiting).slice(0, SILENT_ROWS);
-  const row = (name, note, ms, kind) => [h("span.name", null, name, h("span.note", null, note)), h(`strong.${kind}`, null, duration(ms))];
-  const tally = (value, label) => h("div", null, h("strong", null, number(value)), h("span.note", null, label));
-  return [
-    h("header", null, h("h2", null, "Silent right now")),
+  const more = Math.max(silent.length, now.stalled_streams) - shown.length;
+  const row = (key, href, name, note, ms) =>
+    h("li", { "data-key": key }, link(href, "", h("span.name", null, h("bdi", null, name), h("span.note", null, note)), h("strong.over", null, duration(ms))));
+  const tally = (value, label) => link(allRunning, "", h("strong", null, number(value)), h("span.note", null, label));
+  return card("silent",
+    heading("Silent right now"),
     h("div.tallies", null, tally(now.stalled_streams, "stalled"), tally(now.waiting_requests, "before first token"), tally(now.active_requests, "running")),
     frozen.length || shown.length
       ? h("ul", null,
-          frozen.map((worker) =>
-            h("li", null, h("div", null, row(`Worker ${worker.pid}`, `frozen with ${count(worker.requests, "request")}`, worker.silent_ms, "over"))),
-          ),
-          shown.map((record) =>
-            h("li", null,
-              h("a", { href: streamLink(record.id) },
-                row(h("bdi", null, record.model), record.waiting ? "no first token yet" : "mid-stream", record.silent_ms, record.waiting ? "" : "over"),
-              ),
-            ),
-          ),
-          silent.length > shown.length && h("li.note", null, "and more"),
+          frozen.map(({ pid, requests, silent_ms }) => row(pid, null, `Worker ${pid}`, `frozen with ${count(requests, "request")}`, silent_ms)),
+          shown.map(({ id, model, waiting, silent_ms }) => row(id, streamLink(id), model, waiting ? "no first token yet" : "mid-stream", silent_ms)),
+          more > 0 && h("li", { "data-key": "more" }, link(allRunning, "onward", `and ${number(more)} more`)),
         )
       : h("div.empty", null, h("p", null, now.active_requests ? "Nothing has been silent for long." : "Nothing is running.")),
-  ];
+  );
 }

@@ -1,19 +1,24 @@
 // Choose the view from the address, and keep it up to date while the tab is visible.
+// A view has `feeds`, each of which loads and draws one part. One that fails is marked, and the others go on.
 
-import { ApiError, ask, linkedStream } from "./api.js";
+import { address, chosen, linked } from "./address.js";
+import { ApiError } from "./api.js";
+import { streamView, traceView } from "./details.js";
 import { fill } from "./dom.js";
 import { span } from "./format.js";
-import { Overview, choose, chosen } from "./overview.js";
-import { StreamView } from "./stream.js";
+import { Overview } from "./overview.js";
+import "./theme.js";
 
 const REFRESH_MS = 2000;
 const TYPING_MS = 200;
-const [search, pause, theme, trouble, main, instance] = ["search", "pause", "theme", "trouble", "view", "instance"].map(
-  (id) => document.getElementById(id),
-);
+const [search, pause, trouble, main, about] = ["search", "pause", "trouble", "view", "instance"].map((id) => document.getElementById(id));
 
-const overview = new Overview();
-let view, timer, typing, updatedAt;
+const overview = new Overview(({ host, upstream, uptime_seconds, version }) => {
+  about.textContent = `${host} → ${upstream}`;
+  about.title = `tokengap ${version}, up for ${span(uptime_seconds)}`;
+});
+let view, timer, typing;
+let back = "#/";
 let paused = false;
 let turn = 0; // an answer to an earlier turn is dropped
 
@@ -21,29 +26,32 @@ let turn = 0; // an answer to an earlier turn is dropped
 async function refresh(asked) {
   clearTimeout(timer);
   const mine = ++turn;
-  if (asked || !(paused || document.hidden)) {
+  const run = async (feed) => {
     try {
-      const summary = ask("summary", view.summaryQuery());
-      const [about, data] = await Promise.all([summary, view.load()]);
+      const loaded = await feed.load();
       if (mine !== turn) return;
-      const { host, upstream, uptime_seconds, version } = about.instance;
-      instance.textContent = `${host} → ${upstream}`;
-      instance.title = `tokengap ${version}, up for ${span(uptime_seconds)}`;
-      view.draw(about, data, asked);
-      updatedAt = new Date();
-      showTrouble(null);
+      feed.draw(loaded, asked);
+      Object.assign(feed, { error: null, updatedAt: new Date() });
     } catch (error) {
       if (mine !== turn) return;
       if (!(error instanceof ApiError)) reportError(error);
-      showTrouble(error);
+      feed.error = error;
     }
-  }
-  timer = setTimeout(refresh, REFRESH_MS);
+    showFreshness();
+  };
+  if (asked || !(paused || document.hidden)) await Promise.all(view.feeds.map(run));
+  if (mine === turn) timer = setTimeout(refresh, REFRESH_MS);
 }
 
-function showTrouble(error) {
-  const age = updatedAt ? ` What you see is from ${updatedAt.toLocaleTimeString()}.` : "";
-  const text = error ? `${error.message}.${age}` : "";
+function showFreshness() {
+  for (const { element, error, updatedAt } of view.feeds) {
+    for (const card of [element, ...element.querySelectorAll(".card")].filter((each) => each.matches(".card"))) {
+      if (!error) delete card.dataset.stale;
+      else card.dataset.stale = updatedAt ? `Stale since ${updatedAt.toLocaleTimeString()}` : "Not loaded";
+    }
+  }
+  const error = view.feeds.find((feed) => feed.error)?.error;
+  const text = error ? `${error.message}. What is marked stale is out of date.` : "";
   if (trouble.textContent !== text) trouble.textContent = text;
   trouble.hidden = !error;
   document.body.classList.toggle("stale", Boolean(error));
@@ -51,22 +59,26 @@ function showTrouble(error) {
 }
 
 function route() {
-  const id = linkedStream();
-  const next = id === null ? overview : new StreamView(id, overview.address);
-  if (next === overview) overview.address = location.hash || "#/";
+  const { kind, id } = linked() ?? {};
+  const next = kind ? { streams: streamView, traces: traceView }[kind](id, back) : overview;
+  if (!kind) {
+    back = location.hash || "#/";
+    overview.enter();
+  }
   if (next !== view) {
     fill(main, (view = next).element);
     scrollTo(0, 0);
   }
-  if (document.activeElement !== search) search.value = id === null ? chosen().q : "";
+  if (!typing && search.value.trim() !== chosen().q) search.value = chosen().q;
   refresh(true);
 }
 
 function find() {
-  clearTimeout(typing);
+  typing = clearTimeout(typing);
   const q = search.value.trim();
-  if (view === overview) choose({ q });
-  else if (q) location.hash = `#/?${new URLSearchParams({ q })}`;
+  // A search is one step in the history, however many keys it took.
+  if (q && chosen().q) location.replace(address({ q }));
+  else if (q || view === overview) location.hash = address({ q });
 }
 
 search.addEventListener("input", () => {
@@ -76,7 +88,7 @@ search.addEventListener("input", () => {
 search.addEventListener("keydown", (event) => event.key === "Enter" && find());
 pause.addEventListener("click", () => {
   pause.setAttribute("aria-pressed", (paused = !paused));
-  pause.textContent = paused ? "Paused" : "Live";
+  showFreshness();
   refresh(false);
 });
 addEventListener("keydown", (event) => {
@@ -86,23 +98,6 @@ addEventListener("keydown", (event) => {
     search.focus();
   }
 });
-
-function remembered(name, value) {
-  try {
-    if (value) localStorage.setItem(name, value);
-    return localStorage.getItem(name);
-  } catch {
-    return value; // storage is blocked
-  }
-}
-
-const root = document.documentElement;
-root.dataset.theme = remembered("tokengap.theme") ?? "";
-theme.addEventListener("click", () => {
-  const dark = root.dataset.theme ? root.dataset.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
-  root.dataset.theme = remembered("tokengap.theme", dark ? "light" : "dark");
-});
-
 addEventListener("hashchange", route);
 document.addEventListener("visibilitychange", () => refresh(false));
 route();

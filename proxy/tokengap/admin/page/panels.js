@@ -1,117 +1,95 @@
-// The summary's panels: findings, budgets, stall time and models.
+// The panels that explain goodput. `linkTo`, where given, makes the address that lists a figure's requests.
 
-import { h, prose, svg, table } from "./dom.js";
-import { ABSENT, CAUSES, VERDICTS, badge, count, duration, estimate, number, percent, roundDuration, roundUp, span, sum, words } from "./format.js";
+import { bars, shares, split, stepColumns } from "./chart.js";
+import { card, h, heading, link, table } from "./dom.js";
+import { ABSENT, CAUSES, OTHER, REASONS, badge, count, duration, estimate, number, percent, span, sum } from "./format.js";
+import { goodFirst } from "./goodput.js";
 
-const BUDGETS = [
-  ["ttft_p50", "First token", "p50", "stream"],
-  ["ttft_p99", "First token", "p99", "stream"],
-  ["tbt_p50", "Between tokens", "p50", "gap"],
-  ["tbt_p99", "Between tokens", "p99", "gap"],
-];
-const MARKS = { bad: "!", warning: "!", good: "✓", idle: "…" };
+const FIGURES = { ttft: ["First token", "stream"], tbt: ["Between tokens", "gap"] };
+const SHOWN_ROWS = 6;
+export const TTFT_PARTS = { server: "server, unexplained", hold: "held here" };
 
-export function findings(summary) {
-  return summary.findings.map(({ level, text, advice }) =>
-    h(`div.finding.${level}`, null,
-      h("span.mark", { role: "img", "aria-label": level }, MARKS[level]),
-      h("p", null, h("strong", null, prose(text)), " ", advice && h("span", null, prose(advice))),
-    ),
-  );
-}
-
-/** The steps from the newest back, padded with undefined to fill the window. */
-function slots(summary) {
-  const length = Math.max(summary.steps.length, Math.ceil(summary.window_seconds / summary.step_seconds) + 1);
-  return Array.from({ length }, (_, index) => summary.steps[index - (length - summary.steps.length)]);
-}
-
-function sparkline(summary, name, budget) {
-  const values = slots(summary).map((step) => step?.[`${name}_ms`]);
-  const top = Math.max(budget * 1.25, ...values.filter(Boolean));
-  const bar = (value, x) =>
-    value != null && svg("rect", { class: value > budget ? "over" : "", x: x + 0.12, width: 0.76, y: top - value, height: value });
-  return svg("svg", { class: "spark", viewBox: `0 0 ${values.length} ${top}`, preserveAspectRatio: "none", "aria-hidden": true },
-    values.map(bar),
-    svg("line", { x2: values.length, y1: top - budget, y2: top - budget }),
-  );
-}
-
-export function budgetTiles(summary) {
-  return BUDGETS.map(([name, title, percentile, unit]) => {
-    const figure = summary.budgets[name];
-    const budget = roundDuration(figure.budget_ms);
-    const state = figure.samples ? (figure.met ? "good" : "bad") : "idle";
-    return h(`div.card.tile.${state}`, { "data-budget": name },
+export function budgetTiles(figures) {
+  const tile = ([name, figure]) => {
+    const [measured, percentile] = name.split("_");
+    const [title, unit] = FIGURES[measured];
+    const budget = duration(figure.budget_ms);
+    return h(`div.card.tile.${figure.samples ? (figure.met ? "good" : "bad") : "idle"}`, { "data-budget": name },
       h("header", null,
         h("h2", null, `${title} `, h("span.note", null, percentile)),
         figure.samples > 0 && h("span.state", null, figure.met ? "within budget" : "over budget"),
       ),
       h("p.value", { title: "Estimated from histogram buckets" }, estimate(figure), h("span.note", null, `budget ${budget}`)),
-      sparkline(summary, name, figure.budget_ms),
-      h("p.note", null, figure.samples ? `${percent(figure.over, figure.samples)} of ${count(figure.samples, unit)} over ${budget}` : `No ${unit}s yet`),
-    );
-  });
-}
-
-function stallBars(summary) {
-  const steps = slots(summary);
-  const most = Math.max(...summary.steps.map((step) => sum(step.stall_ms)));
-  const top = roundUp(most || 1000);
-  const column = (step) => {
-    const causes = step ? CAUSES.filter((cause) => step.stall_ms[cause]) : [];
-    const lines = causes.map((cause) => `${words(cause)}: ${duration(step.stall_ms[cause])}`);
-    return h("div", { title: causes.length ? [`${span(step.age_seconds)} ago`, ...lines].join("\n") : null },
-      causes.map((cause) => h(`i.${cause}`, { style: { height: `${(100 * step.stall_ms[cause]) / top}%` } })),
+      figures.steps && bars({ columns: stepColumns(figures, (step) => ({ idle: step[`${name}_ms`] ?? 0 })), budget: figure.budget_ms }),
+      h("p.note", null, figure.samples ? `${percent(figure.over, figure.samples)} of ${count(figure.samples, unit)} over budget` : `No ${unit}s yet`),
     );
   };
-  return [
-    h("div.bars", { role: "img", "aria-label": "Stall time over the window" },
-      steps.map(column),
-      most ? h("span.top.note", null, `${roundDuration(top)} over all streams, per ${span(summary.step_seconds)}`) : h("span.none", null, "No stalls"),
-    ),
-    h("div.ends.note", null, h("span", null, `${span(summary.window_seconds)} ago`), h("span", null, "now")),
-  ];
+  return h("section.tiles", { "aria-label": "Budgets", "data-key": "tiles" }, Object.entries(figures.budgets).map(tile));
 }
 
-export function stallTime(summary, onChoose) {
+export function stallTime(summary, linkTo) {
+  const { stall_ms, stall_reason_ms, stalls, verdicts } = summary;
+  const reason = (name) => stall_reason_ms[name] > 0 && link(linkTo({ reason: name }), "note", `${name} ${duration(stall_reason_ms[name])}`);
   const cause = (name) =>
-    h(`button.cause.${summary.stall_ms[name] || summary.verdicts[name] ? "" : "quiet"}`,
-      { type: "button", title: "List the worst streams with this verdict", onclick: () => onChoose(name) },
-      badge(name),
-      h("strong", null, summary.stall_ms[name] ? duration(summary.stall_ms[name]) : ABSENT),
-      h("span.note", null, `${count(summary.stalls[name], "stall")}, ${count(summary.verdicts[name], "stream")}`),
+    h(`div.cause.${stall_ms[name] || verdicts[name] ? "" : "quiet"}`, null,
+      link(linkTo({ cause: name }), "", badge(name), h("strong", null, duration(stall_ms[name] || null))),
+      h("span.note", null, `${count(stalls[name], "stall")}, ${count(verdicts[name], "stream")}`),
+      REASONS[name]?.map(reason),
     );
-  return [
-    h("header", null,
-      h("h2", null, "Stall time by cause"),
-      h("span.note", null, `gaps over ${roundDuration(summary.instance.stall_threshold_ms)}`),
-    ),
-    stallBars(summary),
+  return card("stall-time",
+    heading("Stall time by cause"),
+    bars({
+      columns: stepColumns(summary, (step) => step.stall_ms),
+      caption: `over all streams, per ${span(summary.step_seconds)}`,
+      labels: [`${span(summary.window_seconds)} ago`, "now"],
+    }),
     h("div.causes", null, CAUSES.map(cause)),
-  ];
+  );
 }
 
-export function modelTable(summary, onChoose) {
-  if (summary.models.length < 2) return null;
-  const name = ({ model }) =>
-    model === "other" ? model : h("button.link", { type: "button", title: model, onclick: () => onChoose(model) }, model);
-  const share = (verdicts, verdict) =>
-    verdicts[verdict] > 0 &&
-    h(`i.${verdict}`, { title: `${words(verdict)}: ${percent(verdicts[verdict], sum(verdicts))}`, style: { flexGrow: verdicts[verdict] } });
-  const budget = ([key, , percentile]) => [
-    `${key.split("_")[0].toUpperCase()} ${percentile}`,
-    percentile === "p50" ? "number.wide" : "number",
-    ({ budgets }) => h(`span.${budgets[key].met === false ? "over" : ""}`, null, estimate(budgets[key])),
+export function ttftParts({ ttft_parts_ms: parts, budgets }) {
+  const streams = budgets.ttft_p50.samples;
+  return sum(parts) > 0 && streams > 0 &&
+    card("ttft-parts", heading("Where the wait for the first token goes", "mean per stream"), split(parts, (ms) => duration(ms / streams), TTFT_PARTS));
+}
+
+/** The first rows, and the rest behind a line that opens them. */
+function folded(rows, draw) {
+  const rest = rows.slice(SHOWN_ROWS);
+  return [draw(rows.slice(0, SHOWN_ROWS)), rest.length > 0 && h("details", null, h("summary", null, `and ${number(rest.length)} more`), draw(rest))];
+}
+
+const flagged = (missed, text, title) => h(`span.${missed ? "over" : ""}`, { title }, text);
+
+export function modelTable(models, linkTo) {
+  if (!models.length) return null;
+  const budget = (name) => [
+    name.replace(/^[a-z]+_/, (figure) => figure.toUpperCase().replace("_", " ")),
+    "number",
+    ({ budgets: { [name]: figure } }) =>
+      flagged(figure.met === false, estimate(figure), `${count(figure.samples, "sample")}; budget ${duration(figure.budget_ms)}`),
   ];
-  return table(
-    [
-      ["Model", "name", name],
-      ["Streams", "number.wide", (each) => number(sum(each.verdicts))],
-      ["Verdicts", "picture.wide", ({ verdicts }) => h("div.shares", null, VERDICTS.map((verdict) => share(verdicts, verdict)))],
-      ["Stall time", "number", (each) => duration(sum(each.stall_ms) || null)],
-      ...BUDGETS.map(budget),
-    ],
-    summary.models.toSorted((a, b) => sum(b.stall_ms) - sum(a.stall_ms)),
-  );
+  const served = ({ goodput: { met, good, callers, objective } }) =>
+    flagged(met === false, callers ? percent(good, callers) : ABSENT, `objective ${percent(objective)}`);
+  const columns = [
+    ["Model", "name", ({ model }) => link(model === OTHER ? null : linkTo?.({ model }), "opens", h("bdi", { title: model }, model))],
+    ["Served well", "number", served],
+    ["Results", "picture", (each) => shares({ ...goodFirst(each.results), hanging: each.goodput.hanging })],
+    ["Callers", "number", (each) => number(each.goodput.callers)],
+    ["Stall time", "number", (each) => duration(sum(each.stall_ms) || null)],
+    ...Object.keys(models[0].budgets).map(budget),
+  ];
+  return card("models", folded(models, (rows) => table(columns, rows, { key: (each) => each.model, stacks: true })));
+}
+
+export function tagTable(tags, linkTo) {
+  const key = ({ tag, value }) => `${tag}=${value}`;
+  const columns = [
+    ["Tag", "name", (each) => link(linkTo?.({ tag: key(each) }), "opens", h("bdi", { title: key(each) }, key(each)))],
+    ["Served well", "number", ({ callers, harmed }) => percent(callers - harmed, callers)],
+    ["Results", "picture", ({ callers, harmed }) => shares({ good: callers - harmed, harmed })],
+    ["Callers", "number", (each) => number(each.callers)],
+    ["Harmed", "number", (each) => number(each.harmed)],
+  ];
+  return tags.length > 0 && card("tags", folded(tags, (rows) => table(columns, rows, { key, stacks: true })));
 }

@@ -1,43 +1,52 @@
 // A stream's chunks on one time axis: three lanes of moments, and under them the gap before each chunk.
 
 import { fill, h, svg } from "./dom.js";
-import { badge, count, duration, number, roundDuration, roundUp, words } from "./format.js";
+import { badge, count, duration, number } from "./format.js";
+import { BASE, HEIGHT, TOP, band, bandsOf, chunksOf, gaps, journey, lanes, ticks, timeAxis } from "./marks.js";
 
-const LANES = [["produced", 44], ["arrived", 96], ["sent", 148]];
-const TICK = 9; // half a lane's height
-const [TOP, GAPS_TOP, BASE, HEIGHT] = [4, 196, 300, 326];
 const LEAST_SPAN_MS = 1;
 const LEAST_DRAG = 6;
+const HINT = "Drag to zoom. ← → step through chunks, ↑ ↓ through stalls, and Esc shows all.";
+const KEY_NAMES = { idle: "stall, cause not listed", hanging: "silent now" };
 
-/** The timeline's columns as rows. Where it was thinned, a gap is the mean over the chunks left out. */
-function chunksOf({ timeline, stalls, stall_ms }, threshold) {
-  const causes = Object.keys(stall_ms ?? {});
-  return timeline.chunk.map((chunk, row) => {
-    const [produced, arrived, sent] = LANES.map(([name]) => timeline[`${name}_ms`][row]);
-    if (!row) return { chunk, produced, arrived, sent };
-    const steps = chunk - timeline.chunk[row - 1];
-    const before = timeline.sent_ms[row - 1];
-    const gap = (sent - before) / steps;
-    const listed = steps === 1 && stalls.find((stall) => stall.chunk === chunk - 1 && Math.abs(stall.at_ms - before) < 1);
-    // A record lists only its longest stalls. The cause of the rest is known if there was just one.
-    const cause = gap > threshold ? (listed?.cause ?? (causes.length === 1 ? causes[0] : "idle")) : null;
-    return { chunk, produced, arrived, sent, steps, before, gap, cause };
-  });
+let plots = 0; // a document may hold several, and each needs a clip path of its own
+
+/** It names what is drawn, and nothing else. */
+function key(bands) {
+  const kinds = new Set(bands.filter((each) => each.kind !== "wait").map((each) => each.kind));
+  return [...kinds].map((kind) => badge(kind, KEY_NAMES[kind]));
+}
+
+function notes(record, chunks, bands) {
+  const last = chunks.at(-1).chunk, undrawn = record.stall_count - bands.filter((each) => each.stall).length;
+  return [
+    undrawn > 0 && `Of ${count(record.stall_count, "stall")}, the ${number(undrawn)} shortest are left out.`,
+    record.basis === "server_clock" ? "Produced times come from the server's clock." : "Produced times are inferred from the shape of arrivals.",
+    "A slanting line is a chunk being held.",
+    bands.some((each) => each.unread) && "In a dashed lane this proxy was not reading, so the hole says nothing about the model.",
+    chunks.length < last && `Thinned to ${number(chunks.length)} of ${count(last, "chunk")}, so denser marks do not mean a faster stream.`,
+    record.choices > 1 && `The lanes show one of ${record.choices} choices.`,
+    bands.some((each) => each.aside) && "A bar under them is a stall of another choice.",
+    record.live && "The last two seconds may not be drawn yet.",
+  ].filter(Boolean).join(" ");
 }
 
 export class Plot {
-  #canvas = h("div.canvas", { tabindex: 0, role: "group", "aria-label": "Chunk times. The arrow keys step through the chunks." });
+  #canvas = h("div.canvas", { tabindex: 0, role: "group", "aria-label": `Chunk times. ${HINT}` });
   #readout = h("p.readout", { "aria-live": "polite" });
   #legend = h("span.legend");
   #note = h("p.note");
-  #reset = h("button", { type: "button", hidden: "", onclick: () => this.#zoomTo(null) }, "Show all");
+  #reset = h("button", { type: "button", hidden: "", onclick: () => this.#leave() }, "Show all");
   #cursor = svg("path", { class: "cursor" });
   #brush = svg("rect", { class: "brush", y: TOP, height: BASE - TOP, width: 0 });
-  #record; #threshold; #scale;
+  #clip = `plot-${++plots}`;
+  #record; #scale;
   #chunks = [];
+  #bands = [];
   #zoom = null;
   #dragFrom = null;
-  #current = -1;
+  #chunk = -1;
+  #stall = -1;
 
   constructor() {
     const canvas = this.#canvas;
@@ -55,38 +64,57 @@ export class Plot {
     canvas.addEventListener("pointermove", (event) => this.#move(pointer(event)));
     canvas.addEventListener("pointerup", (event) => this.#drop(pointer(event)));
     canvas.addEventListener("pointercancel", () => this.#drop(this.#dragFrom));
-    canvas.addEventListener("dblclick", () => this.#zoomTo(null));
-    canvas.addEventListener("keydown", (event) => {
-      const step = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
-      if (step) this.#point(Math.max(0, Math.min(this.#chunks.length - 1, this.#current + step)));
-      else if (event.key === "Escape") this.#zoomTo(null);
-    });
+    canvas.addEventListener("dblclick", () => this.#leave());
+    this.element.addEventListener("keydown", (event) => this.#press(event));
     new ResizeObserver(() => this.#draw()).observe(canvas);
   }
 
-  show(record, { stall_threshold_ms: threshold }) {
-    this.element.hidden = !record.timeline;
-    if (!record.timeline) return;
+  show(record) {
+    this.element.hidden = !record.timeline?.chunk.length;
+    if (this.element.hidden) return;
     this.#record = record;
-    this.#threshold = threshold;
-    this.#chunks = chunksOf(record, threshold);
-    fill(this.#legend, Object.keys(record.stall_ms).map(badge));
-    const shown = this.#chunks.length, last = this.#chunks.at(-1).chunk;
-    fill(this.#note, [
-      record.basis === "server_clock" ? "Produced times come from the server's clock." : "Produced times are inferred from the shape of arrivals.",
-      "A slanting line is a chunk being held.",
-      shown < last && `Thinned to ${number(shown)} of ${count(last, "chunk")}, so denser marks do not mean a faster stream.`,
-      record.choices && `This is the first of ${record.choices} choices.`,
-      this.#chunks.some((each) => each.cause === "idle") && "Grey stalls are too short to be listed.",
-      record.live && "The last two seconds may not be drawn yet.",
-    ].filter(Boolean).join(" "));
+    this.#chunks = chunksOf(record);
+    this.#bands = bandsOf(record, this.#chunks);
+    fill(this.#legend, key(this.#bands));
+    fill(this.#note, notes(record, this.#chunks, this.#bands));
     this.#draw();
   }
 
-  showStall({ at_ms, gap_ms, chunk }) {
+  /** Zoom to one of the record's stalls, and take the keyboard. */
+  showStall(index) {
+    const stall = this.#record?.stalls?.[index];
+    if (!stall) return;
+    const { at_ms, gap_ms } = stall;
+    this.#stall = index;
+    this.#chunk = this.#chunkAt(at_ms + gap_ms / 2);
     this.#zoomTo([at_ms - gap_ms / 4, at_ms + gap_ms * 1.25]);
-    this.#point(this.#chunks.findIndex((each) => each.chunk > chunk));
+    this.#canvas.focus({ preventScroll: true });
     this.element.scrollIntoView({ block: "nearest" });
+  }
+
+  #press(event) {
+    const action = {
+      ArrowLeft: () => this.#step(-1),
+      ArrowRight: () => this.#step(1),
+      ArrowUp: () => this.showStall(this.#stall - 1),
+      ArrowDown: () => this.showStall(this.#stall + 1),
+      Escape: () => this.#leave(),
+    }[event.key];
+    if (!action || event.altKey || event.metaKey) return; // with those, the arrows are the browser's Back and Forward
+    event.preventDefault();
+    action();
+  }
+
+  #step(by) {
+    this.#point(Math.max(0, Math.min(this.#chunks.length - 1, this.#chunk + by)));
+    const { from, to } = this.#scale, { sent } = this.#chunks[this.#chunk], half = (to - from) / 2;
+    if (sent < from || sent > to) this.#zoomTo([sent - half, sent + half]);
+  }
+
+  #leave() {
+    this.#chunk = this.#stall = -1;
+    this.#zoomTo(null);
+    this.#canvas.focus({ preventScroll: true });
   }
 
   #zoomTo(range) {
@@ -95,15 +123,19 @@ export class Plot {
     this.#draw();
   }
 
+  /** The one whose gap holds this time. */
+  #chunkAt(ms) {
+    const next = this.#chunks.findIndex((each) => each.sent >= ms);
+    return next < 0 ? this.#chunks.length - 1 : next;
+  }
+
   #move(at) {
     if (!this.#scale) return;
     if (this.#dragFrom !== null) {
       this.#brush.setAttribute("x", Math.min(at, this.#dragFrom));
       this.#brush.setAttribute("width", Math.abs(at - this.#dragFrom));
     }
-    // The chunk whose gap is under the pointer.
-    const next = this.#chunks.findIndex((each) => each.sent >= this.#scale.time(at));
-    this.#point(next < 0 ? this.#chunks.length - 1 : next);
+    this.#point(this.#chunkAt(this.#scale.time(at)));
   }
 
   #drop(at) {
@@ -114,9 +146,9 @@ export class Plot {
   }
 
   #point(index) {
-    const each = this.#chunks[(this.#current = index)];
-    this.#cursor.setAttribute("d", each ? journey(each, this.#scale.x, true) : "");
-    if (!each) return fill(this.#readout, h("span.note", null, "Point at a chunk for its times. Drag to zoom."));
+    const each = this.#chunks[(this.#chunk = index)];
+    this.#cursor.setAttribute("d", each ? journey(each, this.#scale, true) : "");
+    if (!each) return fill(this.#readout, h("span.note", null, HINT));
     const item = (name, value) => h("span", null, h("span.note", null, `${name} `), value);
     return fill(this.#readout,
       h("strong", null, `Chunk ${number(each.chunk)}`),
@@ -124,7 +156,7 @@ export class Plot {
       item("arrived", `+${duration(each.arrived - each.produced)}`),
       item("sent", `+${duration(each.sent - each.arrived)}`),
       each.gap != null && item(each.steps > 1 ? "mean gap" : "gap before it", duration(each.gap)),
-      each.cause && each.cause !== "idle" && badge(each.cause),
+      each.cause && badge(each.cause, KEY_NAMES[each.cause]),
     );
   }
 
@@ -133,86 +165,24 @@ export class Plot {
     if (!record || !width) return;
     const left = 66, right = width - 6;
     const [from, to] = this.#zoom ?? [0, Math.max(record.duration_ms, LEAST_SPAN_MS) * 1.01];
-    const x = (ms) => +(left + ((ms - from) / (to - from)) * (right - left)).toFixed(2);
-    this.#scale = { x, left, right, from, to, time: (at) => from + ((at - left) / (right - left)) * (to - from) };
+    const scale = (this.#scale = {
+      left, right, from, to,
+      x: (ms) => +(left + ((ms - from) / (to - from)) * (right - left)).toFixed(2),
+      time: (at) => from + ((at - left) / (right - left)) * (to - from),
+    });
     const visible = this.#chunks.filter((each) => each.sent >= from && Math.min(each.produced, each.before ?? Infinity) <= to);
-    const [gapAxis, gapBars] = gaps(visible, this.#scale, this.#threshold);
-    const ticks = ([name, y]) => svg("path", { class: `ticks ${name}`, d: visible.map((each) => `M${x(each[name])} ${y - TICK}v${2 * TICK}`).join("") });
+    const { axis, bars } = gaps(visible, scale, record.stall_threshold_ms);
     fill(this.#canvas,
       svg("svg", { width, height: HEIGHT, "aria-hidden": true },
-        svg("clipPath", { id: "plot-area" }, svg("rect", { x: left, width: right - left, height: HEIGHT })),
-        timeAxis(this.#scale),
-        LANES.map(([name, y]) => [
-          svg("rect", { class: "lane", x: left, width: right - left, y: y - TICK, height: 2 * TICK, rx: 3 }),
-          svg("text", { class: "label", x: left - 8, y: y + 4 }, name),
-        ]),
-        gapAxis,
-        svg("g", { "clip-path": "url(#plot-area)", class: visible.length > (right - left) / 3 ? "dense" : "" },
-          bands(record, this.#chunks, this.#scale, this.#threshold),
-          svg("path", { class: "journeys", d: visible.map((each) => journey(each, x, false)).join("") }),
-          LANES.map(ticks), gapBars, this.#cursor, this.#brush,
+        svg("clipPath", { id: this.#clip }, svg("rect", { x: left, width: right - left, height: HEIGHT })),
+        timeAxis(scale), lanes(scale), axis,
+        svg("g", { "clip-path": `url(#${this.#clip})`, class: visible.length > (right - left) / 3 ? "dense" : "" },
+          this.#bands.map((each) => band(each, scale)),
+          svg("path", { class: "journeys", d: visible.map((each) => journey(each, scale, false)).join("") }),
+          ticks(visible, scale), bars, this.#cursor, this.#brush,
         ),
       ),
     );
-    this.#point(this.#current);
+    this.#point(this.#chunk);
   }
-}
-
-/** From lane to lane, and `through` the lanes themselves. */
-function journey(chunk, x, through) {
-  return LANES.map(([name, y], lane) => `${lane ? "L" : "M"}${x(chunk[name])} ${y - TICK}${through ? "v" : "m0 "}${2 * TICK}`).join("");
-}
-
-function timeAxis({ x, left, right, from, to }) {
-  const step = roundUp(((to - from) * 60) / (right - left));
-  const marks = [];
-  for (let n = Math.ceil(from / step); n * step <= to; n++) {
-    const at = x(n * step);
-    marks.push(svg("line", { class: "grid", x1: at, x2: at, y1: LANES[0][1] - TICK, y2: BASE + 4 }));
-    if (at < right - 16) marks.push(svg("text", { class: "time", x: at, y: BASE + 19 }, roundDuration(n * step)));
-  }
-  return marks;
-}
-
-function bands(record, chunks, { x, left, right }, silentAfter) {
-  const band = (kind, from, length, labels) => {
-    const start = Math.max(left, x(from)), end = Math.min(right, x(from + length));
-    const label = labels.find((text) => text.length * 6.8 + 8 < end - start);
-    return end > start && svg("g", { class: `band ${kind}` },
-      svg("rect", { x: start, width: Math.max(1, end - start - 1), y: TOP, height: LANES[2][1] + 2 * TICK - TOP, rx: 3 }),
-      label && svg("text", { x: (start + end) / 2, y: TOP + 17 }, label),
-    );
-  };
-  const named = (kind, name, from, length) => band(kind, from, length, [`${name} · ${duration(length)}`, duration(length)]);
-  const listed = (each) => record.stalls.some((stall) => Math.abs(stall.at_ms - each.before) < 1);
-  const atOnce = !record.stall_count && record.verdict !== "smooth";
-  return [
-    named(atOnce ? record.verdict : "wait", "first token", 0, chunks[0].sent),
-    record.stalls.map((stall) => named(`stall ${stall.cause}`, words(stall.cause), stall.at_ms, stall.gap_ms)),
-    chunks.filter((each) => each.cause && !listed(each)).map((each) => band(each.cause, each.before, each.sent - each.before, [])),
-    record.silent_ms > silentAfter && named("bad", "silent now", record.duration_ms - record.silent_ms, record.silent_ms),
-  ];
-}
-
-/** On a square-root scale, so that a 20 ms cadence is still visible beside a stall of seconds. */
-function gaps(chunks, { x, left, right }, threshold) {
-  const measured = chunks.filter((each) => each.gap != null);
-  const top = roundUp(Math.max(threshold * 1.2, ...measured.map((each) => each.gap)));
-  const y = (ms) => BASE - Math.sqrt(Math.max(0, ms) / top) * (BASE - GAPS_TOP);
-  const level = (ms, kind, labelled) => [
-    svg("line", { class: kind, x1: left, x2: right, y1: y(ms), y2: y(ms) }),
-    labelled && svg("text", { class: "level", x: left - 8, y: y(ms) + 4 }, roundDuration(ms)),
-  ];
-  const axis = [
-    svg("text", { class: "caption", x: left + 6, y: GAPS_TOP - 8 }, right - left > 320 ? "Gap before each chunk, as sent (square-root scale)" : "Gaps (square-root scale)"),
-    level(0, "grid", true), level(top, "grid", true),
-    level(threshold, "threshold", y(threshold) - GAPS_TOP > 12 && BASE - y(threshold) > 12),
-  ];
-  const bars = [...new Set(measured.map((each) => each.cause))].map((cause) =>
-    svg("path", {
-      class: cause ? `gaps long ${cause}` : "gaps smooth",
-      d: measured.filter((each) => each.cause === cause).map((each) => `M${x(each.sent)} ${BASE}V${y(each.gap).toFixed(1)}`).join(""),
-    }),
-  );
-  return [axis, bars];
 }

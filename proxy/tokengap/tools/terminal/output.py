@@ -5,7 +5,7 @@ import sys
 from typing import Any
 
 import click
-import orjson
+import msgspec
 from rich.console import Console
 
 VERDICT_STYLES = {
@@ -35,4 +35,4 @@ def safe(value: object) -> str:
 
 
 def print_json(value: Any) -> None:
-    click.echo(orjson.dumps(value, option=orjson.OPT_INDENT_2).decode())
+    click.echo(msgspec.json.format(msgspec.json.encode(value)).decode())

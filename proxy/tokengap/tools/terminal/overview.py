@@ -1,52 +1,71 @@
 """What `top` draws: the page's front view, fitted to a terminal."""
 
-from datetime import datetime
-from typing import Any
-
 from rich.console import Console, Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from tokengap.diagnose.replicas import Replica
+from tokengap.model.record import Record
+from tokengap.model.summary import Goodput, Percentile, Summary
+from tokengap.model.terms import REASONS, Cause, Result, Verdict
 from tokengap.model.units import count, duration, percent, span
-from tokengap.timing.stalls import CAUSES
 from tokengap.tools.terminal import parts
-from tokengap.tools.terminal.output import VERDICT_STYLES, safe
-from tokengap.tools.terminal.parts import Record
-
-Summary = dict[str, Any]
+from tokengap.tools.terminal.output import safe
+from tokengap.tools.terminal.parts import WIDE_COLUMNS
+from tokengap.tools.terminal.snapshot import Snapshot
 
 SILENT_ROWS = 5
 MODEL_ROWS = 8
-WIDE_COLUMNS = 108
-_MARKS = {"bad": ("!!", "red"), "warning": ("!", "yellow"), "good": ("ok", "green"), "idle": ("-", "dim")}
+TAG_ROWS = 5
 
 
-def _title(summary: Summary) -> Text:
-    instance, now = summary["instance"], summary["now"]
+def _title(snapshot: Snapshot) -> Text:
+    summary, now = snapshot.summary, snapshot.summary.now
+    where = f"{summary.instance.host} -> {summary.instance.upstream}"
+    if snapshot.replicas:
+        where = f"{sum(not each.error for each in snapshot.replicas)} of {len(snapshot.replicas)} replicas"
     return Text.assemble(
         ("tokengap ", "bold"),
-        f"last {span(min(summary['window_seconds'], summary['covered_seconds']))}: ",
-        f"{now['active_requests']:,} running, {now['waiting_requests']:,} waiting, ",
-        (f"{now['stalled_streams']:,} stalled", "red" if now["stalled_streams"] else ""),
-        (safe(f"  {instance['host']} -> {instance['upstream']}"), "dim"),
+        f"last {span(min(summary.window_seconds, summary.covered_seconds))}: ",
+        f"{now.active_requests:,} running, {now.waiting_requests:,} waiting, ",
+        (f"{now.stalled_streams:,} stalled", "red" if now.stalled_streams else ""),
+        (safe(f"  {where}"), "dim"),
         no_wrap=True,
         overflow="ellipsis",
     )
 
 
-def _findings(summary: Summary, *, with_advice: bool) -> Table:
-    rows = []
-    for position, finding in enumerate(summary["findings"]):
-        text = parts.prose(finding["text"], "" if position else "bold")
-        if with_advice and "advice" in finding:
-            text = Text.assemble(text, " ", parts.prose(finding["advice"], "dim"))
-        rows.append((Text(*_MARKS[finding["level"]]), text))
-    return parts.hanging(*rows)
+def _share(goodput: Goodput) -> Text:
+    style = {True: "bold green", False: "bold red", None: ""}[goodput.met]
+    return Text(percent(goodput.good, goodput.callers) if goodput.callers else "-", style)
 
 
-def _estimate(figure: dict[str, Any]) -> Text:
-    shown = (">" if figure.get("beyond_buckets") else "") + duration(figure.get("value_ms"))
-    return Text(shown, "bold red" if figure.get("met") is False else "")
+def _goodput(summary: Summary) -> Text:
+    goodput = summary.goodput
+    harms = {"hanging now": goodput.hanging} | {
+        r: n for r, n in summary.results.items() if r is not Result.GOOD
+    }
+    rest = ", ".join(f"{many:,} {harm}" for harm, many in harms.items() if many)
+    about = f" of {count(goodput.callers, 'caller')} (objective {percent(goodput.objective)})"
+    return Text.assemble(("Served well: ", "bold"), _share(goodput), about, rest and f"; {rest}")
+
+
+def _replicas(replicas: list[Replica]) -> Table:
+    made = parts.table(
+        "REPLICAS", "HOST", "SERVED WELL", "CALLERS", "HARMED", "OF ALL HARM", right=range(2, 6)
+    )
+    for each in replicas:
+        if each.instance and each.goodput:
+            figures = f"{each.goodput.callers:,}", f"{each.harmed:,}", percent(each.harm_share or 0)
+            made.add_row(safe(each.admin), parts.name(each.instance.host, 30), _share(each.goodput), *figures)
+        else:
+            made.add_row(safe(each.admin), Text("no answer", "bold red"))
+    return made
+
+
+def _estimate(figure: Percentile) -> Text:
+    shown = (">" if figure.beyond_buckets else "") + duration(figure.value_ms)
+    return Text(shown, "bold red" if figure.met is False else "")
 
 
 def _label(budget: str) -> str:
@@ -55,101 +74,91 @@ def _label(budget: str) -> str:
 
 
 def _budgets_and_stalls(summary: Summary, width: int) -> RenderableType:
-    budgets = parts.table("BUDGETS", "VALUE", "LIMIT", "", right=(1, 2))
-    for key, figure in summary["budgets"].items():
-        state = {True: Text("ok", "green"), False: Text("OVER", "bold red"), None: Text()}[figure.get("met")]
-        budgets.add_row(_label(key), _estimate(figure), duration(figure["budget_ms"]), state)
-    stalls = parts.table("STALLS", "TIME", "COUNT", "STREAMS", right=(1, 2, 3))
-    total = sum(summary["stall_ms"].values())
-    for cause in CAUSES:
-        spent = summary["stall_ms"][cause]
-        cells = [
-            duration(spent or None),
-            f"{summary['stalls'][cause]:,}",
-            f"{summary['verdicts'][cause]:,}",
-        ]
-        bar = [Text("━" * round(20 * spent / total), VERDICT_STYLES[cause])] if total else []
-        stalls.add_row(parts.cause(cause), *cells, *(bar if width >= WIDE_COLUMNS else []))
+    budgets = parts.table("BUDGETS", "VALUE", "LIMIT", "SAMPLES", right=(1, 2, 3))
+    for key, figure in summary.budgets.items():
+        label = Text(_label(key)) + Text(" OVER" * (figure.met is False), "bold red")
+        budgets.add_row(label, _estimate(figure), duration(figure.budget_ms), f"{figure.samples:,}")
+    stalls = parts.table("STALLS", "TIME", "COUNT", *["STREAMS"] * (width >= WIDE_COLUMNS), right=(1, 2, 3))
+    for cause in Cause:
+        streams = [f"{summary.verdicts[Verdict(cause)]:,}"] * (width >= WIDE_COLUMNS)
+        spent = duration(summary.stall_ms[cause] or None)
+        stalls.add_row(parts.cause(cause), spent, f"{summary.stalls[cause]:,}", *streams)
     if width < 80:
-        return Group(budgets, "", stalls)
+        return parts.spaced(budgets, stalls)
     both = Table.grid(padding=(0, 3))
     both.add_row(budgets, stalls)
     return both
 
 
-def _models(summary: Summary, width: int) -> Table:
-    keys = list(summary["budgets"])[:: 1 if width >= WIDE_COLUMNS else -2]
-    made = parts.table("MODELS", "STREAMS", "SMOOTH", "STALL TIME", *map(_label, keys), right=range(1, 8))
-    models = sorted(summary["models"], key=lambda each: -sum(each["stall_ms"].values()))
-    for each in models[:MODEL_ROWS]:
-        streams = sum(each["verdicts"].values())
-        made.add_row(
-            parts.name(each["model"], 24),
-            f"{streams:,}",
-            percent(each["verdicts"]["smooth"], streams) if streams else "-",
-            duration(sum(each["stall_ms"].values()) or None),
-            *(_estimate(each["budgets"][key]) for key in keys),
-        )
-    if models[MODEL_ROWS:]:
-        made.add_row(Text(f"and {count(len(models) - MODEL_ROWS, 'other')}", "dim"))
-    return made
-
-
-def _silent(summary: Summary, live: list[Record], most: int) -> Table | None:
-    limits = (summary["instance"]["stall_threshold_ms"], summary["budgets"]["ttft_p50"]["budget_ms"])
-    silent = [record for record in live if record.get("silent_ms", 0) > limits[record["waiting"]]]
-    made = parts.table("SILENT NOW", "FOR", "MODEL", "", right=(1,))
-    for record in sorted(silent, key=lambda record: record["waiting"])[:most]:
-        made.add_row(
-            safe(record["id"]),
-            Text(duration(record["silent_ms"]), "" if record["waiting"] else "bold red"),
-            parts.name(record["model"], 28),
-            Text("no first token yet" if record["waiting"] else "mid-stream", "dim"),
-        )
-    return made if silent else None
-
-
-def requests(title: str, records: list[Record], unix_time: float, width: int) -> RenderableType:
-    if not records:
-        return Text(f"{title}: none", "dim")
-    wide = width >= WIDE_COLUMNS
-    headings = [title, "AGO", "MODEL", "VERDICT", "TTFT", "MAX GAP"] + ["CHUNKS", "TOTAL"] * wide
-    made = parts.table(*headings, right=(1, 4, 5, 6, 7))
-    verdicts = [parts.verdict(record) for record in records]
-    # The model's name gives way, so that ids and figures are never cut.
-    room = max(5, min(40, width - 50 - 18 * wide - max(map(len, verdicts))))
-    for record, verdict in zip(records, verdicts, strict=True):
-        ended = datetime.fromisoformat(record["time"]).timestamp() + record["duration_ms"] / 1000
-        made.add_row(
-            safe(record["id"]),
-            Text(span(unix_time - ended), "dim"),
-            parts.name(record["model"], room),
-            verdict,
-            duration(record.get("ttft_ms")),
-            Text(duration(record.get("gap_ms", {}).get("max")), "bold" if record.get("stall_count") else ""),
-            *[f"{record.get('chunks', 0):,}", duration(record["duration_ms"])] * wide,
-        )
-    return made
-
-
-def overview(out: Console, summary: Summary, streams: dict[str, list[Record]], height: int | None) -> Group:
-    """With a `height`, advice and then rows are left out until it fits."""
-    width, roomy = out.width, height is None or height >= 36
-    blocks: list[RenderableType] = [
-        Group(_title(summary), _findings(summary, with_advice=roomy)),
-        _budgets_and_stalls(summary, width),
+def _explanations(summary: Summary) -> Table | None:
+    reasons = {f"{cause}: {r}": summary.stall_reason_ms[r] for cause in REASONS for r in REASONS[cause]}
+    lines = [
+        ("REASONS", ", ".join(f"{name} {duration(ms)}" for name, ms in reasons.items() if ms)),
+        ("MEAN TTFT", parts.shares(summary.ttft_parts_ms, summary.budgets["ttft_p50"].samples or 1)),
+        *(("CANARY", f"{path.url}: {path.text}") for path in summary.paths),
     ]
-    if roomy and len(summary["models"]) > 1:
-        blocks.append(_models(summary, width))
-    if silent := _silent(summary, streams["live"], SILENT_ROWS if roomy else 2):
-        blocks.append(silent)
-    worst, recent = streams["worst"], streams["recent"]
+    rows = [(Text(label, "dim"), parts.prose(line)) for label, line in lines if line]
+    return parts.hanging(*rows) if rows else None
+
+
+def _models(summary: Summary, width: int) -> Table | None:
+    keys = list(summary.budgets)[0 if width >= WIDE_COLUMNS else 1 :: 1 if width >= WIDE_COLUMNS else 2]
+    made = parts.table(
+        "MODELS", "SERVED WELL", "CALLERS", "STALL TIME", *map(_label, keys), right=range(1, 8)
+    )
+    for each in summary.models[:MODEL_ROWS]:
+        made.add_row(
+            parts.name(each.model or "", 24),
+            _share(each.goodput),
+            f"{each.goodput.callers:,}",
+            duration(sum(each.stall_ms.values()) or None),
+            *(_estimate(each.budgets[key]) for key in keys),
+        )
+    if rest := summary.models[MODEL_ROWS:]:
+        made.add_row(Text(f"and {len(rest)} more: --model", "dim"))
+    return made if summary.models[1:] else None
+
+
+def _tags(summary: Summary) -> Table | None:
+    made = parts.table("TAGS", "SERVED WELL", "CALLERS", "HARMED", right=(1, 2, 3))
+    for each in summary.tags[:TAG_ROWS]:
+        served = percent(each.callers - each.harmed, each.callers)
+        made.add_row(
+            parts.name(f"{each.tag}={each.value}", 40), served, f"{each.callers:,}", f"{each.harmed:,}"
+        )
+    if rest := summary.tags[TAG_ROWS:]:
+        made.add_row(Text(f"and {len(rest)} more: --json", "dim"))
+    return made if summary.tags else None
+
+
+def _silent(live: list[Record], most: int) -> Table | None:
+    made = parts.table("SILENT NOW", "MODEL", "")
+    for record in [record for record in live if record.overdue][:most]:
+        made.add_row(safe(record.id), parts.name(record.model, 28), parts.state(record))
+    return made if made.rows else None
+
+
+def overview(out: Console, snapshot: Snapshot, height: int | None) -> Group:
+    """With a `height`, the least telling parts and then rows are left out until it fits."""
+    summary, width, roomy = snapshot.summary, out.width, height is None or height >= 44
+    findings = parts.findings(summary.findings[: None if roomy else 3], with_advice=roomy)
+    blocks: list[RenderableType | None] = [
+        Group(_title(snapshot), _goodput(summary), findings),
+        _replicas(snapshot.replicas) if snapshot.replicas else None,
+        _silent(snapshot.live, SILENT_ROWS if roomy else 2),
+        _models(summary, width),
+        _budgets_and_stalls(summary, width),
+        _explanations(summary),
+        _tags(summary),
+    ]
+    worst, recent = snapshot.worst, snapshot.recent
     if height is not None:
-        rows = height - sum(len(out.render_lines(block)) + 1 for block in blocks) - 3
+        while (rows := height - len(out.render_lines(parts.spaced(*blocks))) - 4) < 2 and blocks[2:]:
+            blocks.pop()
         worst = worst[: max(1, rows - min(len(recent), rows // 2))]
         recent = recent[: max(1, rows - len(worst))]
-    blocks += [
-        requests("WORST", worst, summary["unix_time"], width),
-        requests("RECENT", recent, summary["unix_time"], width),
-    ]
-    return Group(*[part for block in blocks for part in ("", block)][1:])
+    return parts.spaced(
+        *blocks,
+        parts.requests("WORST", worst, summary.unix_time, width),
+        parts.requests("RECENT", recent, summary.unix_time, width),
+    )

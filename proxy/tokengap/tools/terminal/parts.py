@@ -1,25 +1,22 @@
 """Pieces that `top` and `show` both draw."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TypeVar
 
-import click
-from rich.console import Console, RenderableType
+from rich.console import Console, Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from tokengap.tools.terminal.admin_client import DEFAULT_ADMIN
+from tokengap.model.record import Record
+from tokengap.model.summary import Finding
+from tokengap.model.terms import Outcome, Result, Verdict
+from tokengap.model.units import duration, percent, span
 from tokengap.tools.terminal.output import VERDICT_STYLES, safe
 
-Record = dict[str, Any]
+WIDE_COLUMNS = 108
+_MARKS = {"bad": ("!!", "red"), "warning": ("!", "yellow"), "good": ("ok", "green"), "idle": ("-", "dim")}
 
-admin_option = click.option(
-    "--admin",
-    default=DEFAULT_ADMIN,
-    show_default=True,
-    metavar="URL",
-    help="The proxy's admin port: a URL, or unix:/path.",
-)
+Name = TypeVar("Name", bound=str)
 
 
 def prose(sentence: str, style: str = "") -> Text:
@@ -29,26 +26,43 @@ def prose(sentence: str, style: str = "") -> Text:
     return text
 
 
-def cause(name: str) -> Text:
-    return Text(safe(name), VERDICT_STYLES.get(name, ""))
+def cause(name: str, reason: str | None = None) -> Text:
+    return Text(f"{name}: {reason}" if reason else name, VERDICT_STYLES.get(name, ""))
 
 
-def verdict(record: Record) -> Text:
-    parts = [cause(record["verdict"])] if "verdict" in record else []
-    if record.get("live"):
-        parts.append(Text("running", "dim"))
-    elif record["outcome"] != "ok":
-        parts.append(Text(safe(record["outcome"]), "red"))
-    elif record.get("status", 0) >= 400:
-        parts.append(Text(f"HTTP {record['status']}", "red"))
-    unjudged = "unmeasured" if "unmeasured" in record else "no output" if record["stream"] else "not a stream"
-    return Text(", ").join(parts) or Text(unjudged, "dim")
+def state(record: Record) -> Text:
+    """How it went, or how it is going."""
+    if record.overdue:
+        return Text(
+            f"{'no first token' if record.waiting else 'stalled'} for {duration(record.silent_ms)}", "red"
+        )
+    harmed = record.result not in (None, Result.GOOD)
+    words = [Text(str(record.result), "red")] if harmed else []
+    if record.verdict and not (harmed and record.verdict is Verdict.SMOOTH):
+        words.append(cause(record.verdict))
+    if record.outcome is not Outcome.OK:
+        words.append(Text(record.outcome or "running", "dim"))
+    elif (record.status or 0) >= 400:
+        words.append(Text(f"HTTP {record.status}", "dim"))
+    unjudged = "unmeasured" if record.unmeasured else "no output" if record.stream else "not a stream"
+    return Text(", ").join(words) or Text(unjudged, "dim")
 
 
 def name(value: str, width: int) -> Text:
     text = Text(safe(value))
     text.truncate(width, overflow="ellipsis")
     return text
+
+
+def shares(parts_ms: Mapping[Name, float], each: int = 1) -> str:
+    """The largest first. Times are divided by `each`."""
+    whole, ranked = sum(parts_ms.values()), sorted(parts_ms.items(), key=lambda part: -part[1])
+    return ", ".join(f"{part} {duration(ms / each)} ({percent(ms, whole)})" for part, ms in ranked if ms)
+
+
+def axis(length_ms: float, columns: int) -> str:
+    half = "0".ljust(columns // 2 - 3) + duration(length_ms / 2)
+    return half + duration(length_ms).rjust(columns - len(half))
 
 
 def table(*headings: str, right: Sequence[int] = ()) -> Table:
@@ -64,6 +78,54 @@ def hanging(*rows: tuple[Text, Text]) -> Table:
     made.columns[1].no_wrap, made.columns[1].overflow = False, "fold"
     for row in rows:
         made.add_row(*row)
+    return made
+
+
+def findings(found: Iterable[Finding], *, with_advice: bool = True) -> Table:
+    """The headline always has its advice."""
+    rows = []
+    for position, finding in enumerate(found):
+        text = prose(finding.text, "" if position else "bold")
+        if finding.advice and (with_advice or not position):
+            text = Text.assemble(text, " ", prose(finding.advice, "dim"))
+        if unnamed := [id for id in finding.requests if id not in text.plain]:
+            text.append(safe(f" See {', '.join(unnamed)}."))
+        rows.append((Text(*_MARKS[finding.level]), text))
+    return hanging(*rows)
+
+
+def advice(sentences: Iterable[str]) -> Table | None:
+    rows = [(Text("Try", "bold"), prose(sentence)) for sentence in sentences]
+    return hanging(*rows) if rows else None
+
+
+def spaced(*blocks: RenderableType | None) -> Group:
+    """Those that exist, with an empty line between."""
+    return Group(*[part for block in blocks if block is not None for part in ("", block)][1:])
+
+
+def requests(title: str, records: Sequence[Record], unix_time: float, width: int) -> RenderableType:
+    if not records:
+        return Text(f"{title}: none", "dim")
+    wide = width >= WIDE_COLUMNS
+    made = table(
+        title, "AGO", "MODEL", "RESULT", "TTFT", "MAX GAP", *["CHUNKS", "TOTAL"] * wide, right=(1, 4, 5, 6, 7)
+    )
+    states = [state(record) for record in records]
+    # The model's name gives way and then the result, so that ids and figures are never cut.
+    room = width - 50 - 18 * wide
+    for_model = max(8, min(40, room - max(map(len, states))))
+    for record, words in zip(records, states, strict=True):
+        words.truncate(max(8, room - for_model), overflow="ellipsis")
+        made.add_row(
+            safe(record.id),
+            Text(span(unix_time - record.ended), "dim"),
+            name(record.model, for_model),
+            words,
+            duration(record.ttft_ms),
+            Text(duration(record.max_gap_ms or None), "bold" if record.stall_count else ""),
+            *[f"{record.chunks or 0:,}", duration(record.duration_ms)] * wide,
+        )
     return made
 
 

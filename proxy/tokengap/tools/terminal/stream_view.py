@@ -2,114 +2,160 @@
 
 from collections import Counter
 from itertools import pairwise
-from typing import Any
 
 from rich.console import Console, Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from tokengap.diagnose.taps import Hops, Party
+from tokengap.model.record import Record, Timeline
+from tokengap.model.summary import Explained
+from tokengap.model.terms import Basis
 from tokengap.model.units import count, duration, percent
 from tokengap.tools.terminal import parts
 from tokengap.tools.terminal.output import VERDICT_STYLES, safe
-from tokengap.tools.terminal.parts import Record
 
 MAX_COLUMNS = 120
 _LABEL_COLUMNS = 10
-_STATISTICS = ("mean", "p50", "p95", "p99", "max")
-_SPREADS = {"gap_ms": "gap, as sent", "model_gap_ms": "gap, as produced", "hold_ms": "held in this proxy"}
 
 
-def _lanes(record: Record, columns: int, *, ascii_only: bool) -> Group:
+class Shown(Explained, kw_only=True):
+    """The JSON of `show`. With two taps it is the edge's record."""
+
+    hops: Hops | None = None
+    inner: Explained | None = None
+    not_joined: str | None = None  # why not, if several sources were given
+
+
+def _lanes(record: Record, timeline: Timeline, out: Console) -> Group:
     """A mark's height is the chunks in its column. A stall is spelt with its cause's initial."""
-    marks = ".:|#" if ascii_only else "▂▃▄▅▆▇█"
-    end = max(record["duration_ms"], 0.001)
+    marks = ".:|#" if out.options.ascii_only else "▂▃▄▅▆▇█"
+    columns, end = max(20, min(out.width, MAX_COLUMNS) - _LABEL_COLUMNS), max(record.duration_ms, 0.001)
 
     def column(at_ms: float) -> int:
         return max(0, min(columns - 1, int(at_ms / end * columns)))
 
-    timeline = record["timeline"]
-    lanes = {lane: Counter[int]() for lane in ("produced", "arrived", "sent")}
-    for row, (before, chunk) in enumerate(pairwise([0, *timeline["chunk"]])):
-        for label, lane in lanes.items():
-            lane[column(timeline[f"{label}_ms"][row])] += chunk - before  # a thinned row stands for several
-    most = max(max(lane.values()) for lane in lanes.values())
-    lines = []
+    def line(label: str, *cells: str | tuple[str, str]) -> Text:
+        return Text.assemble((label.ljust(_LABEL_COLUMNS), "dim"), *cells)
+
+    times = {"produced": timeline.produced_ms, "arrived": timeline.arrived_ms, "sent": timeline.sent_ms}
+    lanes = {label: Counter[int]() for label in times}
     for label, lane in lanes.items():
-        cells = (marks[(lane[x] * len(marks) - 1) // most] if lane[x] else " " for x in range(columns))
-        lines.append(Text.assemble((label.ljust(_LABEL_COLUMNS), "dim"), "".join(cells)))
-    spans = [(s["at_ms"], s["gap_ms"], s["cause"]) for s in record["stalls"]]
-    if spans:
+        for at_ms, (before, chunk) in zip(times[label], pairwise([0, *timeline.chunk]), strict=False):
+            lane[column(at_ms)] += max(1, chunk - before)  # a thinned row stands for several
+    most = max(max(lane.values(), default=1) for lane in lanes.values())
+    lines = [
+        line(label, *(marks[(lane[x] * len(marks) - 1) // most] if lane[x] else " " for x in range(columns)))
+        for label, lane in lanes.items()
+    ]
+    if record.stalls:
         causes = [""] * columns
-        for at_ms, gap_ms, cause in spans:
-            first = column(at_ms)
-            for x in range(first + 1, max(first + 2, column(at_ms + gap_ms))):
-                causes[min(x, columns - 1)] = cause
-        letters = ((safe(cause[:1]) or " ", VERDICT_STYLES.get(cause, "")) for cause in causes)
-        lines.append(Text.assemble(("stalls".ljust(_LABEL_COLUMNS), "dim"), *letters))
-    half = "0".ljust(columns // 2 - 3) + duration(end / 2)
-    lines.append(Text(" " * _LABEL_COLUMNS + half + duration(end).rjust(columns - len(half)), "dim"))
-    basis = "the server's clock" if record["basis"] == "server_clock" else "inference"
-    lines.append(Text(f"{' ' * _LABEL_COLUMNS}Height is chunks per column; produced is by {basis}.", "dim"))
-    return Group(*lines)
+        for stall in record.stalls:
+            first = column(stall.at_ms)
+            for x in range(first + 1, max(first + 2, column(stall.at_ms + stall.gap_ms))):
+                causes[min(x, columns - 1)] = stall.cause
+        lines.append(line("stalls", *((cause[:1] or " ", VERDICT_STYLES.get(cause, "")) for cause in causes)))
+    basis = "the server's clock" if record.basis is Basis.SERVER_CLOCK else "inference"
+    choices = f" The lanes show one of {record.choices} choices." if record.choices else ""
+    key = f"Height is chunks per column; produced is by {basis}.{choices}"
+    return Group(*lines, line("", (parts.axis(end, columns), "dim")), line("", (key, "dim")))
 
 
 def _stalls(record: Record, notes: list[str]) -> RenderableType:
     made = parts.table("STALLS", "AT", "CHUNK", "GAP", "MODEL'S", "EVIDENCE", right=(1, 2, 3, 4))
-    made.columns[-1].no_wrap = False
-    for stall, note in zip(record["stalls"], notes, strict=True):
+    made.columns[-1].no_wrap, made.columns[-1].overflow = False, "fold"
+    for stall, note in zip(record.stalls or (), notes, strict=True):
         made.add_row(
-            parts.cause(stall["cause"]),
-            duration(stall["at_ms"]),
-            f"{stall['chunk']:,}",
-            Text(duration(stall["gap_ms"]), "bold"),
-            duration(stall["model_ms"]),
-            safe(note),
+            parts.cause(stall.cause, stall.reason),
+            duration(stall.at_ms),
+            f"{stall.chunk:,}",
+            Text(duration(stall.gap_ms), "bold"),
+            duration(stall.model_ms),
+            parts.prose(note),
         )
-    if shorter := record["stall_count"] - len(notes):
-        return Group(made, Text(f"and {count(shorter, 'shorter stall')}", "dim"))
+    if (shorter := (record.stall_count or 0) - len(notes)) > 0:
+        return Group(made, Text(f"and {count(shorter, 'shorter stall')}, not drawn", "dim"))
     return made
 
 
-def _spreads(record: Record) -> Table:
-    made = parts.table("PER CHUNK", *map(str.upper, _STATISTICS), right=range(1, 6))
-    for key, label in _SPREADS.items():
-        if key in record:
-            made.add_row(label, *(duration(record[key].get(statistic)) for statistic in _STATISTICS))
-    return made
+def _spreads(record: Record) -> Table | None:
+    made = parts.table("PER CHUNK", "MEAN", "P50", "P95", "P99", "MAX", right=range(1, 6))
+    spreads = {"gap, as sent": record.gap_ms, "gap, as produced": record.model_gap_ms}
+    for label, each in (spreads | {"held in this proxy": record.hold_ms}).items():
+        if each:
+            made.add_row(label, *map(duration, (each.mean, each.p50, each.p95, each.p99, each.max)))
+    return made if made.rows else None
 
 
 def _facts(record: Record) -> Table:
-    times = {"ttft_ms": "to the first token", "tpot_ms": "per token", "duration_ms": "in all"}
-    sizes = {"chunks": "chunk", "input_tokens": "input token", "output_tokens": "output token"}
-    call = f"{record.get('method', '')} {record.get('path', '')}".strip()
+    times = {"to the first token": record.ttft_ms, "per token": record.tpot_ms, "in all": record.duration_ms}
+    sizes = {
+        "chunk": record.chunks,
+        "input token": record.input_tokens,
+        "cached token": record.cached_tokens,
+        "output token": record.output_tokens,
+        "reasoning token": record.reasoning_tokens,
+    }
     facts = {
-        "model": record["model"],
-        "call": call + (f" -> {record['status']}" if "status" in record else ""),
-        "started": f"{record['time']}, with {count(record['concurrency'], 'request')} running",
-        "time": ", ".join(f"{duration(record[key])} {what}" for key, what in times.items() if key in record),
-        "size": ", ".join(count(record[key], noun) for key, noun in sizes.items() if record.get(key)),
-        "fluidity": percent(record["fluidity"], 1) if "fluidity" in record else None,
-        "request id": record.get("request_id"),
-        "trace id": record.get("trace_id"),
+        "model": record.model,
+        "tags": ", ".join(f"{tag}={value}" for tag, value in (record.tags or {}).items()),
+        "call": record.path and f"{record.method} {record.path} -> {record.status or 'no status'}",
+        "started": f"{record.time}, with {count(record.concurrency, 'request')} running",
+        "time": ", ".join(f"{duration(ms)} {what}" for what, ms in times.items() if ms is not None),
+        "first token": parts.shares(record.ttft_parts_ms or {}),
+        "size": ", ".join(count(size, noun) for noun, size in sizes.items() if size),
+        "finish": record.finish_reason,
+        "fluidity": None if record.fluidity is None else percent(record.fluidity),
+        "request id": record.request_id,
+        "trace id": record.trace_id,
+        "server's id": record.upstream_id,
+        "inner tap's id": record.upstream_tap_id,
     }
     return parts.hanging(
         *((Text(label, "dim"), Text(safe(value))) for label, value in facts.items() if value)
     )
 
 
-def stream_view(out: Console, record: dict[str, Any]) -> Group:
-    """`record` has its `explanation`."""
-    told = record["explanation"]
-    title = Text.assemble((safe(told["headline"]), "bold"), "  ", (safe(record["id"]), "dim"), "  ")
-    blocks: list[RenderableType] = [Group(title + parts.verdict(record), parts.prose(told["what"]))]
-    if told["advice"]:
-        blocks.append(parts.hanging(*((Text("Try", "bold"), parts.prose(each)) for each in told["advice"])))
-    if "timeline" in record:
-        columns = max(20, min(out.width, MAX_COLUMNS) - _LABEL_COLUMNS)
-        blocks.append(_lanes(record, columns, ascii_only=out.options.ascii_only))
-    if record.get("stalls"):
-        blocks.append(_stalls(record, told["stalls"]))
-    if "hold_ms" in record:
-        blocks.append(_spreads(record))
-    blocks.append(_facts(record))
-    return Group(*[part for block in blocks for part in ("", block)][1:])
+def _hops(hops: Hops, edge: Record) -> RenderableType:
+    made = parts.table("WAITS", "AT", "GAP", *map(str.upper, Party), "", right=range(1, 6))
+    firsts = [("first token", hops.first_token)] if hops.first_token else []
+    for label, wait in firsts + [("stall", wait) for wait in hops.stalls]:
+        most = max(wait.shares_ms.values())
+        cells = (Text(duration(ms), "bold" if ms == most else "") for ms in wait.shares_ms.values())
+        note = Text("unsure") if wait.unsure else parts.cause(wait.cause or "", wait.reason)
+        made.add_row(label, duration(wait.at_ms or None), duration(wait.gap_ms), *cells, note)
+    joined = safe(f"Edge {edge.id} and inner tap {hops.inner_id}, joined by {hops.joined_by}.")
+    return parts.spaced(Group(Text(hops.headline, "bold"), Text(joined)), made, parts.advice(hops.advice))
+
+
+def _story(record: Explained, tap: str = "") -> RenderableType | None:
+    if not (told := record.explanation):
+        return None
+    title = Text.assemble((safe(tap + told.headline), "bold"), "  ", (safe(record.id), "dim"), "  ")
+    return Group(title + parts.state(record), parts.prose(told.what))
+
+
+def stream_view(out: Console, record: Shown) -> Group:
+    told, inner = record.explanation, record.inner
+    assert told
+    if record.hops and inner and inner.explanation:
+        # The edge's own advice is inferred, where the hops' shares are measured.
+        inner_advice = inner.explanation.advice if inner.stall_count else []
+        opening = [
+            _hops(record.hops, record),
+            _story(inner, "Inner tap: "),
+            parts.advice(inner_advice),
+            _story(record, "Edge: "),
+        ]
+    else:
+        opening = [_story(record), parts.advice(told.advice)]
+    return parts.spaced(
+        *opening,
+        _lanes(record, record.timeline, out) if record.timeline else None,
+        _stalls(record, told.stalls) if record.stalls else None,
+        _spreads(record),
+        _facts(record),
+        parts.prose(f"It cannot be joined with another source. {record.not_joined}")
+        if record.not_joined
+        else None,
+    )

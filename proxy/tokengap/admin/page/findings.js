@@ -1,0 +1,37 @@
+// What the proxy concludes: its findings, and what its canaries found on the way to the users.
+
+import { card, h, link, prose, streamLink } from "./dom.js";
+import { span } from "./format.js";
+
+const MARKS = { bad: "!", warning: "!", good: "✓", idle: "…" };
+const SHOWN = 4;
+
+const mark = (level) => h("span.mark", { role: "img", "aria-label": level }, MARKS[level]);
+
+/** `linkTo` gives the address that lists the requests behind a finding. */
+export function findings(all, linkTo) {
+  const one = ({ level, text, advice, where = {}, requests = [] }) =>
+    h(`div.finding.${level}`, null,
+      mark(level),
+      h("p", null,
+        h("strong", null, prose(text, requests)), " ",
+        advice && h("span.advised", null, prose(advice, requests)), " ",
+        requests.filter((id) => !`${text}${advice}`.includes(id)).map((id) => [h("a", { href: streamLink(id) }, h("code", null, id)), " "]),
+        linkTo && Object.keys(where).length > 0 && link(linkTo(where), "onward", "List them"),
+      ),
+    );
+  const rest = all.slice(SHOWN);
+  return card("findings",
+    all.slice(0, SHOWN).map(one),
+    rest.length > 0 && h("details", null, h("summary", null, `and ${rest.length} more`), rest.map(one)),
+  );
+}
+
+export function paths({ paths: all, unix_time }) {
+  const one = ({ url, up, buffered, text, unix_time: checked }) =>
+    h(`div.finding.${up && !buffered ? "good" : "bad"}`, null,
+      mark(up && !buffered ? "good" : "bad"),
+      h("p", null, h("strong", null, "Canary through ", h("code", null, url)), ": ", prose(text), " ", h("span.note", null, `${span(unix_time - checked)} ago`)),
+    );
+  return all.length > 0 && card("paths", all.map(one));
+}

@@ -1,0 +1,263 @@
+"""Two tokengaps on one path: pair their records of a request, and share each wait among server, hop and edge.
+
+Their clocks are never compared. The stream itself aligns them: no output reaches the edge before the inner
+tap has sent it, so the output that crossed fastest gives the offset between the two time axes.
+"""
+
+import math
+from bisect import bisect_right
+from collections.abc import Iterable
+from enum import StrEnum, auto
+from itertools import pairwise
+from typing import NamedTuple
+
+from tokengap.model.record import Record, Stall, Value
+from tokengap.model.terms import Cause, Outcome, Reason
+from tokengap.model.units import count, duration, percent
+
+SLACK_MS = 50  # a busy tap may stamp a write after the next tap has stamped its arrival
+
+
+class Party(StrEnum):
+    SERVER = auto()  # all that lies before the inner tap's sending
+    HOP = auto()
+    EDGE = auto()  # the outer tap, and its client
+
+
+class Wait(Value, kw_only=True):
+    """One wait of the edge's caller. The shares add up to it."""
+
+    at_ms: float
+    gap_ms: float
+    shares_ms: dict[Party, float]
+    cause: Cause | None = None  # what the inner tap says of the server's share
+    reason: Reason | None = None
+    unsure: bool = False  # the inner record lacks gaps that could be this one
+
+
+class Hops(Value, kw_only=True):
+    inner_id: str
+    joined_by: str
+    headline: str
+    advice: list[str]
+    first_token: Wait | None = None
+    stalls: list[Wait]
+    stall_ms: dict[Party, float]
+
+
+class Pair(NamedTuple):
+    edge: Record
+    inner: Record
+    key: str
+
+
+class CannotJoin(Exception):
+    """Its text says why."""
+
+
+class _Mark(NamedTuple):
+    position: float  # in the output
+    at_ms: float
+
+
+class _Silence(NamedTuple):
+    from_ms: float
+    to_ms: float
+    stall: Stall | None = None
+
+
+# The surest first. Only the first is proof: a retry repeats a request id, and some servers repeat their own.
+_KEYS = ("upstream_tap_id", "upstream_id", "request_id", "trace_id")
+_CULPRITS = {Party.SERVER: "The server", Party.HOP: "The hop between the taps", Party.EDGE: "The edge"}
+_ADVICE = {
+    Party.SERVER: "The inner tap's record says why: `tokengap show {inner}`.",
+    Party.HOP: "Give `tokengap probe` the inner tap's URL, then the hop's: it names the buffer and its fix.",
+    Party.EDGE: "Look at the outer tap's CPU, and at how fast its client reads.",
+}
+
+
+def _both_finished(one: Record, other: Record) -> bool:
+    return one.outcome is other.outcome is Outcome.OK
+
+
+def _characters(record: Record) -> int | None:
+    return record.timeline.chars[-1] if record.timeline and record.timeline.chars else None
+
+
+def _differ(one: int | None, other: int | None) -> bool:
+    return one is not None and other is not None and one != other
+
+
+def _first_ms(record: Record) -> float:
+    return record.duration_ms if record.ttft_ms is None else record.ttft_ms
+
+
+def _could_carry(edge: Record, inner: Record) -> bool:
+    if edge.upstream_tap_id:  # it names another
+        return False
+    if not _both_finished(edge, inner):
+        # A gateway may hide a failure by trying again. The answer that it passed on is another request's.
+        return edge.outcome is not Outcome.OK and (not edge.chunks or bool(inner.chunks))
+    return inner.duration_ms <= edge.duration_ms + SLACK_MS and not _differ(
+        edge.output_tokens, inner.output_tokens
+    )
+
+
+def _paired(one: Record, other: Record, key: str) -> Pair | None:
+    if key == "upstream_tap_id":
+        orders = (Pair(one, other, key), Pair(other, one, key))
+        return next((each for each in orders if each.edge.upstream_tap_id == each.inner.id), None)
+    inner, edge = sorted((one, other), key=_first_ms)
+    shared = getattr(one, key) and getattr(one, key) == getattr(other, key)
+    return Pair(edge, inner, key) if shared and _could_carry(edge, inner) else None
+
+
+def _same_text(pair: Pair) -> bool:
+    return not (_both_finished(pair.edge, pair.inner) and _differ(*map(_characters, (pair.edge, pair.inner))))
+
+
+def are_a_pair(one: Record, other: Record) -> bool:
+    return any(_paired(one, other, key) for key in _KEYS)
+
+
+def pair_up(record: Record, others: Iterable[Record]) -> Pair:
+    """`others` are from the other taps, and `record` may be the edge's or the inner one."""
+    others = [other for other in others if other.id != record.id]
+    for key in _KEYS:
+        pairs = [pair for other in others if (pair := _paired(record, other, key))]
+        if key != "upstream_tap_id":
+            pairs = [pair for pair in pairs if _same_text(pair)] or pairs
+        if len(pairs) == 1 or (pairs and key == "upstream_tap_id"):
+            return pairs[0]
+        if pairs:
+            raise CannotJoin(f"{len(pairs)} requests there have its `{key}`, and nothing tells them apart.")
+    if record.upstream_tap_id:
+        raise CannotJoin(f"It went through an inner tap as `{record.upstream_tap_id}`, which is not there.")
+    raise CannotJoin(
+        "Nothing there shares an id with it and fits its output. If that is a tap on the same path, have the"
+        " hop between pass on `X-Tokengap-Id`, `X-Request-Id` or `traceparent`."
+    )
+
+
+def _marks(record: Record, *, arrived: bool) -> list[_Mark]:
+    """When each known amount of output had passed this tap."""
+    marks: list[_Mark] = []
+    if (timeline := record.timeline) and timeline.chars:
+        marks += map(_Mark, timeline.chars, timeline.arrived_ms if arrived else timeline.sent_ms)
+    for stall in record.stalls or ():
+        if stall.chars is not None:
+            marks.append(_Mark(stall.chars, stall.at_ms))
+            if not (stall.open or stall.closing):
+                marks.append(_Mark(stall.chars + 1, stall.at_ms + stall.gap_ms))
+    return sorted(marks)
+
+
+def _offset_ms(pair: Pair) -> float:
+    """What to add to the inner tap's times. Each candidate is at least the truth, so the least is best."""
+    edge, inner = pair.edge, pair.inner
+    offsets = [_first_ms(edge) - _first_ms(inner)]
+    if _both_finished(edge, inner):
+        offsets.append(edge.duration_ms - inner.duration_ms)
+    if _same_text(pair) and not (edge.choices or inner.choices):
+        sent = _marks(inner, arrived=False)
+        for mark in _marks(edge, arrived=True):
+            if before := bisect_right(sent, (mark.position, math.inf)):
+                offsets.append(mark.at_ms - sent[before - 1].at_ms)
+    return min(offsets)
+
+
+def _silences(inner: Record) -> list[_Silence]:
+    """The times in which the server's side had nothing to send. A client's stall there is the hop's doing."""
+    stalls = inner.stalls or []
+    found = [_Silence(each.at_ms, each.at_ms + each.gap_ms, each) for each in stalls]
+    found = [each for each in found if each.stall and each.stall.cause is not Cause.CLIENT]
+    if timeline := inner.timeline:
+        listed = {stall.chunk for stall in stalls}
+        for (chunk, sent), (next_chunk, next_sent) in pairwise(
+            zip(timeline.chunk, timeline.sent_ms, strict=True)
+        ):
+            if next_chunk == chunk + 1 and chunk not in listed:
+                found.append(_Silence(sent, next_sent))
+    return found
+
+
+def _longest_unplaced_ms(inner: Record) -> float:
+    """The most that a gap can be whose time the record does not give."""
+    if inner.timeline and len(inner.timeline.chunk) == inner.chunks:
+        return 0.0
+    listed = sum(not (stall.open or stall.closing) for stall in inner.stalls or ())
+    for edge_ms, gaps in reversed(inner.gap_buckets_ms or ()):
+        if (listed := listed - gaps) < 0:
+            return edge_ms
+    return 0.0
+
+
+def _held_ms(edge: Record, stall: Stall) -> float:
+    if stall.cause in (Cause.PROXY, Cause.CLIENT):
+        return stall.buffering_ms
+    timeline = edge.timeline
+    if not timeline or edge.choices or not {stall.chunk, stall.chunk + 1} <= set(timeline.chunk):
+        return 0.0
+    row = timeline.chunk.index(stall.chunk)
+    before, after = (timeline.sent_ms[each] - timeline.arrived_ms[each] for each in (row, row + 1))
+    return max(0.0, after - before)
+
+
+def _wait(at_ms: float, gap_ms: float, server_ms: float, edge_ms: float) -> Wait:
+    edge_ms = min(edge_ms, gap_ms)
+    server_ms = min(server_ms, gap_ms - edge_ms)
+    shares = {Party.SERVER: server_ms, Party.HOP: gap_ms - server_ms - edge_ms, Party.EDGE: edge_ms}
+    return Wait(at_ms=at_ms, gap_ms=gap_ms, shares_ms={who: round(ms, 3) for who, ms in shares.items()})
+
+
+def _stalls(pair: Pair) -> list[Wait]:
+    """The server's share is its longest silence within the stall: what would be left without the hop."""
+    edge, inner = pair.edge, pair.inner
+    offset, silences, unplaced = _offset_ms(pair), _silences(inner), _longest_unplaced_ms(inner)
+    usual = (inner.gap_ms.p50 or 0.0) if inner.gap_ms and unplaced else 0.0
+    waits = []
+    for stall in edge.stalls or ():
+        start, end = stall.at_ms - offset, stall.at_ms + stall.gap_ms - offset
+        overlaps = ((min(end, each.to_ms) - max(start, each.from_ms), each.stall) for each in silences)
+        server, theirs = max([(min(usual, unplaced), None), *overlaps], key=lambda overlap: overlap[0])
+        wait = _wait(stall.at_ms, stall.gap_ms, server, _held_ms(edge, stall))
+        wait.unsure = min(unplaced, wait.shares_ms[Party.HOP]) > stall.gap_ms / 2
+        if theirs:
+            wait.cause, wait.reason = theirs.cause, theirs.reason
+        waits.append(wait)
+    return waits
+
+
+def _first_token(edge: Record, inner: Record) -> Wait | None:
+    if edge.ttft_ms is None or inner.ttft_ms is None:
+        return None
+    return _wait(0.0, edge.ttft_ms, inner.ttft_ms, edge.ttft_ms - (edge.upstream_ttft_ms or edge.ttft_ms))
+
+
+def share_out(pair: Pair) -> Hops:
+    first, stalls = _first_token(pair.edge, pair.inner), _stalls(pair)
+    totals = {who: round(sum(wait.shares_ms[who] for wait in stalls), 3) for who in Party}
+    shares, what = totals, f"in {count(len(stalls), 'stall')}"
+    if first and not stalls:
+        shares, what = first.shares_ms, "before the first token, and nothing stalled"
+    culprit, whole = max(Party, key=shares.__getitem__), sum(shares.values())
+    headline, advice = "No output reached the edge, so there is no wait to share out", []
+    if whole:
+        headline = (
+            f"{_CULPRITS[culprit]} made {percent(shares[culprit], whole)} of the {duration(whole)} {what}"
+        )
+    if stalls or (whole and culprit is Party.HOP):
+        advice.append(_ADVICE[culprit].format(inner=pair.inner.id))
+    if any(wait.unsure for wait in stalls):
+        advice.append(
+            "The inner record lacks some long gaps. Run that tap with `--log-timelines` to be sure."
+        )
+    return Hops(
+        inner_id=pair.inner.id,
+        joined_by=pair.key,
+        headline=headline,
+        advice=advice,
+        first_token=first,
+        stalls=stalls,
+        stall_ms=totals,
+    )

@@ -1,0 +1,100 @@
+"""Where `show` looks for requests: the memory of running proxies, and logs."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from msgspec.structs import asdict
+
+from tokengap.diagnose.explain import explain
+from tokengap.diagnose.health import explain_missing
+from tokengap.diagnose.results import result_of
+from tokengap.diagnose.selection import Selection
+from tokengap.model.budgets import Budgets
+from tokengap.model.record import Record
+from tokengap.model.summary import Explained
+from tokengap.model.units import count, ms
+from tokengap.tools.logs.log import Log
+from tokengap.tools.logs.progress import reading
+from tokengap.tools.terminal.admin_client import Admin, ask_all
+
+MOST_WHOLE = 10_000  # matches of a whole id that are kept from each source
+MOST_PARTIAL = 200
+_PAGE = 1000
+
+
+class Found(NamedTuple):
+    source: str
+    record: Record
+
+
+@dataclass
+class Sources:
+    admins: list[Admin]
+    logs: dict[str, str]  # the path of each, by the name that it was given
+    budgets_of: Callable[[str], Budgets]  # a log does not hold them
+    troubles: dict[str, str] = field(default_factory=dict)  # why a source was not searched to its end
+    _hints: list[str] = field(default_factory=list)
+
+    def find(self, texts: Collection[str], besides: str = "") -> list[Found]:
+        """The requests with one of these as an id or, if there are none, as part of one."""
+        searches = [Selection.parse({"q": text}) for text in texts]
+        admins = [admin for admin in self.admins if admin.name != besides and admin.name not in self.troubles]
+        records, errors = asyncio.run(ask_all(admins, lambda admin: _in_memory(admin, searches)))
+        self.troubles |= errors
+        records |= {name: self._in_log(name, searches) for name in self.logs if name != besides}
+        found: dict[str, Found] = {}
+        for source, own in records.items():
+            for record in own:
+                found.setdefault(record.id, Found(source, record))
+        whole = [each for each in found.values() if any(search.names(each.record) for search in searches)]
+        return whole or list(found.values())
+
+    def _in_log(self, name: str, searches: list[Selection]) -> list[Record]:
+        log = Log(self.logs[name])
+        whole, partial = deque[Record](maxlen=MOST_WHOLE), deque[Record](maxlen=MOST_PARTIAL)
+        with reading([self.logs[name]]) as on_bytes:
+            for record in log.read(on_bytes):
+                for search in searches:
+                    if search.matches(record):
+                        record.result = result_of(record, self.budgets_of(record.model))
+                        (whole if search.names(record) else partial).appendleft(record)
+        if log.damage:
+            self.troubles[name] = f"{name}: {log.damage}"
+        elif not log.records:
+            self._hints.append(f"{log.why_empty()}.")
+        elif log.lines > log.records:
+            self._hints.append(f"Of {count(log.lines, 'line')} in {name}, {log.records:,} are whole records.")
+        return [*whole, *partial]
+
+    def explained(self, found: Found) -> Explained:
+        """With its timeline, where there is one."""
+        asked = [admin for admin in self.admins if admin.name == found.source]
+        answers, errors = asyncio.run(ask_all(asked, lambda admin: admin.explained(found.record.id)))
+        self.troubles |= errors
+        if answer := answers.get(found.source):
+            return answer
+        record, budgets = found.record, self.budgets_of(found.record.model)
+        threshold = ms(budgets.stall_threshold)
+        return Explained(**asdict(record), explanation=explain(record, budgets), stall_threshold_ms=threshold)
+
+    def elsewhere(self) -> list[str]:
+        """Where a request may be that was not found."""
+        answering = [admin for admin in self.admins if admin.name not in self.troubles]
+        summaries, _ = asyncio.run(ask_all(answering[:1], Admin.summary))
+        return self._hints + [
+            place for each in summaries.values() for place in explain_missing(each.instance)
+        ]
+
+
+async def _in_memory(admin: Admin, searches: list[Selection]) -> list[Record]:
+    records: list[Record] = []
+    for search in searches:
+        for offset in range(0, MOST_WHOLE, _PAGE):
+            lists = await admin.lists(q=search.q, limit=str(_PAGE), offset=str(offset), live_limit="100")
+            records += lists.live + lists.recent
+            if lists.matched <= offset + _PAGE or not any(map(search.names, lists.recent)):
+                break
+    return records
