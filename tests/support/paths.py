@@ -45,11 +45,11 @@ def later(reads, seconds):
     return [(at + seconds, data) for at, data in reads]
 
 
-def seen(reads, headers=(), proxy=None, **more):
+def seen(reads, headers=(), proxy=None, path=PATH, head=(("Content-Type", "text/event-stream"),), **more):
     """A run. `proxy` is the proxy's record of it."""
-    headers = [("Content-Type", "text/event-stream"), *dict(headers).items()]
+    headers = [*head, *dict(headers).items()]
     options = {"head_at": reads[0][0], "ended_at": reads[-1][0]} | more
-    run = measure(Recording(PATH, status=200, headers=headers, reads=reads, **options), STALL_SECONDS)
+    run = measure(Recording(path, status=200, headers=headers, reads=reads, **options), STALL_SECONDS)
     if proxy:
         run.add_proxy_record(proxy)
     return run

@@ -1,3 +1,4 @@
+import gzip
 import io
 
 import pytest
@@ -21,7 +22,7 @@ def test_the_first_hop_that_buffers_is_named_and_not_those_that_pass_it_on():
     judgement, notes = judged(SMOOTH, BURSTY, BURSTY)
     assert judgement.state is State.BUFFERED
     assert judgement.summary == (
-        "buffered between hop 1 and hop 2: bursts of 4096 bytes, held up to 460 ms,"
+        "buffered between hop 1 and hop 2: bursts of 4096 bytes, held up to 440 ms,"
         " like nginx's default; try `proxy_buffering off`"
     )
     assert "can hide a second buffer" in notes
@@ -227,3 +228,67 @@ def test_the_drawing_shows_bursts_and_fits_the_terminal(encoding, width):
     assert [len(line[13:-27].split()) for line in (smooth, bursty)] == [1, 4]
     assert "from [red]m." in text
     assert "run 1: cannot connect" in text
+
+
+@pytest.mark.parametrize("usage", [False, True])
+def test_an_answer_whole_in_one_event_is_buffered(usage):
+    finding = judged(seen(model(merge=100, usage=usage)))[0].finding
+    assert (finding.signature.shape, finding.held_ms) == ("whole", pytest.approx(2000, rel=0.1))
+
+
+def test_merged_events_after_a_clear_hop_are_not_put_down_to_the_server():
+    summary = judged(SMOOTH, seen(model(merge=20)))[0].summary
+    assert "gateway that re-chunks" in summary
+    assert "--stream-interval" not in summary
+
+
+def test_events_that_could_be_decoding_steps_are_unsure_until_a_nearer_hop_settles_it():
+    steps = seen(model(merge=6, cadence=0.04))
+    judgement, _ = judged(steps)
+    assert judgement.state is State.UNKNOWN
+    assert "unsure whether" in judgement.summary
+    assert "put a URL nearer the model first" in judgement.summary
+    assert "100 chunks were merged into 17" in judged(seen(model(cadence=0.04)), steps)[0].summary
+
+
+def test_an_api_that_sends_sentences_is_no_buffer():
+    part = b'{"content": {"parts": [{"text": "The keeper climbed the stairs at dusk and lit the lamp. "}]}%b}'
+    reads = [
+        (
+            0.4 * number,
+            b'data: {"candidates": [%b]}\n\n' % (part % (b', "finishReason": "STOP"' * (number == 8))),
+        )
+        for number in range(1, 9)
+    ]
+    judgement, notes = judged(seen(reads, path="/v1beta/models/m:streamGenerateContent"))
+    assert (judgement.state, notes) == (
+        State.CLEAR,
+        "This API sends whole sentences by design. That is not buffering.",
+    )
+
+
+UVICORN = [("server", "uvicorn"), ("content-type", "text/event-stream")]
+PACKED = [(at, gzip.compress(data)) for at, data in by_count(STEADY, 20)]
+
+
+@pytest.mark.parametrize(
+    "run",
+    [
+        seen(by_count(STEADY, 11), head=UVICORN),
+        seen(by_count(STEADY, 11), head=UVICORN, head_at=0.001),
+        seen(by_count(STEADY, 100), head=UVICORN),
+        seen(PACKED, {"Content-Encoding": "gzip"}),
+    ],
+    ids=["lower case, head with the first token", "lower case", "whole", "compressed"],
+)
+def test_what_a_bare_server_also_does_is_no_evidence(run):
+    judgement, notes = judged(run)
+    assert (judgement.finding.signature.product, judgement.finding.signature.evidence) == (None, [])
+    assert "HAProxy" not in judgement.summary + notes
+    assert "turn off compression" not in judgement.summary
+
+
+def test_starlette_is_not_named_for_a_server_header_that_another_proxy_passed_on():
+    whole = [(2.2, gzip.compress(by_count(STEADY, 100)[0][1]))]
+    run = seen(whole, {"Server": "uvicorn", "Content-Encoding": "gzip"}, head_at=0.001)
+    assert judged(run)[0].finding.signature.product is None

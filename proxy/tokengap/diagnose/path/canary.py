@@ -83,8 +83,8 @@ def path_of(hop: Hop, last: Path | None, unix_time: float) -> Path | None:
     latest = hop.runs[-1]
     if finding := judge([hop]).finding:
         found = finding.signature
-        fix = found.fix
-        if not found.product:
+        fix = buffers.GATEWAY.hint if found.shape is Reason.MERGED else found.fix
+        if not found.product and found.shape is not Reason.MERGED:
             fix += ". " + buffers.usual_fixes(found.shape, buffers.IN_FRONT).removesuffix(".")
         if found.product == buffers.NGINX.product and latest.recording.header(HEADER.lower()) == "unseen":
             fix += (

@@ -53,7 +53,9 @@ def on_arrival(record: Record, timeline: Timeline, stall_ms: float) -> Hold:
     stalled = record.verdict is Verdict.UPSTREAM_BUFFER or any(
         measured or (stall.burst_tokens or stall.burst_chunks or 0) > LARGEST_STEP for stall in stalls
     )
-    unsure = bool(stalls) and all(stall.unsure for stall in stalls)
+    # One doubtful stall that leans to the model deserves a note. Many leave the whole answer open.
+    doubts = sum(stall.unsure for stall in record.stalls or ())
+    unsure = doubts >= (1 if stalls else _RELEASES) and all(stall.unsure for stall in stalls)
     basis: Evidence = "measured" if measured else "unsure" if unsure else "inferred"
     hold = of_delays(delays, stall_ms, basis, stalled=stalled)
     if stalled:  # a merged event is one row of the timeline, so the waits of its tokens are not there

@@ -8,7 +8,10 @@ from tokengap.diagnose.path.holds import Hold
 from tokengap.diagnose.path.run import Run
 
 MOST_RUNS = 4  # unless more are asked for
-SETTLE = "to settle it, put a URL nearer the model first, or ask for `logprobs` with --body"
+SETTLE = (
+    "to settle it, put a URL nearer the model first,"
+    " or see whether the server has `--stream-interval` or speculative decoding"
+)
 
 
 class State(StrEnum):
@@ -39,17 +42,21 @@ class Hop:
 
     @property
     def unsure(self) -> bool:
-        return {hold.basis for hold in self.holds} == {"unsure"}
+        """Whether every run leans one way or the other, and none settles it."""
+        return {run.hold.basis if run.hold else run.seen and run.seen.basis for run in self.usable} == {
+            "unsure"
+        }
 
     @property
     def state(self) -> State:
         """One run can be chance: a lost packet, or a server that was not scheduled for a moment."""
         held, usable = len(self.holds), len(self.usable)
         throughout = sum(hold.throughout for hold in self.holds)
-        buffered = throughout >= 2 or (2 * held > usable and (throughout or held >= 2))
-        if self.merges or (buffered and not self.unsure):
+        buffered = throughout >= 2 or (2 * held > usable and (throughout > 0 or held >= 2))
+        clear = not throughout and 2 * held < usable
+        if self.merges:
             return State.BUFFERED
-        return State.CLEAR if not throughout and 2 * held < usable else State.UNKNOWN
+        return State.UNKNOWN if self.unsure or buffered == clear else State.CLEAR if clear else State.BUFFERED
 
     @property
     def reason(self) -> str | None:
@@ -57,7 +64,7 @@ class Hop:
         if self.state is not State.UNKNOWN:
             return None
         if self.unsure:
-            return f"unsure whether its long events are a buffer's or the server's own; {SETTLE}"
+            return f"unsure whether the model or a buffer made its stalls; {SETTLE}"
         if self.holds:
             return f"chunks were held in {self.share}, which could be chance; try --runs 10"
         return Counter(run.problem for run in self.runs).most_common(1)[0][0]

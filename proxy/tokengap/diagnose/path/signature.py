@@ -6,7 +6,6 @@ before also shows, or what a bare server could, is no mark.
 
 import re
 from dataclasses import dataclass, field
-from itertools import pairwise
 from statistics import median
 
 from tokengap.diagnose import buffers
@@ -14,12 +13,12 @@ from tokengap.diagnose.path.recording import Recording
 from tokengap.diagnose.path.run import Run
 from tokengap.model.terms import Reason
 from tokengap.model.units import duration
+from tokengap.timing.shapes import Shape, releases_of, shape_of
 
 _NGINX = ("nginx", "openresty", "tengine")
 _CAPITALISING = ("llama.cpp", "python", *_NGINX)  # servers that write Content-Type so; uvicorn does not
 _TLS_RECORD_BYTES = 16 << 10
 _NGINX_SIZES = {4096: "nginx's default", _TLS_RECORD_BYTES: "nginx's default with TLS"}
-_GZIP_HEADER_BYTES = 10  # Caddy and Starlette send it ahead of the rest
 _HAPROXY_PERIOD_MS = (150, 350)  # the kernel's 200 ms, and the wait for the next chunk
 _LATE_HEAD_SECONDS = 0.075
 
@@ -48,12 +47,14 @@ class Signature:
 def identify(runs: list[Run], inner: Recording | None) -> Signature:
     """`runs` were held. `inner` came through the hop before, and was not."""
     recording, before = runs[0].recording, inner or Recording("")
-    if runs[0].record.buffer_reason is Reason.MERGED:
-        fix = buffers.GATEWAY.hint if inner else buffers.fix_for(Reason.MERGED)
-        return Signature(Reason.MERGED, "many tokens came in one event", fix)
-    bursts = [_bursts(run) for run in runs]
-    found = _shape(bursts)
-    found.fix = buffers.fix_for(found.shape)
+    if (record := runs[0].record).buffer_reason is Reason.MERGED:
+        always = 2 * (record.stall_count or 0) >= (record.chunks or 0)
+        server = buffers.STREAM_INTERVAL if always else buffers.FRONT_END
+        hints = [server.hint] * (inner is None) + [buffers.GATEWAY.hint]
+        return Signature(Reason.MERGED, "many tokens came in one event", "; ".join(hints))
+    quiet = runs[0].stall_ms / 1000 / 6
+    bursts = [releases_of(run.recording.reads, quiet, compressed=bool(recording.encoding)) for run in runs]
+    found = _described(shape_of(bursts))
     waits = [each[0].at - run.recording.head_at for run, each in zip(runs, bursts, strict=True)]
     head_held = median(waits) < 0.05  # many a server holds its own head too, so this only rules out
     head_late = bool(inner and head_held and recording.head_at - inner.head_at > _LATE_HEAD_SECONDS)
@@ -70,19 +71,15 @@ def identify(runs: list[Run], inner: Recording | None) -> Signature:
         found.words += ", compressed"
         found.fix = buffers.COMPRESSION_FIX
         found.evidence.append(f"Content-Encoding: {recording.encoding}")
-    server = re.split(r"[^\w./-]", recording.header("server")[:60], flags=re.ASCII)[0]
-    passed_on, mark = recording.header("server") == before.header("server"), f"Server: {server}"
-    if (
-        server.lower().startswith(_NGINX)
-        and head_held
-        and (like := _like_nginx(found, recording, compressed))
-    ):
+    name = re.split(r"[^\w./-]", recording.header("server")[:60], flags=re.ASCII)[0]
+    passed_on, mark = recording.header("server") == before.header("server"), f"Server: {name}"
+    if name.lower().startswith(_NGINX) and head_held and (like := _like_nginx(found, recording, compressed)):
         if passed_on:
             found.fix += f"; {buffers.SECOND_NGINX.hint}"
         else:
             found.name(buffers.NGINX, like, mark)
     elif compressed and found.shape is Reason.WHOLE and not head_held and not passed_on:
-        if server == "Caddy":
+        if name == "Caddy":
             found.name(buffers.CADDY, "Caddy's `encode`", mark)
         elif (
             "server",
@@ -116,53 +113,15 @@ def _suspect_haproxy(found: Signature, recording: Recording, before: Recording, 
         found.name(buffers.HAPROXY, "HAProxy's default", "its period is that of the kernel's timer")
 
 
-@dataclass
-class _Burst:
-    at: float
-    size: int
-    mid_event: bool = False
-
-
-def _bursts(run: Run) -> list[_Burst]:
-    reads = [(at, data) for at, data in run.recording.reads if data]
-    plain = not run.recording.encoding
-    if not plain and len(reads) > 1 and len(reads[0][1]) <= _GZIP_HEADER_BYTES:
-        del reads[0]
-    bursts: list[_Burst] = []
-    last_at = -1.0
-    for at, data in reads:
-        if not bursts or at - last_at > run.stall_ms / 1000 / 6:
-            bursts.append(_Burst(at, 0))
-        bursts[-1].size += len(data)
-        bursts[-1].mid_event, last_at = plain and not data.endswith((b"\n", b"\r", b"}", b"]")), at
-    return bursts
-
-
-def _most_near(values: list[float], tolerance: float) -> bool:
-    middle = median(values)
-    return 3 * sum(abs(value - middle) <= tolerance * middle for value in values) >= 2 * len(values)
-
-
-def _shape(runs: list[list[_Burst]]) -> Signature:
-    if 2 * sum(len(bursts) == 1 for bursts in runs) > len(runs):
-        return Signature(Reason.WHOLE, "the whole answer came at once")
-    # The end of the answer releases the last burst early, and the first shares its room with the head.
-    full = [burst for bursts in runs for burst in bursts[1:-1]] or [bursts[0] for bursts in runs]
-    size = int(median(burst.size for burst in full))
-    cut = 2 * sum(burst.mid_event for burst in full) > len(full)
-    exact = size % 1024 == 0 and 2 * sum(burst.size == size for burst in full) > len(full)
-    if exact or (cut and _most_near([burst.size for burst in full], 0.05)):
-        words = f"bursts of {size} bytes" if exact else f"bursts of about {_round_size(size)} bytes"
-        evidence = ["bursts end in the middle of an event"] if cut else []
-        return Signature(Reason.SIZE, words, burst_bytes=_round_size(size), evidence=evidence)
-    gaps = [(b.at - a.at) * 1000 for bursts in runs for a, b in pairwise(bursts[:-1])]
-    if len(gaps) >= 2 and _most_near(gaps, 0.2):
-        period = round(median(gaps), 1)
-        return Signature(Reason.TIMER, f"a burst every {duration(period)}", period_ms=period)
-    return Signature(None, "chunks came in bursts")
-
-
-def _round_size(size: int) -> int:
-    """The head and the chunked framing take up some of a buffer, whose size is usually a power of two."""
-    power = 1 << (size - 1).bit_length()
-    return power if size >= 0.88 * power else size
+def _described(shape: Shape) -> Signature:
+    period_ms = shape.period_seconds and round(shape.period_seconds * 1000, 1)
+    words = {
+        Reason.WHOLE: "the whole answer came at once",
+        Reason.SIZE: f"bursts of {shape.burst_bytes} bytes",
+        Reason.TIMER: f"a burst every {duration(period_ms)}",
+        None: "chunks came in bursts",
+    }[shape.reason]
+    evidence = ["bursts end in the middle of an event"] * shape.cut
+    return Signature(
+        shape.reason, words, buffers.fix_for(shape.reason), shape.burst_bytes, period_ms, evidence=evidence
+    )

@@ -10,6 +10,7 @@ from functools import partial
 
 import msgspec
 
+from tokengap.diagnose.reasons import PATIENCE_SECONDS
 from tokengap.model.record import Record
 from tokengap.model.summary import Path, Summary
 from tokengap.model.units import count, duration
@@ -50,7 +51,7 @@ class Scenes:
         yield await stream("a buffer holds 25 chunks at a time", "upstream_buffer", "tokens=100&burst=25")
         yield await stream("the proxy's worker freezes for 0.8 s", "proxy", "tokens=100", self._freeze)
         yield await stream("the client stops reading for 1.5 s", "client", "tokens=120&pad=4000", stuck)
-        await asyncio.sleep(2)
+        await asyncio.sleep(3)
         self._ingress.buffering = True
         yield await self._agent()
         yield await self._canary("the ingress starts to buffer", buffered=True)
@@ -99,6 +100,7 @@ class Scenes:
             ask(Caller(), "tokens=70"),
             ask(SLOW_TEAM._replace(replica="gpu-1"), "ttft=800ms&prefill=1.5s&tokens=30"),
         )
+        await asyncio.sleep(PATIENCE_SECONDS)  # a reason waits for word of the other streams
         scene = Scene("a long prompt holds up the engine", "prefill", record=await self._record(id))
         if scene.record and scene.record.stalls:
             stall = max(scene.record.stalls, key=lambda each: each.gap_ms)
