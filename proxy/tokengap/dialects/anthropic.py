@@ -12,6 +12,7 @@ _INPUT_FIELDS = ("input_tokens", "cache_read_input_tokens", "cache_creation_inpu
 class Messages(Dialect):
     api = Api.MESSAGES
     paths = re.compile(r"/v1/messages$|:(streamR|r)awPredict$")
+    repeats = True
 
     def __init__(self, one_choice: bool = False) -> None:
         super().__init__(one_choice)

@@ -93,6 +93,7 @@ class Dialect:
     paths: ClassVar[re.Pattern[str] | None] = None  # searched for, so any prefix will do
     has_end: ClassVar[bool] = True  # whether every whole answer says that it is over
     ends_at_done: ClassVar[bool] = False  # whether `data: [DONE]` is one way to say so
+    repeats: ClassVar[bool] = False  # whether `shape` may stand in: each text is one of the event's strings
     sentences = False  # whether it sends many tokens in each event by design
 
     def __init__(self, one_choice: bool = False) -> None:
@@ -100,6 +101,7 @@ class Dialect:
         self.outputs: list[Output] = []  # the reader empties this
         self.marks: list[Mark] = []  # and this
         self.emitted = 0
+        self.last_text: object = None
         self.model: str | None = None
         self.answer_id: str | None = None
         self.finish_reason: str | None = None
@@ -153,7 +155,10 @@ class Dialect:
             tokens = tokens_so_far - before
         if choice < MAX_CHOICES:
             self._running[choice] = tokens_so_far
+        if kind is AUDIO:  # it comes in blocks, and ahead of the listener
+            self.sentences = True
         self.emitted += 1
+        self.last_text = text
         self.outputs.append(Output(choice, kind, clock, len(text) if type(text) is str else 0, tokens))
 
     def note_unsent_tokens(self, choice: int, tokens_so_far: int | None) -> None:

@@ -17,8 +17,9 @@ def content_piece(content: str | Event | list[Event]) -> Piece | None:
     for part in content if isinstance(content, list) else [content]:
         if text := part.get("text"):
             return TEXT, text
-        if text := "".join(thought.get("text", "") for thought in part.get("thinking") or ()):
-            return REASONING, text
+        for thought in part.get("thinking") or ():
+            if text := thought.get("text"):
+                return REASONING, text
     return None
 
 
@@ -48,7 +49,7 @@ def _listed_tokens(choice: Event) -> int | None:
 class Chat(Dialect):
     api = Api.CHAT
     paths = re.compile(r"/chat/completions$")
-    ends_at_done = True
+    ends_at_done = repeats = True
 
     _last_index = 0
     _last_kind = TEXT
@@ -60,7 +61,7 @@ class Chat(Dialect):
     def read(self, event: Event) -> None:
         if self.model is None:
             self.note_answer(event.get("model"), event.get("id") or event.get("request_id"))
-            self.sentences = "gemini" in (self.model or "")  # as in its own API
+            self.sentences |= "gemini" in (self.model or "")  # as in its own API
         clock = tokens_so_far = None
         if timings := event.get("timings"):
             note_llama_timings(self, timings)
@@ -81,8 +82,10 @@ class Chat(Dialect):
                 self.fail()
 
     def _read_choice(self, choice: Event, clock: float | None, tokens_so_far: int | None) -> None:
-        index = count(choice.get("index")) or 0
-        if self.one_choice:
+        index: Any = choice.get("index")
+        if index != 0 or type(index) is not int:
+            index = count(index) or 0
+        if self.one_choice and (index or self._last_index):
             # Some gateways number events or content blocks here. Only real choices go back to an earlier one.
             self.one_choice, self._last_index = index >= self._last_index, index
             index = 0 if self.one_choice else index

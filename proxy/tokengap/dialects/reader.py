@@ -9,7 +9,8 @@ from typing import Generic, TypeVar
 from tokengap.dialects import abridged, forms, registry
 from tokengap.dialects.base import WRONG_SHAPE, Dialect, Event, Mark, Output
 from tokengap.dialects.bedrock import INVOCATION_METRICS, note_invocation_metrics
-from tokengap.dialects.framing import DONE, Framer, JsonObjects
+from tokengap.dialects.framing import DONE, Framer, JsonObjects, Sse
+from tokengap.dialects.shape import Shape
 from tokengap.dialects.speech import BareAudio, Speech
 from tokengap.dialects.unknown import NoOutput, Unknown
 from tokengap.dialects.usage import note_any_usage
@@ -19,6 +20,7 @@ from tokengap.model.terms import Api
 Stamp = TypeVar("Stamp")
 
 _EVENTS_TO_RECOGNISE = 3
+_SHAPES_TO_TRY = 8  # in a row; some servers put a counter or random padding in each event
 
 
 class Reader(Generic[Stamp]):
@@ -42,6 +44,8 @@ class Reader(Generic[Stamp]):
         self._whole = WholeAnswer()  # until the body shows itself to be a stream
         self._first_line: tuple[int, Stamp] | None = None  # where and when it ended
         self._last_stamp: Stamp | None = None
+        self._shape: Shape | None = None
+        self._shapes_left = _SHAPES_TO_TRY
 
     @property
     def known(self) -> bool:
@@ -75,7 +79,14 @@ class Reader(Generic[Stamp]):
         return self._framer.held_bytes if self._framer else len(self._whole.data)
 
     def feed(self, data: bytes, stamp: Stamp) -> None:
-        if self._framer is not None:
+        if self._shape is not None and (output := self._shape.read(data)):
+            self.chunks.append((stamp, output))
+            self.dialect.emitted += 1
+            self._shapes_left = _SHAPES_TO_TRY
+        elif self._shapes_left and self.dialect.repeats and isinstance(self._framer, Sse):
+            self._feed_and_learn(self._framer, data, stamp)
+        elif self._framer is not None:
+            self._shape = None
             for name, payload in self._framer.feed(data):
                 self._read_frame(name, payload, stamp)
         elif data:
@@ -105,7 +116,7 @@ class Reader(Generic[Stamp]):
 
     def release(self) -> None:
         """Drop what is buffered. Nothing more will be fed."""
-        self._framer, self._whole = None, WholeAnswer()
+        self._framer, self._shape, self._whole = None, None, WholeAnswer()
 
     def settle_for_unknown(self) -> None:
         """Stop waiting for an event of a known dialect."""
@@ -113,6 +124,16 @@ class Reader(Generic[Stamp]):
             self._decided = True
             self.chunks += self._undecided
             self._undecided = []
+
+    def _feed_and_learn(self, framer: Sse, data: bytes, stamp: Stamp) -> None:
+        before = framer.between_events, self.dialect.emitted + 1, len(self.marks)
+        self._shape, frames = None, framer.feed(data)
+        for name, payload in frames:
+            self._read_frame(name, payload, stamp)
+        alone = len(frames) == 1 and framer.between_events
+        if alone and before == (True, self.dialect.emitted, len(self.marks)):
+            self._shape = Shape.of(data, self.dialect.last_text, self.chunks[-1][1])
+            self._shapes_left -= 1
 
     def _feed_unframed(self, data: bytes, stamp: Stamp) -> None:
         start = self._whole.data
@@ -161,10 +182,6 @@ class Reader(Generic[Stamp]):
             event = {}
         if name and "type" not in event:
             event["type"] = name.decode(errors="replace")
-        self.read_event(event, stamp)
-
-    def read_event(self, event: Event, stamp: Stamp) -> None:
-        """Take an event that is already parsed."""
         if event.get("error") or event.get("type") == "error" or event.get("object") == "error":
             self.dialect.fail()
             return

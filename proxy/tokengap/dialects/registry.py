@@ -15,7 +15,7 @@ from tokengap.dialects.lmstudio import LmStudio
 from tokengap.dialects.mistral import Conversations
 from tokengap.dialects.ollama import OllamaChat, OllamaGenerate
 from tokengap.dialects.openai import Chat, Completions
-from tokengap.dialects.responses import Responses
+from tokengap.dialects.responses import Realtime, Responses
 from tokengap.dialects.sglang import SgLang
 from tokengap.dialects.speech import Speech, Transcription
 from tokengap.dialects.tgi import Tgi
@@ -27,6 +27,7 @@ DIALECTS: tuple[type[Dialect], ...] = (
     Completions,
     Chat,
     Responses,
+    Realtime,
     Messages,
     Gemini,
     Interactions,

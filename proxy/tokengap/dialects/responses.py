@@ -2,7 +2,18 @@
 
 import re
 
-from tokengap.dialects.base import AUDIO, REASONING, TEXT, TOOL_CALL, Dialect, Event, Sign, count, nested
+from tokengap.dialects.base import (
+    AUDIO,
+    REASONING,
+    TEXT,
+    TOOL_CALL,
+    Dialect,
+    Event,
+    Sign,
+    count,
+    nested,
+    safe_name,
+)
 from tokengap.dialects.usage import note_usage, note_vllm_metrics
 from tokengap.model.terms import Api
 
@@ -94,6 +105,8 @@ class Responses(Dialect):
         reason = nested(details, "reason") or response.get("status")
         if name == "response.failed":
             self.end("failed")
+        elif name == "response.done" and response.get("status") == "cancelled":  # by the caller, or its voice
+            self.finish_reason = safe_name(reason)
         elif name in ENDINGS:
             for item in () if self.emitted else response.get("output") or ():
                 self._take_whole(item)
@@ -103,3 +116,8 @@ class Responses(Dialect):
         note_usage(self, response.get("usage") or {})
         if metrics := response.get("metrics"):
             note_vllm_metrics(self, metrics)
+
+
+class Realtime(Responses):
+    api = Api.REALTIME
+    paths = re.compile(r"/realtime$")

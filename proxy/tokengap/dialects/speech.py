@@ -12,7 +12,6 @@ _WAV_HEADER_BYTES = 128  # the most that encoders write, and under 3 ms of sound
 class Speech(Dialect):
     api = Api.SPEECH
     paths = re.compile(r"/audio/speech$")
-    sentences = True
 
     @staticmethod
     def recognises(event: Event) -> bool:

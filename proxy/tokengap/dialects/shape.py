@@ -1,0 +1,43 @@
+"""Read an event without parsing it, when it differs from the one before only in its text.
+
+A JSON string without escapes stands in the bytes as it is. If the text that a dialect took stands there
+only once, that is the place it was taken from. Another such string in that place, and no other change,
+parses to the same event with another text. The reader uses a shape only until some other read comes.
+"""
+
+import re
+
+from tokengap.dialects.base import Output
+
+_MAX_EVENT_BYTES = 2048
+_PLAIN_TEXT = re.compile(rb'[^"\\\x00-\x1f]{1,2048}').fullmatch
+
+
+class Shape:
+    __slots__ = ("_after", "_before", "_choice", "_kind", "_text")
+
+    def __init__(self, before: bytes, after: bytes, output: Output) -> None:
+        self._before, self._after, self._choice, self._kind = before, after, output.choice, output.kind
+        self._text = slice(len(before), -len(after))
+
+    @classmethod
+    def of(cls, data: bytes, text: object, output: Output) -> "Shape | None":
+        """`data` is one whole event, whose only effect was `output`, made from `text`."""
+        if type(text) is not str or not output.chars or output.tokens or output.clock is not None:
+            return None
+        if len(data) > _MAX_EVENT_BYTES or b"\\" in data or "\ufffd" in text:
+            return None
+        quoted = b'"%b"' % text.encode()
+        at = data.find(quoted)
+        if at < 0 or at != data.rfind(quoted):
+            return None
+        return cls(data[: at + 1], data[at + len(quoted) - 1 :], output)
+
+    def read(self, data: bytes) -> Output | None:
+        if (
+            data.startswith(self._before)
+            and data.endswith(self._after)
+            and _PLAIN_TEXT(text := data[self._text])
+        ):
+            return Output(self._choice, self._kind, None, len(text.decode("utf-8", "replace")))
+        return None

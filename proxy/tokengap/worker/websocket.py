@@ -1,0 +1,215 @@
+"""Give each response on a WebSocket a record of its own: OpenAI's Realtime API, and Responses.
+
+Each is observed as if it had been a request with a stream of JSON lines for an answer, so it is timed,
+judged and counted like any other. The tap's calls only take notes. The work is done in `work`.
+"""
+
+from collections import deque
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Protocol
+
+from tokengap.dialects import abridged
+from tokengap.dialects.base import Event, Unmeasurable, count, nested, safe_name
+from tokengap.dialects.responses import ENDINGS
+from tokengap.dialects.websocket import Messages, Signal
+from tokengap.http.heads import Response
+from tokengap.model.terms import Outcome, Unmeasured
+from tokengap.timing.moments import Stamp
+
+MAX_TURNS = 64  # open at once on one connection
+MAX_BACKLOG_BYTES = 8 << 20
+_STEPS_PER_VISIT = 128
+_STATUS_OF_ERROR = {"invalid_request_error": 400, "rate_limit_error": 429, "rate_limit_exceeded": 429}
+_CUT = "upstream closed the WebSocket before the answer's end"
+
+
+class Observed(Protocol):
+    """The part of `Observation` that a turn needs."""
+
+    def respond(self, response: Response, *, has_body: bool) -> bool: ...
+    def see(self, reads: list[tuple[bytes, Stamp]]) -> None: ...
+    def give_up(self, reason: Unmeasured) -> None: ...
+    def end(self, outcome: Outcome, at: float, error: str | None) -> None: ...
+
+
+@dataclass(eq=False)
+class Turn:
+    observation: Observed
+    lane: str | None = None  # Responses runs the requests of one `stream_id` in order
+    event_id: str | None = None  # of the client's request, which an error of the Realtime API quotes
+    begun: bool = False
+    response_id: str | None = None
+
+
+class Conversation:
+    """`begin(model, size, at)` starts an observation. `hurry(at_once)` asks for `work` to be called."""
+
+    def __init__(
+        self,
+        upgrade: Response,
+        begin: Callable[[str | None, int, float], Observed],
+        hurry: Callable[[bool], None],
+    ) -> None:
+        self.unmeasured: Unmeasured | None = None
+        self._begin, self._hurry = begin, hurry
+        self._headers = upgrade.values | {b"content-type": b"application/x-ndjson", b"x-tokengap-id": b""}
+        self._client, self._upstream = Messages(), Messages()
+        self._backlog: deque[tuple[Messages, bytes, Stamp]] = deque()
+        self._backlog_bytes = 0
+        self._steps: Iterator[None] = iter(())
+        self._turns: list[Turn] = []  # the open ones, oldest first
+        self._model: str | None = None  # the session's
+        self._spoke_at: float | None = None  # the end of speech that nothing has answered yet
+        self._last_ended: str | None = None
+        self._closed_by_client: bool | None = None
+
+    @property
+    def held_bytes(self) -> int:
+        return self._backlog_bytes + len(self._client.message) + len(self._upstream.message)
+
+    def from_client(self, data: bytes, arrived_at: float) -> None:
+        self._note(self._client, data, (arrived_at, arrived_at, None))
+
+    def from_upstream(self, data: bytes, stamp: Stamp) -> None:
+        self._note(self._upstream, data, stamp)
+
+    def closed(self, by_client: bool) -> None:
+        self._closed_by_client = by_client
+
+    def _note(self, side: Messages, data: bytes, stamp: Stamp) -> None:
+        if not self.unmeasured:
+            self._backlog.append((side, data, stamp))
+            self._backlog_bytes += len(data)
+            self._hurry(self._backlog_bytes > abridged.END_BYTES)
+            if self._backlog_bytes > MAX_BACKLOG_BYTES:
+                self.give_up(Unmeasured.OVERLOAD, stamp[1])
+
+    def work(self) -> Iterator[None]:
+        """Read a bounded amount of the backlog."""
+        for _ in range(_STEPS_PER_VISIT):
+            if next(self._steps, True):
+                if not self._backlog:
+                    return
+                self._steps = self._read(*self._backlog.popleft())
+            yield
+
+    @property
+    def busy(self) -> bool:
+        return self._backlog_bytes > 0
+
+    def finish(self, outcome: Outcome, at: float, error: str | None) -> None:
+        """The connection has ended, and all that it carried has been read."""
+        if outcome is Outcome.OK:
+            self._close(bool(self._closed_by_client), at)
+        self._end_all(outcome, at, error)
+
+    def give_up(self, reason: Unmeasured, at: float) -> None:
+        """A WebSocket has no mark at which reading could start again."""
+        self.unmeasured, self._steps, self._backlog_bytes = reason, iter(()), 0
+        self._backlog.clear()
+        self._client, self._upstream = Messages(), Messages()
+        for turn in self._turns:
+            self._respond(turn)
+            turn.observation.give_up(reason)
+        self._end_all(Outcome.OK, at, None)
+
+    def _read(self, side: Messages, data: bytes, stamp: Stamp) -> Iterator[None]:
+        try:
+            for message in side.feed(data):
+                if message is Signal.BUSY:
+                    yield
+                elif message is Signal.CLOSE:  # whoever sends the first; the server ends TCP either way
+                    self._close(side is self._client, stamp[0])
+                elif isinstance(event := abridged.parse(message), dict):
+                    if side is self._client:
+                        self._from_client(event, len(message), stamp[0])
+                    else:
+                        self._from_upstream(event, message, stamp)
+            self._backlog_bytes -= len(data)
+        except Unmeasurable as error:
+            self.give_up(error.reason, stamp[1])
+
+    def _from_client(self, event: Event, size: int, at: float) -> None:
+        if event.get("type") == "response.create":
+            turn = self._open(safe_name(event.get("model")), size, at)
+            turn.lane, turn.event_id = safe_name(event.get("stream_id")), safe_name(event.get("event_id"))
+
+    def _from_upstream(self, event: Event, message: bytes, stamp: Stamp) -> None:
+        name = safe_name(event.get("type")) or ""
+        if name == "error":
+            self._refuse(event, stamp)
+        elif name.startswith("session."):
+            self._model = safe_name(nested(event, "session", "model")) or self._model
+        elif name.startswith("input_audio_buffer.speech_"):
+            self._spoke_at = stamp[0] if name.endswith("stopped") else None
+        elif name.startswith("response.") and (turn := self._turn_of(name, event, stamp[0])):
+            turn.observation.see([(message.replace(b"\r", b" ").replace(b"\n", b" ") + b"\n", stamp)])
+            if name in ENDINGS:
+                interrupted = name == "response.done" and nested(event, "response", "status") == "cancelled"
+                self._end(turn, Outcome.CLIENT_ABORT if interrupted else Outcome.OK, stamp[1])
+
+    def _turn_of(self, name: str, event: Event, at: float) -> Turn | None:
+        """Realtime's events name their response. Those of Responses name only their lane."""
+        response_id = safe_name(event.get("response_id") or nested(event, "response", "id"))
+        if name.startswith("response.steer") or (response_id and response_id == self._last_ended):
+            return None
+        lane, created = safe_name(event.get("stream_id")), name == "response.created"
+        turns = [turn for turn in self._turns if turn.lane == lane]
+        for turn in turns:
+            if turn.begun and (turn.response_id == response_id or not (response_id or created)):
+                return turn
+        waiting = next((turn for turn in turns if not turn.begun), None)
+        if waiting is None:
+            if not created:
+                return None
+            # The server began it: after the caller's speech, or to go on from a steered response.
+            waiting = self._open(safe_name(nested(event, "response", "model")), 0, self._spoke_at or at)
+        waiting.lane, waiting.response_id = lane, response_id
+        self._respond(waiting)
+        return waiting
+
+    def _refuse(self, event: Event, stamp: Stamp) -> None:
+        """An error need not be about a response: any event of the client's can cause one."""
+        lane, cause = safe_name(event.get("stream_id")), safe_name(nested(event, "error", "event_id"))
+        code, kind = (safe_name(nested(event, "error", key)) or "" for key in ("code", "type"))
+        turns = [turn for turn in self._turns if turn.lane == lane and cause in (None, turn.event_id)]
+        if "event_id" in event:  # Realtime, where a response that has begun always has its `response.done`
+            turns = [turn for turn in turns if not turn.begun and code != "response_cancel_not_active"]
+        if not turns:
+            return
+        turn, status = turns[0], count(event.get("status")) or 0
+        if turn.begun:
+            turn.observation.see([(b'{"type":"error"}\n', stamp)])
+        elif 400 <= status < 600:
+            self._respond(turn, status)
+        else:
+            self._respond(turn, _STATUS_OF_ERROR.get(code) or _STATUS_OF_ERROR.get(kind, 500))
+        self._end(turn, Outcome.OK, stamp[1])
+
+    def _open(self, model: str | None, size: int, at: float) -> Turn:
+        if len(self._turns) == MAX_TURNS:
+            raise Unmeasurable(Unmeasured.OVERLOAD)
+        self._spoke_at = None
+        self._turns.append(Turn(self._begin(model or self._model, size, at)))
+        return self._turns[-1]
+
+    def _respond(self, turn: Turn, status: int = 200) -> None:
+        if not turn.begun:
+            turn.begun = True
+            turn.observation.respond(Response(values=self._headers, status=status), has_body=True)
+
+    def _end(self, turn: Turn, outcome: Outcome, at: float, error: str | None = None) -> None:
+        self._turns.remove(turn)
+        self._last_ended = turn.response_id or self._last_ended
+        turn.observation.end(outcome, at, error)
+
+    def _close(self, by_client: bool, at: float) -> None:
+        if by_client:
+            self._end_all(Outcome.CLIENT_ABORT, at, None)
+        else:
+            self._end_all(Outcome.UPSTREAM_CUT, at, _CUT)
+
+    def _end_all(self, outcome: Outcome, at: float, error: str | None) -> None:
+        while self._turns:
+            self._end(self._turns[0], outcome, at, error)
