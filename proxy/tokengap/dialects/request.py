@@ -35,6 +35,10 @@ class RequestPeek:
         else:  # usually the whole body, which can wait until it has been forwarded
             self._first_piece = piece
 
+    def assume(self, model: str | None, *, stream: bool) -> None:
+        """For what is asked on a WebSocket, and so has no body."""
+        self._found = {"model": model, "stream": stream, "prompt": False}
+
     def close(self) -> None:
         """Keep what was found, and nothing else."""
         self._values()

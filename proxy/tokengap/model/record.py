@@ -78,6 +78,7 @@ class Record(Value, kw_only=True):
     trace_id: str | None = None
     upstream_id: str | None = None
     upstream_tap_id: str | None = None
+    connection_id: str | None = None  # the id of the WebSocket that carried it
     time: str
     method: str | None = None
     path: str | None = None
@@ -147,5 +148,12 @@ class Record(Value, kw_only=True):
     @property
     def ids(self) -> list[str]:
         """All that it can be looked up by."""
-        ids = (self.id, self.request_id, self.trace_id, self.upstream_id, self.upstream_tap_id)
+        ids = (
+            self.id,
+            self.request_id,
+            self.trace_id,
+            self.upstream_id,
+            self.upstream_tap_id,
+            self.connection_id,
+        )
         return [each for each in ids if each]

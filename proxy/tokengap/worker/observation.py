@@ -5,6 +5,7 @@ The relay calls the methods up to `end`, and they only take notes. The work is d
 
 import math
 from datetime import UTC, datetime
+from functools import partial
 from random import getrandbits
 from time import monotonic, time
 from typing import Protocol
@@ -24,6 +25,7 @@ from tokengap.timing.samples import Samples, Thresholds
 from tokengap.worker.request import MAX_PATH_CHARS, RequestFacts, printable_id
 from tokengap.worker.samples import add_record, add_samples
 from tokengap.worker.tags import read_tags, replica_of
+from tokengap.worker.websocket import Conversation, model_in_query, opens_conversation
 
 HURRY_BYTES = 64 << 10
 MAX_BACKLOG_BYTES = 8 << 20
@@ -38,10 +40,11 @@ class Host(Protocol):
     report: Report
     load: int  # requests running on all workers
 
+    def begin_within(self, connection_id: str, request: Request, received_at: float) -> "Observation": ...
     def stopped_waiting(self) -> None: ...
     def most_waiting(self, start: float, end: float) -> int: ...
     def hurry(self, observation: "Observation", *, at_once: bool) -> None: ...
-    def account(self, observation: "Observation", meter: Meter) -> None: ...
+    def account(self, observation: "Observation", held: int) -> None: ...
     def ended(self, observation: "Observation") -> None: ...
     def tally(self, pair: Pair) -> Tally: ...
     def record(self, observation: "Observation", finished: Finished) -> None: ...
@@ -51,6 +54,7 @@ class Observation:
     def __init__(self, observer: Host, request: Request, received_at: float, concurrency: int) -> None:
         self.id = f"{getrandbits(64):016x}"
         self.request = RequestFacts(request)
+        self.connection_id: str | None = None  # of the WebSocket that carries it
         self.concurrency = concurrency
         self.received_at = self.requested_at = received_at
         self.uploaded_at: float | None = None
@@ -76,6 +80,10 @@ class Observation:
         self._shown = False
         self._outcome = Outcome.OK
         self._error: str | None = None
+        self._upgrade = request if opens_conversation(request) else None
+        self._conversation: Conversation | None = None
+        if self._upgrade:  # a caller who is refused the connection gets no output
+            self.request.peek.assume(model_in_query(request), stream=True)
         self._tag(request)
 
     @property
@@ -86,10 +94,20 @@ class Observation:
         self.request.see_body(payload)
 
     def upgraded(self, response: Response) -> Tap | None:
-        return None
+        if request := self._upgrade:
+            self.request.peek.assume(self.request.peek.model, stream=False)
+            begin, hurry = partial(self._begin_turn, request), partial(self._observer.hurry, self)
+            self._conversation = Conversation(response, begin, lambda at_once: hurry(at_once=at_once))
+        return self._conversation
+
+    def _begin_turn(self, request: Request, model: str | None, body_bytes: int, at: float) -> "Observation":
+        turn = self._observer.begin_within(self.id, request, at)
+        turn.request.peek.assume(model_in_query(request) or model, stream=True)
+        turn.request.body_bytes = body_bytes
+        return turn
 
     def respond(self, response: Response, *, has_body: bool) -> bool:
-        """Returns whether the response is known to be a stream."""
+        """Returns whether the response is a stream, by its label or because the request asked for one."""
         self.status, self._tap_id = response.status, printable_id(response.text(b"x-tokengap-id"))
         self._tag(response)
         if has_body and 200 <= response.status < 300:
@@ -109,8 +127,12 @@ class Observation:
                 count_waiting=self._observer.most_waiting,
             )
             self._meter.note_load(self.concurrency, self.received_at)
-        if not self.stream:
-            self._stop_waiting()
+            mislabelled = (
+                not self.stream and response.content_length is None and self.request.peek.asks_for_stream
+            )
+            if mislabelled or (self.stream and self._meter.reader.generates):
+                return True
+        self._stop_waiting()
         return self.stream
 
     def _tag(self, head: Request | Response) -> None:
@@ -128,6 +150,12 @@ class Observation:
                     meter.shed_backlog()
                 self._observer.hurry(self, at_once=meter.backlog_bytes > HURRY_BYTES)
 
+    def give_up(self, reason: Unmeasured) -> None:
+        if self._meter:
+            self._meter.give_up(reason)
+        if self._conversation:
+            self._conversation.give_up(reason, monotonic())
+
     def end(self, outcome: Outcome, at: float, error: str | None) -> None:
         self.ended_at, self._outcome, self._error = at, outcome, error
         self._stop_waiting()
@@ -143,19 +171,25 @@ class Observation:
         """Do a bounded amount of measuring, and ask for another visit if there is more."""
         meter, ended_at = self._meter, self.ended_at
         if self._names is None:
-            self.request.model()  # frees the piece of the body that it holds
+            one_choice = self.request.peek.one_choice  # this frees the piece of the body that it holds
+            if meter is not None:
+                meter.reader.one_choice = one_choice
         more = False
         if meter is not None:
             if self.flow:
                 looked_at = self.flow.collect()
             more = meter.step()
-            self._observer.account(self, meter)
+            self._observer.account(self, meter.backlog_bytes + meter.reader.held_bytes)
+        elif self._conversation:
+            more = self._conversation.step()
+            self._observer.account(self, self._conversation.held_bytes)
         if ended_at is not None and not more:
             self._finish(ended_at)
         elif meter is not None and meter.reader.stream:
             meter.note_load(self._observer.load, now)
             self._tally(meter.settle(min(looked_at, self.unsent_since or math.inf)))
-            if self.waiting and (meter.last_sent_at is not None or meter.unmeasured):
+            no_chunk_to_come = meter.unmeasured or not meter.reader.generates
+            if self.waiting and (meter.last_sent_at is not None or no_chunk_to_come):
                 self._stop_waiting()
                 self._fix_names()
             if self.flow and not self.waiting:
@@ -168,7 +202,7 @@ class Observation:
     def _show(self, seen_at: float, quiet_since: float | None) -> None:
         """Tell the supervisor how far a request for output has got."""
         meter, (model, api) = self._meter, self._current_names()
-        stream = self.stream or (self.waiting and self.request.asks_for_stream)
+        stream = self.stream or (self.waiting and self.request.peek.asks_for_stream)
         if stream or self._shown or (api is not Api.OTHER and self.request.method == "POST"):
             progress = Progress(
                 id=self.id,
@@ -209,14 +243,14 @@ class Observation:
         if self._names:
             return self._names
         reader = self._meter.reader if self._meter else None
-        model = self.request.model() or (reader and reader.dialect.model) or UNKNOWN_MODEL
+        model = self.request.peek.model or (reader and reader.dialect.model) or UNKNOWN_MODEL
         return model, Api(reader.api if reader else registry.api_of_path(self.request.path))
 
     def _fix_names(self) -> None:
         """From the first sample on, a request's labels never change."""
         if self._names is None:
             self._names = self._current_names()
-            self.request.stop_looking()
+            self.request.peek.close()
 
     def _labels(self) -> Pair:
         succeeded = self.status is not None and 200 <= self.status < 300
@@ -245,6 +279,8 @@ class Observation:
             self._tally(meter.finish(ended_at, complete=outcome is Outcome.OK))
             outcome, why = meter.judge(outcome)
             self._error = why or self._error
+        elif self._conversation:
+            self._conversation.finish(outcome, ended_at, self._error)
         elif outcome is Outcome.OK and (self.status or 0) >= 500:
             outcome = Outcome.UPSTREAM_ERROR
         self._fix_names()
@@ -256,7 +292,7 @@ class Observation:
             self._silences.append(Silence(last_at, ended_at))
         if self._shown or record.stream or record.duration_ms > ms(self._observer.settings.stall_threshold):
             self._show(ended_at, None)
-        self._meter = None
+        self._meter = self._conversation = self._upgrade = None
         self._observer.record(self, finished)
 
     def _describe(self, outcome: Outcome | None, until: float) -> Finished:
@@ -267,6 +303,7 @@ class Observation:
             request_id=request.request_id,
             trace_id=request.trace_id,
             upstream_tap_id=self._tap_id,
+            connection_id=self.connection_id,
             time=datetime.fromtimestamp(self._started, UTC)
             .isoformat(timespec="milliseconds")
             .replace("+00:00", "Z"),
@@ -286,7 +323,8 @@ class Observation:
             meter.fill(record)
         else:
             record.chunks = 0
-        record.stream_asked = request.asks_for_stream and not record.stream
+            record.unmeasured = self._conversation.unmeasured if self._conversation else None
+        record.stream_asked = request.peek.asks_for_stream and not record.stream
         if not record.chunks and (self.uploaded_at or 0) > self.received_at + SLOW_UPLOAD_SECONDS:
             record.upload_ms = ms((self.uploaded_at or 0) - self.received_at)
         timeline = meter.timeline if meter and record.chunks else None
@@ -297,7 +335,14 @@ class Observation:
     def matches(self, search: str, model: str) -> bool:
         """`search` is part of one of its ids, in lower case."""
         answer_id = self._meter.reader.dialect.answer_id if self._meter else None
-        ids = (self.id, self.request.request_id, self.request.trace_id, self._tap_id, answer_id)
+        ids = (
+            self.id,
+            self.request.request_id,
+            self.request.trace_id,
+            self._tap_id,
+            self.connection_id,
+            answer_id,
+        )
         return any(each and search in each.lower() for each in ids) and model in (
             "",
             self._current_names()[0],
@@ -322,8 +367,8 @@ class Observation:
 
     def abandon(self) -> None:
         """Measuring raised. Go on without it, so that the request still gets its record."""
-        if self._meter and not self._meter.unmeasured:
-            self._meter.give_up(Unmeasured.INTERNAL)
+        if (measuring := self._meter or self._conversation) and not measuring.unmeasured:
+            self.give_up(Unmeasured.INTERNAL)
         else:
-            self._meter = None
-        self.request.stop_looking()
+            self._meter = self._conversation = None
+        self.request.peek.close()

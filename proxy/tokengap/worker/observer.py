@@ -20,7 +20,7 @@ from tokengap.ipc.messages import Finished, Query, Report
 from tokengap.ipc.request_counts import RequestCounts
 from tokengap.model.histogram import Histogram
 from tokengap.model.metrics import Labels, Pair, Tally
-from tokengap.timing.meter import Meter
+from tokengap.model.terms import Unmeasured
 from tokengap.worker.ignored import Ignored
 from tokengap.worker.observation import Observation
 from tokengap.worker.request import is_ignored
@@ -82,6 +82,15 @@ class Observer:
         if is_ignored(request, self.settings.ignore_path):
             return Ignored(received_at)
         self._counts.active[self._slot] += 1
+        return self._observe(request, received_at)
+
+    def begin_within(self, connection_id: str, request: Request, received_at: float) -> Observation:
+        """A response on a WebSocket, whose connection already counts as load."""
+        observation = self._observe(request, received_at)
+        observation.connection_id = connection_id
+        return observation
+
+    def _observe(self, request: Request, received_at: float) -> Observation:
         self._counts.waiting[self._slot] += 1
         self._counts.unreported[self._slot] += 1
         observation = Observation(self, request, received_at, sum(self._counts.active))
@@ -94,7 +103,8 @@ class Observer:
         self._counts.waiting[self._slot] -= 1
 
     def ended(self, observation: Observation) -> None:
-        self._counts.active[self._slot] -= 1
+        if observation.connection_id is None:
+            self._counts.active[self._slot] -= 1
         self.hurry(observation, at_once=False)
 
     def hurry(self, observation: Observation, *, at_once: bool) -> None:
@@ -105,11 +115,10 @@ class Observer:
         if at_once:
             self._take_turn_soon()
 
-    def account(self, observation: Observation, meter: Meter) -> None:
-        held = meter.backlog_bytes + meter.reader.held_bytes
+    def account(self, observation: Observation, held: int) -> None:
         if held != observation.held_bytes:
             if held > FAIR_HELD_BYTES and self._held_bytes > MAX_HELD_BYTES:
-                meter.give_up("overload")
+                observation.give_up(Unmeasured.OVERLOAD)
                 held = 0
             self._held_bytes += held - observation.held_bytes
             observation.held_bytes = held

@@ -4,13 +4,10 @@ import re
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 
-from tokengap.dialects import registry
-from tokengap.dialects.base import safe_name
-from tokengap.dialects.peek import TopLevelKeys
+from tokengap.dialects.request import RequestPeek
 from tokengap.http.heads import Request
 
 MAX_PATH_CHARS = 1024
-MAX_PEEK_BYTES = 64 << 20
 _MAX_TRACESTATE_CHARS = 512
 _HEALTH_CHECKER = re.compile(rb"kube-probe/|ELB-HealthChecker/|GoogleHC/|Envoy/HC|Consul Health Check")
 _REQUEST_ID = re.compile(r"[ -~]{1,128}")
@@ -40,39 +37,8 @@ class RequestFacts:
             state = request.text(b"tracestate")[:_MAX_TRACESTATE_CHARS]
             self.trace_context = {"traceparent": found[0], "tracestate": state}
         self.body_bytes = 0
-        self.asks_for_stream = False
-        self._model: str | None = None
-        self._first_piece = b""
-        self._peek: TopLevelKeys | None = None
-        self._peek_room = 0 if b"content-encoding" in request.values else MAX_PEEK_BYTES
+        self.peek = RequestPeek(self.path, readable=b"content-encoding" not in request.values)
 
     def see_body(self, payload: bytes) -> None:
         self.body_bytes += len(payload)
-        if self._peek_room <= 0:
-            return
-        if self._peek or self._first_piece:
-            self._peek_at(payload)
-        else:  # usually the whole body, which can wait until it has been forwarded
-            self._first_piece = payload
-
-    def _peek_at(self, payload: bytes) -> None:
-        if self._peek is None:
-            payload, self._first_piece = self._first_piece + payload, b""
-            if payload.lstrip(b"\xef\xbb\xbf \t\r\n")[:1] not in (b"", b"{"):
-                self.stop_looking()
-                return
-            self._peek = TopLevelKeys(["model", "stream"])
-        self._peek_room -= len(payload)
-        self._peek.feed(payload)
-
-    def model(self) -> str | None:
-        """The name in the path, or else in the body so far."""
-        if self._first_piece:
-            self._peek_at(b"")
-        found = self._peek.found() if self._peek else {}
-        self._model = self._model or registry.model_in_path(self.path) or safe_name(found.get("model"))
-        self.asks_for_stream |= found.get("stream") is True
-        return self._model
-
-    def stop_looking(self) -> None:
-        self._first_piece, self._peek, self._peek_room = b"", None, 0
+        self.peek.feed(payload)

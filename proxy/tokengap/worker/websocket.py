@@ -1,27 +1,39 @@
 """Give each response on a WebSocket a record of its own: OpenAI's Realtime API, and Responses.
 
 Each is observed as if it had been a request with a stream of JSON lines for an answer, so it is timed,
-judged and counted like any other. The tap's calls only take notes. The work is done in `work`.
+judged and counted like any other. The tap's calls only take notes. The work is done in `step`.
 """
 
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Protocol
+from urllib.parse import parse_qs
 
-from tokengap.dialects import abridged
+from tokengap.dialects import abridged, registry
 from tokengap.dialects.base import Event, Unmeasurable, count, nested, safe_name
 from tokengap.dialects.responses import ENDINGS
 from tokengap.dialects.websocket import Messages, Signal
-from tokengap.http.heads import Response
-from tokengap.model.terms import Outcome, Unmeasured
+from tokengap.http.heads import Request, Response
+from tokengap.model.terms import Api, Outcome, Unmeasured
 from tokengap.timing.moments import Stamp
 
 MAX_TURNS = 64  # open at once on one connection
 MAX_BACKLOG_BYTES = 8 << 20
-_STEPS_PER_VISIT = 128
+_PIECES_PER_STEP = 16
+_QUERY_BYTES = 2048
 _STATUS_OF_ERROR = {"invalid_request_error": 400, "rate_limit_error": 429, "rate_limit_exceeded": 429}
 _CUT = "upstream closed the WebSocket before the answer's end"
+
+
+def opens_conversation(request: Request) -> bool:
+    return request.wants_websocket and registry.api_of_path(request.path) in (Api.RESPONSES, Api.REALTIME)
+
+
+def model_in_query(request: Request) -> str | None:
+    """Where the Realtime API has it. Azure calls it a deployment."""
+    query = parse_qs(request.target.partition(b"?")[2][:_QUERY_BYTES].decode(errors="replace"))
+    return safe_name((query.get("model") or query.get("deployment") or [""])[0])
 
 
 class Observed(Protocol):
@@ -43,7 +55,7 @@ class Turn:
 
 
 class Conversation:
-    """`begin(model, size, at)` starts an observation. `hurry(at_once)` asks for `work` to be called."""
+    """`begin(model, size, at)` starts an observation. `hurry(at_once)` asks for `step` to be called."""
 
     def __init__(
         self,
@@ -57,7 +69,7 @@ class Conversation:
         self._client, self._upstream = Messages(), Messages()
         self._backlog: deque[tuple[Messages, bytes, Stamp]] = deque()
         self._backlog_bytes = 0
-        self._steps: Iterator[None] = iter(())
+        self._reading: Iterator[None] = iter(())
         self._turns: list[Turn] = []  # the open ones, oldest first
         self._model: str | None = None  # the session's
         self._spoke_at: float | None = None  # the end of speech that nothing has answered yet
@@ -85,18 +97,14 @@ class Conversation:
             if self._backlog_bytes > MAX_BACKLOG_BYTES:
                 self.give_up(Unmeasured.OVERLOAD, stamp[1])
 
-    def work(self) -> Iterator[None]:
-        """Read a bounded amount of the backlog."""
-        for _ in range(_STEPS_PER_VISIT):
-            if next(self._steps, True):
+    def step(self) -> bool:
+        """Read a bounded amount of the backlog, and say whether there is more."""
+        for _ in range(_PIECES_PER_STEP):
+            if next(self._reading, True):
                 if not self._backlog:
-                    return
-                self._steps = self._read(*self._backlog.popleft())
-            yield
-
-    @property
-    def busy(self) -> bool:
-        return self._backlog_bytes > 0
+                    return False
+                self._reading = self._read(*self._backlog.popleft())
+        return True
 
     def finish(self, outcome: Outcome, at: float, error: str | None) -> None:
         """The connection has ended, and all that it carried has been read."""
@@ -106,7 +114,7 @@ class Conversation:
 
     def give_up(self, reason: Unmeasured, at: float) -> None:
         """A WebSocket has no mark at which reading could start again."""
-        self.unmeasured, self._steps, self._backlog_bytes = reason, iter(()), 0
+        self.unmeasured, self._reading, self._backlog_bytes = reason, iter(()), 0
         self._backlog.clear()
         self._client, self._upstream = Messages(), Messages()
         for turn in self._turns:
