@@ -1,6 +1,6 @@
 # Included by the Makefile, which defines $(BIN) and .venv/product. docs/performance.md has the method.
 
-.PHONY: bench bench-quick soak fuzz agreement
+.PHONY: bench bench-quick soak fuzz fuzz-core sanitize test-cores agreement
 
 bench: .venv/product .venv/peers/installed
 	$(BIN)/python -m bench.accuracy
@@ -18,6 +18,31 @@ soak: .venv/product
 fuzz: .venv/dev
 	$(PIP) atheris==3.0.0
 	$(BIN)/python -m bench.fuzz -max_total_time=600 -artifact_prefix=.venv/ $(ARGS)
+
+PYTHON_HEADERS = $$($(BIN)/python -c 'import sysconfig; print(sysconfig.get_path("include"))')
+SANITIZED = -g -O1 -Wall -Werror -fsanitize=address,undefined -fno-sanitize-recover=all -I$(PYTHON_HEADERS)
+CORE_TESTS := tests/core tests/relay/test_transparency.py
+CLANG ?= clang
+
+# It needs clang with libFuzzer. What calls Python is never reached, and so is left unlinked.
+fuzz-core: .venv/product
+	$(CLANG) $(SANITIZED) -fsanitize=fuzzer -no-pie -Wl,--unresolved-symbols=ignore-all bench/fuzz_core.c -o .venv/fuzz-core
+	.venv/fuzz-core -max_total_time=300 -max_len=65537 -artifact_prefix=.venv/ $(ARGS)
+
+# Tests on a copy whose core has AddressSanitizer and UBSan. A report from any process fails it.
+sanitize: .venv/dev
+	rm -rf .venv/sanitized && cp -r proxy .venv/sanitized && rm -f .venv/sanitized/tokengap/core/*.so
+	$(CC) $(SANITIZED) -shared -fPIC proxy/tokengap/core/_pump.c -o .venv/sanitized/tokengap/core/_pump.abi3.so
+	PYTHONPATH=$(CURDIR)/.venv/sanitized TOKENGAP_CORE=native LD_PRELOAD=$$($(CC) -print-file-name=libasan.so) \
+	ASAN_OPTIONS=detect_leaks=0:log_path=$(CURDIR)/.venv/sanitized/report UBSAN_OPTIONS=log_path=$(CURDIR)/.venv/sanitized/report \
+	$(BIN)/pytest $(or $(ARGS),-m "not slow" $(CORE_TESTS)); status=$$?; \
+	! cat .venv/sanitized/report.* 2>/dev/null && exit $$status
+
+# Install as the image does, on its Python (PYTHON=python3.13), and test each core there.
+test-cores:
+	rm -rf .venv/cores build && $(PYTHON) -m venv .venv/cores
+	.venv/cores/bin/pip --quiet --disable-pip-version-check install --constraint constraints.txt '.[dev]'
+	for core in native python; do TOKENGAP_CORE=$$core .venv/cores/bin/pytest $(or $(ARGS),-m "not slow" $(CORE_TESTS)) || exit; done
 
 agreement: .venv/product .venv/aiperf/installed
 	PATH="$$PATH:$(CURDIR)/.venv/aiperf/bin" $(BIN)/python -m bench.agreement $(URL)

@@ -34,6 +34,7 @@ def cell(rounds: Rounds, figure: str, yardstick: Rounds | None) -> str:
 class Bench:
     def __init__(self, rig: Rig, rounds: int, quick: bool, only: Sequence[str]) -> None:
         self._rig, self._rounds, self._quick, self._only = rig, rounds, quick, only
+        self._tried: dict[object, dict[str, float]] = {}  # a quick run tries each kind once
 
     def _can_run(self, name: str) -> bool:
         if name in peers.OUTSIDE_PROGRAMS and not peers.find(name):
@@ -42,6 +43,19 @@ class Bench:
         if name == "baseline" and not self._rig.setup.baseline:
             return False
         return not self._only or name in self._only
+
+    def _measure(self, name: str, load: Load) -> dict[str, float]:
+        if not self._quick:
+            return self._rig.measure(name, load)
+        load = replace(load, streams=20, rate=40, warmup=0.2, seconds=0.3)
+        kind = (
+            (load.lockstep, load.watched, load.tls, load.workers > 1, load.length > 1)
+            if name == "native"
+            else name
+        )
+        if kind not in self._tried:
+            self._tried[kind] = self._rig.measure(name, load)
+        return self._tried[kind]
 
     def table(
         self,
@@ -56,13 +70,10 @@ class Bench:
             for case, (load, names) in loads.items()
             for name in filter(self._can_run, names)
         }
-        if self._quick:
-            small = {"streams": 20, "warmup": 0.2, "seconds": 0.2, "rate": 40}
-            rows = {row: replace(load, **small) for row, load in rows.items() if row[0] == next(iter(loads))}
         results: dict[tuple[str, str], Rounds] = {row: [] for row in rows}
         for _ in range(min(self._rounds, most_rounds)):
             for (case, name), load in rows.items():
-                results[case, name].append(self._rig.measure(name, load))
+                results[case, name].append(self._measure(name, load))
         lines = []
         for (case, name), rounds in results.items():
             nginx = results.get((case, "nginx")) if name in peers.TOKENGAPS else None

@@ -47,3 +47,10 @@ def test_a_peer_that_left_is_seen_behind_unread_bytes(kernel, ends):
     theirs.close()
     wait_for(lambda: kernel.peer_has_left(ours))
     assert ours.recv(100) == b"unread"
+
+
+def test_stamps_are_claimed_only_if_a_read_has_one(monkeypatch):
+    assert installed.gives_stamps()
+    monkeypatch.setattr(installed, "ask_for_stamps", lambda sock: True)  # as gVisor answers
+    monkeypatch.setattr(installed, "_TRIALS", 2)
+    assert not installed.gives_stamps()

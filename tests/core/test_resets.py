@@ -86,6 +86,7 @@ def test_a_client_that_leaves_while_upstream_is_not_reading_its_upload(proxy, up
     done.set()
 
 
+@pytest.mark.slow
 def test_an_early_answer_outlasts_a_long_upload(proxy, upstream):
     def script(peer):
         peer.head()
