@@ -1,5 +1,9 @@
 """The parsers of heads and bodies, without sockets."""
 
+import time
+import timeit
+from contextlib import suppress
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -64,3 +68,48 @@ def test_a_head_is_found_however_it_is_split(size):
     assert found == (head, b"")
     request = heads.parse_request(head)
     assert (request.method, request.text(b"a"), len(request.fields)) == (b"PURGE", "1, 2", 3)
+
+
+@pytest.mark.parametrize(
+    ("first", "repeated"),
+    [
+        (b"A: %b\r\n", b"a:\r\n"),
+        (b"A:%b\0\r\n", b"a\r\n"),
+        (b"Connection: a%bb\r\n", b"Connection: a\r\n"),
+        (b"Transfer-Encoding: chunked\r\n\r\n0\r\nA: a%bb\r\n", b"a:\r\n"),
+    ],
+    ids=["repeats", "faults", "tokens", "trailers"],
+)
+def test_a_long_field_does_not_make_the_next_ones_dearer(first, repeated):
+    def seconds(filler, count):
+        raw = b"POST / HTTP/1.1\r\nHost: h\r\n" + first % filler + repeated * count + b"\r\n"
+
+        def read():
+            head, body = raw.split(b"\r\n\r\n", 1)
+            with suppress(heads.BadMessage):
+                bodies.of_request(heads.parse_request(head + b"\r\n\r\n")).decode(body)
+
+        return min(timeit.repeat(read, timer=time.process_time, number=1, repeat=5))
+
+    long = b" " * 80_000 + b"x"
+    assert seconds(long, 8000) < 2 * (seconds(long, 1) + seconds(b"x", 8000))
+
+
+@pytest.mark.parametrize("size", [1, 1000])
+@pytest.mark.parametrize(
+    ("start", "named"),
+    [
+        (b"PROXY TCP4 192.0.2.1 192.0.2.2 5000 443\r\n", "PROXY protocol"),
+        (b"PROXY UNKNOWN\r\nGET / HTTP/1.1\r\nHost: h\r\n\r\n", "PROXY protocol"),
+        (b"\r\n\r\n\0\r\nQUIT\n\x21\x11\0\x0c\n\n\0\1", "PROXY protocol"),
+        (b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n", "h2c"),
+        (b"\x16\x03\x01\x02\x00\n\n", "TLS"),
+    ],
+)
+def test_another_protocol_is_named_however_it_is_split(start, named, size):
+    buffer = heads.HeadBuffer()
+    with pytest.raises(heads.OtherProtocol, match=named):
+        for piece in every(size, start):
+            if found := buffer.feed(piece):
+                heads.parse_request(found[0])
+            heads.check_request_start(buffer.data)

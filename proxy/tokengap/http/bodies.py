@@ -6,12 +6,11 @@
 
 import re
 
-from tokengap.http.heads import MAX_HEAD_BYTES, Request, Response
+from tokengap.http.heads import FIELD, MAX_HEAD_BYTES, TEXT, Request, Response
 
 _MAX_SIZE_LINE = 4096
-_SIZE_LINE = re.compile(rb"([0-9A-Fa-f]{1,16})[ \t]*(?:;[^\x00-\x08\x0a-\x1f\x7f]*)?\r\n")
+_SIZE_LINE = re.compile(rb"([0-9A-Fa-f]{1,16})[ \t]*(?:;%b*)?\r\n" % TEXT)
 _PLAIN_SIZE_LINE = re.compile(rb"([0-9A-Fa-f]{1,8})\r\n").match
-_TRAILER = re.compile(rb"([!#$%&'*+.^_`|~0-9A-Za-z-]+):[^\x00-\x08\x0a-\x1f\x7f]*\r\n")
 _NOT_TRAILERS = (b"content-length", b"transfer-encoding", b"host")
 _SIZE, _DATA, _DATA_END, _TRAILERS = range(4)
 
@@ -19,10 +18,8 @@ _SIZE, _DATA, _DATA_END, _TRAILERS = range(4)
 class Body:
     """One that lasts until the connection closes."""
 
-    def __init__(self) -> None:
-        self.done = False
-        self.error: str | None = None
-        self.trailers = b""
+    done = False
+    error: str | None = None
 
     def decode(self, data: bytes) -> tuple[bytes, int]:
         return data, len(data)
@@ -30,7 +27,6 @@ class Body:
 
 class Sized(Body):
     def __init__(self, length: int) -> None:
-        super().__init__()
         self._left = length
         self.done = length == 0
 
@@ -43,7 +39,7 @@ class Sized(Body):
 
 class Chunked(Body):
     def __init__(self) -> None:
-        super().__init__()
+        self.trailers = bytearray()
         self._state = _SIZE
         self._left = 0
         self._line = b""
@@ -55,12 +51,13 @@ class Chunked(Body):
     def decode(self, data: bytes) -> tuple[bytes, int]:
         parts, at, size = [], 0, len(data)
         if self.between_chunks:  # whole chunks need no state
-            while (found := _PLAIN_SIZE_LINE(data, at)) and (length := int(found[1], 16)):
+            while not self.done and (found := _PLAIN_SIZE_LINE(data, at)):
+                length = int(found[1], 16)
                 end = found.end() + length
                 if data[end : end + 2] != b"\r\n":
                     break
                 parts.append(data[end - length : end])
-                at = end + 2
+                at, self.done = end + 2, not length
         while at < size and not (self.done or self.error):
             if self._state == _DATA:
                 parts.append(data[at : at + self._left])
@@ -92,9 +89,7 @@ class Chunked(Body):
         elif state != _SIZE and line == b"\r\n":
             self._state, self.done = _SIZE, state == _TRAILERS
         elif (
-            state == _TRAILERS
-            and (found := _TRAILER.fullmatch(line))
-            and found[1].lower() not in _NOT_TRAILERS
+            state == _TRAILERS and (found := FIELD.fullmatch(line)) and found[1].lower() not in _NOT_TRAILERS
         ):
             self.trailers += line
         else:
@@ -105,7 +100,7 @@ def chunk(payload: bytes) -> bytes:
     return b"%x\r\n%b\r\n" % (len(payload), payload) if payload else b""
 
 
-def last_chunk(trailers: bytes = b"") -> bytes:
+def last_chunk(trailers: bytes | bytearray = b"") -> bytes:
     return b"0\r\n%b\r\n" % trailers
 
 

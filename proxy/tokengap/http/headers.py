@@ -10,16 +10,17 @@ _HOP_BY_HOP = frozenset(
     b"connection keep-alive proxy-connection proxy-authenticate proxy-authorization te transfer-encoding"
     b" upgrade".split()
 )
+# Kept even if Connection names them: without its length, a body would turn into a second request.
+_ESSENTIAL = (b"content-length", b"host")
 _CHUNKED = (b"Transfer-Encoding", b"chunked")
 UNBUFFERED = (b"X-Accel-Buffering", b"no")
 CONTINUE = b"HTTP/1.1 100 Continue\r\n\r\n"
 
 
-def _end_to_end(head: Head, *also_drop: bytes) -> Fields:
-    # Dropping Content-Length because Connection names it would turn a body into a second request.
-    named = (token for token in head.tokens(b"connection") if token != b"content-length")
-    drop = _HOP_BY_HOP.union(named, also_drop)
-    return [field for field in head.fields if field[0].lower() not in drop]
+def _unwanted(head: Head, added: Fields) -> frozenset[bytes]:
+    """The hop-by-hop headers, and those that we replace."""
+    named = [name for name in head.connection if name not in _ESSENTIAL] if head.connection else ()
+    return _HOP_BY_HOP.union(named, [name.lower() for name, _ in added]) if named or added else _HOP_BY_HOP
 
 
 def _serialise(line: bytes, fields: Fields) -> bytes:
@@ -56,13 +57,14 @@ def for_upstream(request: Request, settings: Settings, peer: str | None) -> byte
         added.append(_CHUNKED)
     if request.wants_websocket:
         added += [(b"Connection", b"Upgrade"), (b"Upgrade", b"websocket")]
-    drop = [b"host", *(name.lower() for name, _ in added)]
+    unwanted = _unwanted(request, added)
     if request.values.get(b"expect", b"").lower() == b"100-continue":
-        drop.append(b"expect")  # we answer it ourselves
+        unwanted |= {b"expect"}  # we answer it ourselves
+    fields = [] if caller_host is not None else [(b"Host", host)]
+    for field in request.fields:
+        if (name := field[0].lower()) not in unwanted:
+            fields.append((b"Host", host) if name == b"host" else field)
     line = b"%b %b HTTP/1.1" % (request.method, upstream_target(settings.upstream.path, request.target))
-    fields = _end_to_end(request, *drop)
-    position = next((at for at, field in enumerate(request.fields) if field[0].lower() == b"host"), 0)
-    fields.insert(position, (b"Host", host))
     return _serialise(line, fields + added)
 
 
@@ -76,7 +78,8 @@ def for_forward_proxy(target: str, credentials: str | None) -> bytes:
 
 def for_client(response: Response, added: Fields) -> bytes:
     """`added` replaces any headers of the same names."""
-    fields = _end_to_end(response, *(name.lower() for name, _ in added))
+    unwanted = _unwanted(response, added)
+    fields = [field for field in response.fields if field[0].lower() not in unwanted]
     return _serialise(b"HTTP/1.1 %d %b" % (response.status, response.reason), fields + added)
 
 

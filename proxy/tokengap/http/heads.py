@@ -1,18 +1,22 @@
 """Parse request and response heads. Names, values and order are kept as the bytes that came."""
 
 import re
+from collections import defaultdict
 from dataclasses import dataclass, field
-
-import httptools
 
 MAX_HEAD_BYTES = 128 << 10
 
 Fields = list[tuple[bytes, bytes]]
 
-_METHOD = rb"[!#$%&'*+.^_`|~0-9A-Za-z-]{1,32}"
+_TOKEN = rb"[!#$%&'*+.^_`|~0-9A-Za-z-]"
+TEXT = rb"[^\x00-\x08\x0a-\x1f\x7f]"
+# One whole line. Nothing in it can be matched in two ways, so a search takes linear time.
+FIELD = re.compile(rb"^(%b++):[ \t]*+(%b*+)\r\n" % (_TOKEN, TEXT), re.MULTILINE)
+_LENGTH = re.compile(rb"0*([0-9]{1,18})")
+_METHOD = _TOKEN + rb"{1,32}"
 _REQUEST_START = re.compile(_METHOD + rb"(?: |\Z)")
-_REQUEST_LINE = re.compile(rb"(%b) ([^\x00-\x20\x7f]+) HTTP/1\.([01])" % _METHOD)
-_STATUS_LINE = re.compile(rb"HTTP/1\.([01]) ([1-9]\d\d)(?: ([^\x00-\x08\x0a-\x1f\x7f]*))?")
+_REQUEST_LINE = re.compile(rb"(%b) ([^\x00-\x20\x7f]+) HTTP/1\.([01])\r\n" % _METHOD)
+_STATUS_LINE = re.compile(rb"HTTP/1\.([01]) ([1-9]\d\d)(?: (%b*))?\r\n" % TEXT)
 _NO_PROXY_PROTOCOL = "this port does not speak the PROXY protocol; turn that off in the load balancer"
 _OTHER_PROTOCOLS = {  # by how they begin
     b"\x16\x03": "this port does not speak TLS; use http://, or start with --tls-cert",
@@ -38,45 +42,26 @@ class OtherProtocol(BadMessage):
 
 @dataclass(slots=True)
 class Head:
+    http11: bool = True
     fields: Fields = field(default_factory=list)
     values: dict[bytes, bytes] = field(default_factory=dict)  # by lower-case name; repeats joined by commas
-    http11: bool = True
-
-    def on_header(self, name: bytes, value: bytes) -> None:
-        self.fields.append((name, value))
-        key, value = name.lower(), value.rstrip(b" \t")
-        self.values[key] = self.values[key] + b", " + value if key in self.values else value
+    connection: tuple[bytes, ...] = ()  # that header's tokens
+    chunked: bool = False
+    content_length: int | None = None
 
     def text(self, name: bytes) -> str:
         return self.values.get(name, b"").decode("latin-1")
 
-    def tokens(self, name: bytes) -> list[bytes]:
-        value = self.values.get(name)
-        return [token.strip() for token in value.lower().split(b",")] if value else []
-
-    @property
-    def chunked(self) -> bool:
-        return b"transfer-encoding" in self.values
-
-    @property
-    def content_length(self) -> int | None:
-        value = self.values.get(b"content-length")
-        return None if value is None else int(value.lstrip(b"0") or b"0")
-
     @property
     def keep_alive(self) -> bool:
-        tokens = self.tokens(b"connection")
-        return b"close" not in tokens and (self.http11 or b"keep-alive" in tokens)
+        return b"close" not in self.connection and (self.http11 or b"keep-alive" in self.connection)
 
 
 @dataclass(slots=True)
 class Request(Head):
     method: bytes = b""
     target: bytes = b""
-
-    @property
-    def path(self) -> str:
-        return self.target.partition(b"?")[0].partition(b"#")[0].decode(errors="replace")
+    path: str = ""
 
     @property
     def has_body(self) -> bool:
@@ -84,7 +69,7 @@ class Request(Head):
 
     @property
     def wants_websocket(self) -> bool:
-        asks = b"websocket" in self.tokens(b"upgrade") and b"upgrade" in self.tokens(b"connection")
+        asks = b"upgrade" in self.connection and b"websocket" in _tokens(self.values.get(b"upgrade", b""))
         return asks and self.http11 and not self.has_body
 
 
@@ -106,6 +91,8 @@ class HeadBuffer:
     def feed(self, more: bytes) -> tuple[bytes, bytes] | None:
         """The head and what follows it, once it is whole."""
         data = self.data
+        if not data and more[:1].isalpha() and (end := more.find(b"\r\n\r\n", 0, MAX_HEAD_BYTES)) > 0:
+            return more[: end + 4], more[end + 4 :]  # as nearly always, it came in one piece
         data += more
         if data.startswith((b"\r", b"\n")):  # RFC 9112, 2.2: some clients send a blank line after a body
             data = self.data = data.lstrip(b"\r\n")
@@ -134,34 +121,48 @@ def _refuse_other_protocols(data: bytes | bytearray) -> None:
 def check_request_start(data: bytearray) -> None:
     """Fail early on what is not HTTP at all, which would otherwise wait for the head's timeout."""
     _refuse_other_protocols(data)
-    if data and not _REQUEST_START.match(data):
+    undecided = any(start.startswith(data) for start in _OTHER_PROTOCOLS)
+    if not (undecided or _REQUEST_START.match(data)):
         raise BadMessage("this is not HTTP/1.1")
 
 
-def _parse_fields(head: Head, block: bytes) -> None:
-    if b"\n " in block or b"\n\t" in block or block.startswith((b" ", b"\t")):
-        raise BadMessage("a header is folded over two lines")
-    # llhttp checks the fields. It knows only a fixed list of methods, so it gets a start line of ours.
-    try:
-        httptools.HttpRequestParser(head).feed_data(b"POST / HTTP/1.1\r\n" + block)
-    except httptools.HttpParserUpgrade:
-        pass
-    except httptools.HttpParserError as error:
-        raise BadMessage(f"a header is malformed: {error}") from None
-    if head.chunked and (head.tokens(b"transfer-encoding") != [b"chunked"] or not head.http11):
-        raise BadMessage("the only Transfer-Encoding supported is chunked, in HTTP/1.1")
-    length = head.values.get(b"content-length")
-    if length is not None and (head.chunked or not length.isdigit()):
-        raise BadMessage("Content-Length is not one number, or comes with Transfer-Encoding")
+def _tokens(value: bytes) -> tuple[bytes, ...]:
+    return tuple(map(bytes.strip, value.lower().split(b",")))
+
+
+def _join_repeats(fields: Fields) -> dict[bytes, bytes]:
+    repeats = defaultdict(list)
+    for name, value in fields:
+        repeats[name.lower()].append(value.rstrip(b" \t"))
+    return {name: b", ".join(values) for name, values in repeats.items()}
+
+
+def _parse_fields(head: Head, raw: bytes, start: int) -> None:
+    """Whatever two programs might frame differently is refused (RFC 9112, 6.3 and 11.2)."""
+    fields = head.fields = FIELD.findall(raw, start)
+    if len(fields) != raw.count(b"\n", start) - 1 or not raw.endswith(b"\n\r\n"):
+        folded = b"\n " in raw or b"\n\t" in raw
+        raise BadMessage("a header is folded over two lines" if folded else "a header is malformed")
+    values = head.values = {name.lower(): value.rstrip(b" \t") for name, value in fields}
+    if len(values) < len(fields):
+        values = head.values = _join_repeats(fields)
+    if b"connection" in values:
+        head.connection = _tokens(values[b"connection"])
+    if b"transfer-encoding" in values:
+        head.chunked = True
+        if values[b"transfer-encoding"].lower() != b"chunked" or not head.http11:
+            raise BadMessage("the only Transfer-Encoding supported is chunked, in HTTP/1.1")
+    if b"content-length" in values:
+        if head.chunked or not (length := _LENGTH.fullmatch(values[b"content-length"])):
+            raise BadMessage("Content-Length is not one number, or comes with Transfer-Encoding")
+        head.content_length = int(length[1])
 
 
 def parse_request(raw: bytes) -> Request:
-    line, _, block = raw.partition(b"\r\n")
-    found = _REQUEST_LINE.fullmatch(line)
-    if not found:
+    if not (line := _REQUEST_LINE.match(raw)):
         _refuse_other_protocols(raw)
         raise BadMessage("the request line is not METHOD /path HTTP/1.1")
-    method, target = found[1], found[2]
+    method, target, minor = line.groups()
     if method == b"CONNECT":
         raise BadMessage("CONNECT is for forward proxies; use this address as the base URL")
     if not target.startswith(b"/") and (method, target) != (b"OPTIONS", b"*"):
@@ -169,23 +170,19 @@ def parse_request(raw: bytes) -> Request:
         if not absolute:
             raise BadMessage("the request target must begin with /")
         target = b"/" + target[absolute.end() :].removeprefix(b"/")  # the host it names is never used
-    request = Request(http11=found[3] == b"1", method=method, target=target)
-    _parse_fields(request, block)
+    path = target.partition(b"?")[0].partition(b"#")[0].decode(errors="replace")
+    request = Request(minor == b"1", method=method, target=target, path=path)
+    _parse_fields(request, raw, line.end())
     host = request.values.get(b"host")
     if (host is None and request.http11) or b"," in (host or b""):
         raise BadMessage("a request needs exactly one Host header")
     return request
 
 
-def parse_status_line(raw: bytes) -> Response:
-    """Without the fields."""
-    found = _STATUS_LINE.fullmatch(raw.partition(b"\r\n")[0])
-    if not found:
+def parse_response(raw: bytes, *, with_fields: bool = True) -> Response:
+    if not (line := _STATUS_LINE.match(raw)):
         raise BadMessage("the status line is not HTTP/1.1")
-    return Response(http11=found[1] == b"1", status=int(found[2]), reason=found[3] or b"")
-
-
-def parse_response(raw: bytes) -> Response:
-    response = parse_status_line(raw)
-    _parse_fields(response, raw.partition(b"\r\n")[2])
+    response = Response(line[1] == b"1", status=int(line[2]), reason=line[3] or b"")
+    if with_fields:
+        _parse_fields(response, raw, line.end())
     return response

@@ -111,7 +111,7 @@ class Dialling:
             try:
                 while not (found := buffer.feed(data)):
                     data = await self._receive(sock)
-                status, data = heads.parse_status_line(found[0]).status, found[1]
+                status, data = heads.parse_response(found[0], with_fields=False).status, found[1]
             except heads.BadMessage as error:
                 message = f"the answer of {_FORWARD_PROXY} cannot be read: {error}"
                 raise failures.unreachable("upstream_proxy_refused", message) from None

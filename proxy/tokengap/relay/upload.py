@@ -16,7 +16,6 @@ class Upload:
         self.head = head
         self.began_at = self.moved_at = monotonic()
         self.waits_for_upstream = False
-        self._chunked = request.chunked
         self._client = client
         self._observation = observation
         self._upstream: Wire | None = None
@@ -37,7 +36,7 @@ class Upload:
         self.moved_at = monotonic()
         payload, used = self.body.decode(data)
         out = payload
-        if self._chunked:
+        if isinstance(self.body, bodies.Chunked):
             # Framed anew, so that upstream cannot read the body's end differently from us.
             out = bodies.chunk(payload) + (bodies.last_chunk(self.body.trailers) if self.body.done else b"")
         if self._upstream is None:
