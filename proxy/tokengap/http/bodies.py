@@ -101,7 +101,7 @@ def chunk(payload: bytes) -> bytes:
 
 
 def last_chunk(trailers: bytes | bytearray = b"") -> bytes:
-    return b"0\r\n%b\r\n" % trailers
+    return b"0\r\n" + trailers + b"\r\n"
 
 
 def of_request(request: Request) -> Body:

@@ -217,7 +217,6 @@ class Exchange:
             when = " without an answer" if self._state is State.WAITING else ""
             self.fail(failures.upstream_cut(f"upstream {what}{when}"))
         elif error is None and type(self._outflow.body) is bodies.Body:
-            self._observation.ended_by_close = True
             self._leave_upstream(None)
         else:
             self._leave_upstream(failures.upstream_cut(f"upstream {what} before the body's end"))

@@ -39,7 +39,6 @@ class Observation(Protocol):
     uploaded_at: float | None  # the body's last byte came, later than the head
     connect_began_at: float | None  # no idle connection to upstream was at hand
     connected_at: float | None
-    ended_by_close: bool  # the response's body had no other end
     unsent_since: float | None
     flow: Flow | None  # while the response's body is being relayed
 

@@ -16,7 +16,7 @@ class Ignored:
     connected_at: float | None = None
     unsent_since: float | None = None
     flow: Flow | None = None
-    ended_by_close = stream = False
+    stream = False
 
     def __init__(self, received_at: float) -> None:
         self.id = f"{getrandbits(64):016x}"

@@ -62,7 +62,6 @@ class Observation:
         self.connected_at: float | None = None
         self.status: int | None = None
         self.unsent_since: float | None = None  # the arrival of the oldest read that the client has not taken
-        self.ended_by_close = False
         self.ended_at: float | None = None
         self.recorded = False
         self.flow: Flow | None = None
