@@ -50,7 +50,7 @@ def alerts(limits: Thresholds) -> list[Alert]:
     return [
         _goodput(limits, model),
         _denied(limits, job),
-        *_percentiles(limits, model),
+        *_percentiles(limits, job),
         _burn(limits, model, "TokengapFreezesFastBurn", "critical", limits.fast_burn),
         _burn(limits, model, "TokengapFreezesSlowBurn", "warning", limits.slow_burn),
         *_upstream(limits, job),
@@ -132,7 +132,8 @@ def _denied(limits: Thresholds, job: Scope) -> Alert:
     )
 
 
-def _percentiles(limits: Thresholds, model: Scope) -> Iterator[Alert]:
+def _percentiles(limits: Thresholds, job: Scope) -> Iterator[Alert]:
+    model = job.by("model")
     figures = {
         "ttft": ("time to first token", limits.min_requests),
         "tbt": ("time between tokens", limits.min_gaps),
@@ -140,11 +141,14 @@ def _percentiles(limits: Thresholds, model: Scope) -> Iterator[Alert]:
     for limit in PERCENTILE_LIMITS:
         (words, least), percent, budget = figures[limit.figure], limit.percent or 0, f'budget="{limit.name}"'
         rank = "Median" if percent == 50 else f"p{percent}"
+        # As in the findings, a model's few samples count only if the whole traffic misses the budget too.
+        allowed, over = (100 - percent) / 100, model.increase("budget_exceeded_total", budget)
+        firm = f"{over} >= {FEW_CALLERS}\nor\n{over} and {job.on} {job.over_budget(limit.name)} > {allowed}"
         expression = _all(
             model.quantile(percent / 100, f"{limit.figure}_seconds"),
-            f"{model.over_budget(limit.name)} > {(100 - percent) / 100}",
-            f"{model.increase('budget_exceeded_total', budget)} >= {FEW_CALLERS}",
+            f"{model.over_budget(limit.name)} > {allowed}",
             f"{model.increase('budget_samples_total', budget)} >= {least}",
+            nested(firm),
         )
         summary = f"{rank} {words} of {MODEL} is {SECONDS}, over budget."
         if limit.name == "tbt_p99":

@@ -1,0 +1,160 @@
+"""Five minutes of traffic each, and what every view must make of it."""
+
+from typing import NamedTuple
+
+from tests.agreement.calls import (
+    answered,
+    broken_off,
+    events,
+    hosted_tool,
+    read_slowly,
+    sentences,
+    stream,
+    unanswered,
+)
+from tests.support.events import WORD, sse
+from tokengap.model.terms import Outcome
+
+
+class Scenario(NamedTuple):
+    name: str
+    calls: list  # dealt out to the replicas in turn
+    alert: str = ""  # one that must fire, with its labels; none may if this is empty
+    says: str = ""  # a pattern for the headline and its advice
+    config: str = ""
+    served: tuple = ("m", "small")  # the models that were served well, long before
+    replicas: int = 1
+
+
+def low(result, model="m"):
+    return f"TokengapGoodputLow model={model} result={result}"
+
+
+def denied(model):
+    return f"TokengapRequestsDenied model={model}"
+
+
+GOOD, LEFT = stream(), Outcome.CLIENT_ABORT
+WHOLE = stream(chunks=80, burst=80)
+HUNG = broken_off(LEFT, silence=60, running=True)
+HEALTH_CHECK = answered(200, method="GET", path="/health")
+UNREACHABLE = unanswered(0.01, Outcome.UPSTREAM_UNREACHABLE)
+BATCH = """[models.m]
+ttft_p50_budget = "10s"
+ttft_p99_budget = "20s"
+tbt_p99_budget = "5s"
+max_gap_budget = "90s"
+"""
+
+OUTAGES = [
+    Scenario(
+        "half hear nothing and leave", GOOD * 20 + unanswered(2.5) * 20, low("abandoned"), "left|gave up"
+    ),
+    Scenario("all get 429", answered(429) * 40, low("refused"), "capacity|quota"),
+    Scenario("all get 429 from the start", answered(429) * 40, low("refused", "other"), "quota", served=()),
+    Scenario(
+        "half have one stall that p99 hides", stream(140) * 20 + stream(140, stall=0.9) * 20, low("stalled")
+    ),
+    Scenario("held whole, and one model stall", [*WHOLE * 20, stream(stall=0.2)], low("buffered"), "buffer"),
+    Scenario("a dozen hang now, after a few were buffered", WHOLE * 3 + HUNG * 12, low("hanging"), "^12 of"),
+    Scenario("the queue stands still", unanswered(20, running=True) * 8, low("hanging")),
+    Scenario(
+        "a head comes, then only keep-alives",
+        events((0.1, b": ping\n\n"), (15, b": ping\n\n"), outcome=LEFT) * 10,
+        low("abandoned"),
+    ),
+    Scenario("clients give up midway", GOOD * 30 + broken_off(LEFT, silence=10) * 10, low("abandoned")),
+    Scenario("unstreamed callers time out", unanswered(30, stream=False) * 10, low("abandoned")),
+    Scenario("upstream is down", UNREACHABLE * 40, low("failed")),
+    Scenario("upstream is down from the start", UNREACHABLE * 40, low("failed", "other"), served=()),
+    Scenario("a tenth get 503", GOOD * 90 + answered(503) * 10, low("failed")),
+    Scenario(
+        "health checks pass while all else fails", HEALTH_CHECK * 200 + answered(500) * 6, low("failed")
+    ),
+    Scenario(
+        "errors come inside a 200",
+        events((0.2, WORD), (0.3, sse({"error": {}}))).but(ends=0.3) * 10,
+        low("failed"),
+    ),
+    Scenario("answers end tidily, but unfinished", GOOD * 20 + broken_off(Outcome.OK) * 10, low("failed")),
+    Scenario("a rollout cuts streams", GOOD * 30 + broken_off(Outcome.SHUTDOWN) * 10, low("failed")),
+    Scenario(
+        "a small model fails beside a busy one",
+        GOOD * 300 + answered(500, model="small") * 6,
+        low("failed", "small"),
+        "small",
+    ),
+    Scenario("one replica of two fails", [GOOD, answered(502)] * 20, low("failed"), replicas=2),
+    Scenario(
+        "several small harms add up",
+        GOOD * 91 + answered(500) * 4 + answered(429) * 3 + unanswered(5) * 2,
+        low("failed"),
+    ),
+    Scenario("first tokens are late", GOOD * 20 + stream(ttft=4) * 20, low("slow_start")),
+    Scenario("every answer crawls", stream(cadence=0.3) * 40, "TokengapTbtP99OverBudget model=m cause=model"),
+    Scenario("decoding is a little slow", stream(cadence=0.06) * 40, "TokengapTbtMedianOverBudget model=m"),
+    Scenario(
+        "one first token in forty is late", [*GOOD * 39, stream(ttft=4)], "TokengapTtftP99OverBudget model=m"
+    ),
+    Scenario("a timer buffer", stream(66, burst=11) * 40, "TokengapUpstreamBuffering model=m", "buffer"),
+    Scenario(
+        "a voice model misses its own budget",
+        stream(140, stall=0.3) * 20,
+        low("stalled"),
+        config='[models."m*"]\nmax_gap_budget = "150ms"',
+    ),
+    Scenario(
+        "a strict objective is missed",
+        GOOD * 195 + answered(500) * 5,
+        low("failed"),
+        config="[models.m]\ngood_objective = 0.99",
+    ),
+    Scenario("the key has expired", answered(401) * 40, denied("m"), "key"),
+    Scenario("the key is wrong from the start", answered(401) * 8, denied("all"), "key", served=()),
+    Scenario(
+        "a small model is unloaded", GOOD * 200 + answered(404, model="small") * 8, denied("small"), "small"
+    ),
+    Scenario("a new model was never loaded", GOOD * 60 + answered(404, model="new") * 30, denied("other")),
+]
+
+HEALTHY = [
+    Scenario("all is well", GOOD * 40),
+    Scenario("all is well from the start", GOOD * 40, served=()),
+    Scenario("all is well on two replicas", GOOD * 40, replicas=2),
+    Scenario("clients stop their streams early", GOOD * 10 + broken_off(LEFT) * 30),
+    Scenario("clients cancel before the first token", GOOD * 20 + unanswered(0.15) * 20),
+    Scenario("some requests get 400 or 404", GOOD * 20 + answered(400) * 15 + answered(404) * 15),
+    Scenario("one team has a bad key", GOOD * 30 + answered(401) * 30),
+    Scenario("someone mistypes a model", GOOD * 40 + answered(404, model="typo") * 8),
+    Scenario("a scanner asks for paths", GOOD * 20 + answered(404, method="GET", path="/.env") * 100),
+    Scenario("a probe's path fails", GOOD * 20 + answered(503, method="GET", path="/health") * 30),
+    Scenario("a few fail, within the objective", GOOD * 194 + answered(500) * 6),
+    Scenario("goodput is exactly the objective", GOOD * 95 + answered(429) * 5),
+    Scenario("brief stalls stay within the budgets", stream(140, stall=0.25) * 40),
+    Scenario("long answers are not streamed", answered(200, seconds=45) * 40),
+    Scenario(
+        "unstreamed answers are under way", GOOD * 20 + unanswered(1.5, stream=False, running=True) * 10
+    ),
+    Scenario("several choices flow", stream(choices=3) * 40),
+    Scenario("some clients read slowly", stream(140) * 30 + read_slowly(3) * 10),
+    Scenario("hosted tools run", stream(140) * 20 + hosted_tool(8) * 20),
+    Scenario("an API sends whole sentences", sentences() * 40),
+    Scenario("a batch model is slow by design", stream(ttft=8, stall=3) * 40, config=BATCH),
+    Scenario(
+        "a best-effort model meets its own objective",
+        GOOD * 70 + answered(503) * 30,
+        config="[models.m]\ngood_objective = 0.5",
+    ),
+]
+
+# A log has no running request, and their ends would be judged otherwise: `report` is not asked about these.
+HEALTHY_NOW = [
+    Scenario("hosted tools are running", GOOD * 10 + hosted_tool(60, running=True) * 10),
+    Scenario("a batch model is in a long pause", GOOD * 10 + HUNG * 10, config=BATCH),
+]
+
+# Whoever looks is told, but nobody is woken.
+TOO_FEW = [
+    Scenario("two callers of six fail", GOOD * 4 + answered(500) * 2),
+    Scenario("the only caller starts late", [stream(ttft=4)]),
+]

@@ -1,0 +1,101 @@
+"""The page's API, `top`, `report --check` and the alert rules give one answer about the same traffic."""
+
+import asyncio
+import re
+from contextlib import AsyncExitStack
+from functools import cache
+from itertools import cycle
+from time import monotonic
+from types import SimpleNamespace
+
+import pytest
+
+from tests.agreement import views
+from tests.agreement.calls import stream
+from tests.agreement.replica import Replica
+from tests.agreement.scenarios import HEALTHY, HEALTHY_NOW, OUTAGES, TOO_FEW
+from tests.agreement.views import Scrapes
+
+SCENARIOS = {each.name: each for each in (*OUTAGES, *HEALTHY, *HEALTHY_NOW, *TOO_FEW)}
+
+
+def each_of(scenarios):
+    return pytest.mark.parametrize("scenario", scenarios, ids=lambda scenario: scenario.name)
+
+
+async def play(scenario, folder):
+    config, logs = folder / "config.toml", [folder / f"{n}.jsonl" for n in range(scenario.replicas)]
+    config.write_text(scenario.config)
+    replicas, now, seen = [Replica(config, log) for log in logs], monotonic(), SimpleNamespace()
+    async with AsyncExitStack() as stack:
+        admins = [await stack.enter_async_context(replica.admin()) for replica in replicas]
+        for replica in replicas:
+            for model in scenario.served:
+                replica.play(stream(model=model), now - 1000)
+        before = [await asyncio.to_thread(views.scrape, admin) for admin in admins]
+        for number, (call, replica) in enumerate(zip(scenario.calls, cycle(replicas))):
+            replica.play(call, now if call.running else now - 200 + 190 * number / len(scenario.calls))
+        for replica in replicas:
+            replica.intake.write(now, all_heard=True)
+        after = [await asyncio.to_thread(views.scrape, admin) for admin in admins]
+        seen.scrapes = list(map(Scrapes, before, after))
+        pages = [await asyncio.to_thread(views.page, admin) for admin in admins]
+        seen.page = max(pages, key=lambda headline: headline["level"] == "bad")
+        seen.top = await asyncio.to_thread(views.top, admins)
+    for replica in replicas:
+        replica.stop()  # those who were waiting give up, and so reach the log
+    seen.exit_code, seen.report = views.check(*logs, "--config", config, "--since=5m")
+    return seen
+
+
+@pytest.fixture(scope="module")
+def seen_in(tmp_path_factory):
+    return cache(lambda name: asyncio.run(play(SCENARIOS[name], tmp_path_factory.mktemp("scenario"))))
+
+
+@pytest.fixture(scope="module")
+def firing(seen_in, tmp_path_factory):
+    jobs = {name: seen_in(name).scrapes for name in SCENARIOS}
+    return views.alerts(jobs, Scrapes.steady, 20, tmp_path_factory.mktemp("rules"))
+
+
+@each_of(OUTAGES)
+def test_an_outage_is_red_with_one_headline(seen_in, scenario):
+    seen = seen_in(scenario.name)
+    assert (seen.page["level"], seen.top["level"], seen.exit_code) == ("bad", "bad", 1)
+    assert re.search(scenario.says, f"{seen.page['text']} {seen.page['advice']}")
+    if not any(call.running for call in scenario.calls):
+        assert seen.page["advice"] == seen.top["advice"] == seen.report["advice"]
+
+
+@each_of(HEALTHY + HEALTHY_NOW)
+def test_healthy_traffic_is_green(seen_in, scenario):
+    seen = seen_in(scenario.name)
+    assert (seen.page["level"], seen.top["level"]) == ("good", "good"), seen.page["text"]
+    assert seen.exit_code == 0 or scenario in HEALTHY_NOW, seen.report["text"]
+
+
+@each_of(TOO_FEW)
+def test_a_few_harmed_callers_are_shown(seen_in, scenario):
+    seen = seen_in(scenario.name)
+    assert (seen.page["level"], seen.top["level"], seen.exit_code) == ("bad", "bad", 1)
+
+
+@pytest.mark.slow
+@each_of(SCENARIOS.values())
+def test_only_an_outage_raises_an_alert_and_it_names_the_harm(firing, scenario):
+    if scenario.alert:
+        assert views.fired(scenario.alert, firing[scenario.name]), firing[scenario.name]
+    else:
+        assert firing[scenario.name] == []
+
+
+@pytest.mark.slow
+def test_an_outage_that_falls_between_two_scrapes_is_not_missed(seen_in, tmp_path):
+    sudden = [
+        each for each in OUTAGES if each.alert.startswith(("TokengapGoodput", "TokengapRequestsDenied"))
+    ]
+    firing = views.alerts(
+        {each.name: seen_in(each.name).scrapes for each in sudden}, Scrapes.once, 19, tmp_path
+    )
+    assert [each.name for each in sudden if not views.fired(each.alert, firing[each.name])] == []
