@@ -140,7 +140,7 @@ groups:
           max_over_time(tokengap_asked_total{job=~".*tokengap.*"}[5m])
           unless max_over_time(tokengap_asked_total{job=~".*tokengap.*"}[1h] offset 5m)
           or increase(tokengap_asked_total{job=~".*tokengap.*"}[5m])
-        ) >= 0.25
+        ) >= 0.1
       )
       or on (job)
       label_replace(
@@ -174,9 +174,13 @@ groups:
       and
       sum by (job, model) (rate(tokengap_budget_exceeded_total{job=~".*tokengap.*", budget="ttft_p50"}[5m])) / sum by (job, model) (rate(tokengap_budget_samples_total{job=~".*tokengap.*", budget="ttft_p50"}[5m])) > 0.5
       and
-      sum by (job, model) (increase(tokengap_budget_exceeded_total{job=~".*tokengap.*", budget="ttft_p50"}[5m])) >= 5
-      and
       sum by (job, model) (increase(tokengap_budget_samples_total{job=~".*tokengap.*", budget="ttft_p50"}[5m])) >= 20
+      and
+      (
+        sum by (job, model) (increase(tokengap_budget_exceeded_total{job=~".*tokengap.*", budget="ttft_p50"}[5m])) >= 5
+        or
+        sum by (job, model) (increase(tokengap_budget_exceeded_total{job=~".*tokengap.*", budget="ttft_p50"}[5m])) and on (job) sum by (job) (rate(tokengap_budget_exceeded_total{job=~".*tokengap.*", budget="ttft_p50"}[5m])) / sum by (job) (rate(tokengap_budget_samples_total{job=~".*tokengap.*", budget="ttft_p50"}[5m])) > 0.5
+      )
     for: "5m"
     labels:
       severity: "warning"
@@ -189,9 +193,13 @@ groups:
       and
       sum by (job, model) (rate(tokengap_budget_exceeded_total{job=~".*tokengap.*", budget="ttft_p99"}[5m])) / sum by (job, model) (rate(tokengap_budget_samples_total{job=~".*tokengap.*", budget="ttft_p99"}[5m])) > 0.01
       and
-      sum by (job, model) (increase(tokengap_budget_exceeded_total{job=~".*tokengap.*", budget="ttft_p99"}[5m])) >= 5
-      and
       sum by (job, model) (increase(tokengap_budget_samples_total{job=~".*tokengap.*", budget="ttft_p99"}[5m])) >= 20
+      and
+      (
+        sum by (job, model) (increase(tokengap_budget_exceeded_total{job=~".*tokengap.*", budget="ttft_p99"}[5m])) >= 5
+        or
+        sum by (job, model) (increase(tokengap_budget_exceeded_total{job=~".*tokengap.*", budget="ttft_p99"}[5m])) and on (job) sum by (job) (rate(tokengap_budget_exceeded_total{job=~".*tokengap.*", budget="ttft_p99"}[5m])) / sum by (job) (rate(tokengap_budget_samples_total{job=~".*tokengap.*", budget="ttft_p99"}[5m])) > 0.01
+      )
     for: "5m"
     labels:
       severity: "critical"
@@ -204,9 +212,13 @@ groups:
       and
       sum by (job, model) (rate(tokengap_budget_exceeded_total{job=~".*tokengap.*", budget="tbt_p50"}[5m])) / sum by (job, model) (rate(tokengap_budget_samples_total{job=~".*tokengap.*", budget="tbt_p50"}[5m])) > 0.5
       and
-      sum by (job, model) (increase(tokengap_budget_exceeded_total{job=~".*tokengap.*", budget="tbt_p50"}[5m])) >= 5
-      and
       sum by (job, model) (increase(tokengap_budget_samples_total{job=~".*tokengap.*", budget="tbt_p50"}[5m])) >= 200
+      and
+      (
+        sum by (job, model) (increase(tokengap_budget_exceeded_total{job=~".*tokengap.*", budget="tbt_p50"}[5m])) >= 5
+        or
+        sum by (job, model) (increase(tokengap_budget_exceeded_total{job=~".*tokengap.*", budget="tbt_p50"}[5m])) and on (job) sum by (job) (rate(tokengap_budget_exceeded_total{job=~".*tokengap.*", budget="tbt_p50"}[5m])) / sum by (job) (rate(tokengap_budget_samples_total{job=~".*tokengap.*", budget="tbt_p50"}[5m])) > 0.5
+      )
     for: "5m"
     labels:
       severity: "warning"
@@ -220,9 +232,13 @@ groups:
         and
         sum by (job, model) (rate(tokengap_budget_exceeded_total{job=~".*tokengap.*", budget="tbt_p99"}[5m])) / sum by (job, model) (rate(tokengap_budget_samples_total{job=~".*tokengap.*", budget="tbt_p99"}[5m])) > 0.01
         and
-        sum by (job, model) (increase(tokengap_budget_exceeded_total{job=~".*tokengap.*", budget="tbt_p99"}[5m])) >= 5
-        and
         sum by (job, model) (increase(tokengap_budget_samples_total{job=~".*tokengap.*", budget="tbt_p99"}[5m])) >= 200
+        and
+        (
+          sum by (job, model) (increase(tokengap_budget_exceeded_total{job=~".*tokengap.*", budget="tbt_p99"}[5m])) >= 5
+          or
+          sum by (job, model) (increase(tokengap_budget_exceeded_total{job=~".*tokengap.*", budget="tbt_p99"}[5m])) and on (job) sum by (job) (rate(tokengap_budget_exceeded_total{job=~".*tokengap.*", budget="tbt_p99"}[5m])) / sum by (job) (rate(tokengap_budget_samples_total{job=~".*tokengap.*", budget="tbt_p99"}[5m])) > 0.01
+        )
       )
       * on (job, model) group_right ()
       (

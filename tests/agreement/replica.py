@@ -73,7 +73,7 @@ class Replica:
 
     def _visit(self, observation, now):
         self.report = Report(Histogram(self.settings.edges["loop_lag_seconds"]))
-        list(observation.visit(now, now))
+        observation.visit(now, now)
         self.worker.hear(self.report)
         self.intake.take(self.report, self.settings, now)
         self.intake.write(now, all_heard=True)

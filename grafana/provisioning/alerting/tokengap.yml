@@ -176,7 +176,7 @@ groups:
               max_over_time(tokengap_asked_total{job=~".*tokengap.*"}[5m])
               unless max_over_time(tokengap_asked_total{job=~".*tokengap.*"}[1h] offset 5m)
               or increase(tokengap_asked_total{job=~".*tokengap.*"}[5m])
-            ) >= 0.25
+            ) >= 0.1
           )
           or on (job)
           label_replace(
@@ -233,9 +233,13 @@ groups:
           and
           sum by (job, model) (rate(tokengap_budget_exceeded_total{job=~".*tokengap.*", budget="ttft_p50"}[5m])) / sum by (job, model) (rate(tokengap_budget_samples_total{job=~".*tokengap.*", budget="ttft_p50"}[5m])) > 0.5
           and
-          sum by (job, model) (increase(tokengap_budget_exceeded_total{job=~".*tokengap.*", budget="ttft_p50"}[5m])) >= 5
-          and
           sum by (job, model) (increase(tokengap_budget_samples_total{job=~".*tokengap.*", budget="ttft_p50"}[5m])) >= 20
+          and
+          (
+            sum by (job, model) (increase(tokengap_budget_exceeded_total{job=~".*tokengap.*", budget="ttft_p50"}[5m])) >= 5
+            or
+            sum by (job, model) (increase(tokengap_budget_exceeded_total{job=~".*tokengap.*", budget="ttft_p50"}[5m])) and on (job) sum by (job) (rate(tokengap_budget_exceeded_total{job=~".*tokengap.*", budget="ttft_p50"}[5m])) / sum by (job) (rate(tokengap_budget_samples_total{job=~".*tokengap.*", budget="ttft_p50"}[5m])) > 0.5
+          )
         instant: true
         range: false
     - refId: "B"
@@ -271,9 +275,13 @@ groups:
           and
           sum by (job, model) (rate(tokengap_budget_exceeded_total{job=~".*tokengap.*", budget="ttft_p99"}[5m])) / sum by (job, model) (rate(tokengap_budget_samples_total{job=~".*tokengap.*", budget="ttft_p99"}[5m])) > 0.01
           and
-          sum by (job, model) (increase(tokengap_budget_exceeded_total{job=~".*tokengap.*", budget="ttft_p99"}[5m])) >= 5
-          and
           sum by (job, model) (increase(tokengap_budget_samples_total{job=~".*tokengap.*", budget="ttft_p99"}[5m])) >= 20
+          and
+          (
+            sum by (job, model) (increase(tokengap_budget_exceeded_total{job=~".*tokengap.*", budget="ttft_p99"}[5m])) >= 5
+            or
+            sum by (job, model) (increase(tokengap_budget_exceeded_total{job=~".*tokengap.*", budget="ttft_p99"}[5m])) and on (job) sum by (job) (rate(tokengap_budget_exceeded_total{job=~".*tokengap.*", budget="ttft_p99"}[5m])) / sum by (job) (rate(tokengap_budget_samples_total{job=~".*tokengap.*", budget="ttft_p99"}[5m])) > 0.01
+          )
         instant: true
         range: false
     - refId: "B"
@@ -309,9 +317,13 @@ groups:
           and
           sum by (job, model) (rate(tokengap_budget_exceeded_total{job=~".*tokengap.*", budget="tbt_p50"}[5m])) / sum by (job, model) (rate(tokengap_budget_samples_total{job=~".*tokengap.*", budget="tbt_p50"}[5m])) > 0.5
           and
-          sum by (job, model) (increase(tokengap_budget_exceeded_total{job=~".*tokengap.*", budget="tbt_p50"}[5m])) >= 5
-          and
           sum by (job, model) (increase(tokengap_budget_samples_total{job=~".*tokengap.*", budget="tbt_p50"}[5m])) >= 200
+          and
+          (
+            sum by (job, model) (increase(tokengap_budget_exceeded_total{job=~".*tokengap.*", budget="tbt_p50"}[5m])) >= 5
+            or
+            sum by (job, model) (increase(tokengap_budget_exceeded_total{job=~".*tokengap.*", budget="tbt_p50"}[5m])) and on (job) sum by (job) (rate(tokengap_budget_exceeded_total{job=~".*tokengap.*", budget="tbt_p50"}[5m])) / sum by (job) (rate(tokengap_budget_samples_total{job=~".*tokengap.*", budget="tbt_p50"}[5m])) > 0.5
+          )
         instant: true
         range: false
     - refId: "B"
@@ -348,9 +360,13 @@ groups:
             and
             sum by (job, model) (rate(tokengap_budget_exceeded_total{job=~".*tokengap.*", budget="tbt_p99"}[5m])) / sum by (job, model) (rate(tokengap_budget_samples_total{job=~".*tokengap.*", budget="tbt_p99"}[5m])) > 0.01
             and
-            sum by (job, model) (increase(tokengap_budget_exceeded_total{job=~".*tokengap.*", budget="tbt_p99"}[5m])) >= 5
-            and
             sum by (job, model) (increase(tokengap_budget_samples_total{job=~".*tokengap.*", budget="tbt_p99"}[5m])) >= 200
+            and
+            (
+              sum by (job, model) (increase(tokengap_budget_exceeded_total{job=~".*tokengap.*", budget="tbt_p99"}[5m])) >= 5
+              or
+              sum by (job, model) (increase(tokengap_budget_exceeded_total{job=~".*tokengap.*", budget="tbt_p99"}[5m])) and on (job) sum by (job) (rate(tokengap_budget_exceeded_total{job=~".*tokengap.*", budget="tbt_p99"}[5m])) / sum by (job) (rate(tokengap_budget_samples_total{job=~".*tokengap.*", budget="tbt_p99"}[5m])) > 0.01
+            )
           )
           * on (job, model) group_right ()
           (
