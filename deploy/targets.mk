@@ -1,10 +1,13 @@
 # Included by the Makefile, which defines $(BIN) and .venv/dev.
 
-.PHONY: generate image-base image-test
+.PHONY: generate test-kubernetes image-base image-test
 
 # The dashboard and the alert rules, in every place that holds a copy.
 generate: .venv/product
 	$(BIN)/python -m deploy.generate
+
+test-kubernetes: .venv/dev
+	$(BIN)/pytest tests/deploy/cluster_check.py
 
 # These let buildah work inside a container, with no engine and no overlay file system.
 image-base image-test: export BUILDAH_ISOLATION ?= chroot

@@ -88,6 +88,23 @@ tests:
               runbook_url: docs/runbook.md#tokengapgoodputlow
       - {alertname: TokengapGoodputLow, eval_time: 41m}
 
+  - name: a quiet model fails one caller in four for hours, and never five in a window
+    interval: 1m
+    input_series:
+      - *objective
+      - {series: 'tokengap_answers_total{job="tokengap", model="m", result="good"}', values: 0+0.75x80 61+1x29}
+      - {series: 'tokengap_answers_total{job="tokengap", model="m", result="failed"}', values: 0+0.25x80 20+0x29}
+    alert_rule_test:
+      - {alertname: TokengapGoodputSlowBurn, eval_time: 79m30s}
+      - alertname: TokengapGoodputSlowBurn
+        eval_time: 80m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: tokengap, model: m}
+            exp_annotations:
+              summary: Only 75% of m callers were served well in the last 1h.
+              runbook_url: docs/runbook.md#tokengapgoodputslowburn
+      - {alertname: TokengapGoodputSlowBurn, eval_time: 106m}
+
   - name: four harmed callers wake nobody, nor does a model at its objective
     interval: 1m
     input_series:

@@ -73,7 +73,7 @@ OUTAGES = [
     ),
     Scenario(
         "errors come inside a 200",
-        events((0.2, WORD), (0.3, sse({"error": {}}))).but(ends=0.3) * 10,
+        events((0.2, WORD), (0.3, sse({"error": {"message": "out of memory"}}))) * 10,
         low("failed"),
     ),
     Scenario("answers end tidily, but unfinished", GOOD * 20 + broken_off(Outcome.OK) * 10, low("failed")),

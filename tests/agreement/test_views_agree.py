@@ -13,7 +13,7 @@ import pytest
 from tests.agreement import views
 from tests.agreement.calls import stream
 from tests.agreement.replica import Replica
-from tests.agreement.scenarios import HEALTHY, HEALTHY_NOW, OUTAGES, TOO_FEW
+from tests.agreement.scenarios import HEALTHY, HEALTHY_NOW, OUTAGES, TOO_FEW, denied, low
 from tests.agreement.views import Scrapes
 
 SCENARIOS = {each.name: each for each in (*OUTAGES, *HEALTHY, *HEALTHY_NOW, *TOO_FEW)}
@@ -56,7 +56,7 @@ def seen_in(tmp_path_factory):
 @pytest.fixture(scope="module")
 def firing(seen_in, tmp_path_factory):
     jobs = {name: seen_in(name).scrapes for name in SCENARIOS}
-    return views.alerts(jobs, Scrapes.steady, 20, tmp_path_factory.mktemp("rules"))
+    return views.alerts(jobs, Scrapes.steady, tmp_path_factory.mktemp("rules"))
 
 
 @each_of(OUTAGES)
@@ -92,10 +92,6 @@ def test_only_an_outage_raises_an_alert_and_it_names_the_harm(firing, scenario):
 
 @pytest.mark.slow
 def test_an_outage_that_falls_between_two_scrapes_is_not_missed(seen_in, tmp_path):
-    sudden = [
-        each for each in OUTAGES if each.alert.startswith(("TokengapGoodput", "TokengapRequestsDenied"))
-    ]
-    firing = views.alerts(
-        {each.name: seen_in(each.name).scrapes for each in sudden}, Scrapes.once, 19, tmp_path
-    )
+    sudden = [each for each in OUTAGES if not each.served or each.alert in (low("refused"), denied("m"))]
+    firing = views.alerts({each.name: seen_in(each.name).scrapes for each in sudden}, Scrapes.once, tmp_path)
     assert [each.name for each in sudden if not views.fired(each.alert, firing[each.name])] == []

@@ -10,7 +10,10 @@ from click.testing import CliRunner
 from tests.support.processes import ROOT, get, need
 from tokengap.cli import main
 
-WINDOW = 10  # scrapes, half a minute apart
+RULES = ROOT / "deploy/prometheus/rules.yml"
+USED = set(re.findall(r"tokengap_\w+", RULES.read_text()))
+UNUSED_APIS = re.compile('api="(completions|messages|realtime|speech)"')  # promtool is slow with many series
+MINUTES = 20  # longer than any alert waits
 
 
 def page(admin):
@@ -42,47 +45,43 @@ class Scrapes(NamedTuple):
     after: dict
 
     def steady(self, series):
-        """The same traffic comes in every window."""
+        """The same traffic comes in every five minutes."""
         start, end = self.before.get(series, 0), self.after[series]
-        return (
-            f"{start}+{(end - start) / WINDOW:f}x{4 * WINDOW}" if _counts(series) else f"{end}+0x{4 * WINDOW}"
-        )
+        counts = series.partition("{")[0].endswith(("_total", "_bucket", "_count", "_sum"))
+        return f"{start}+{(end - start) / 5:f}x{MINUTES}" if counts else f"{end}+0x{MINUTES}"
 
     def once(self, series):
         """It all comes between two scrapes, and never again. A series that it made was not there before."""
-        earlier = f"{self.before[series]}+0x{3 * WINDOW}" if series in self.before else f"_x{3 * WINDOW + 1}"
-        return f"{earlier} {self.after[series]}+0x{WINDOW}"
+        earlier = f"{self.before[series]}+0x{MINUTES - 4}" if series in self.before else f"_x{MINUTES - 3}"
+        return f"{earlier} {self.after[series]}+0x3"
 
 
-def _counts(series):
-    return series.partition("{")[0].endswith(("_total", "_bucket", "_count", "_sum"))
+def _inputs(job, replicas, shape):
+    for instance, scrapes in enumerate(replicas):
+        target = f'job="{job}",instance="{instance}"'
+        yield {"series": f"up{{{target}}}", "values": f"1+0x{MINUTES}"}
+        for series in scrapes.after:
+            name, _, labels = series.rstrip("}").partition("{")
+            if name in USED and not UNUSED_APIS.search(labels):
+                yield {"series": f"{name}{{{target},{labels}}}", "values": shape(scrapes, series)}
 
 
-def alerts(jobs, shape, minute, folder):
-    """For each job, which is a list of its replicas' Scrapes, the labels of the alerts that are firing."""
-    rules = ROOT / "deploy/prometheus/rules.yml"
-    used = set(re.findall(r"tokengap_\w+", rules.read_text()))
-    inputs = []
-    for job, replicas in enumerate(jobs.values()):
-        for instance, scrapes in enumerate(replicas):
-            target = f'job="tokengap-{job}",instance="{instance}"'
-            inputs.append({"series": f"up{{{target}}}", "values": f"1+0x{4 * WINDOW}"})
-            for series in scrapes.after:
-                name, _, labels = series.rstrip("}").partition("{")
-                if name in used:
-                    inputs.append(
-                        {"series": f"{name}{{{target},{labels}}}", "values": shape(scrapes, series)}
-                    )
+def alerts(traffic, shape, folder):
+    """The labels of the alerts that fire in the end. `traffic` has its replicas' Scrapes for each name."""
+    jobs = {name: f"tokengap-{number}" for number, name in enumerate(traffic)}
     # promtool prints a query's result only when it is not what was expected, which here is nothing.
-    query = {"expr": 'ALERTS{alertstate="firing"}', "eval_time": f"{minute}m", "exp_samples": []}
-    case = {"interval": "30s", "input_series": inputs, "promql_expr_test": [query]}
+    query = {"expr": 'ALERTS{alertstate="firing"}', "eval_time": f"{MINUTES}m", "exp_samples": []}
+    cases = [
+        {"interval": "1m", "input_series": [*_inputs(job, traffic[name], shape)], "promql_expr_test": [query]}
+        for name, job in jobs.items()
+    ]
     file = folder / "rules.test.yml"
-    file.write_text(json.dumps({"rule_files": [str(rules)], "evaluation_interval": "1m", "tests": [case]}))
+    file.write_text(json.dumps({"rule_files": [str(RULES)], "evaluation_interval": "2m", "tests": cases}))
     done = subprocess.run([need("promtool"), "test", "rules", file], capture_output=True, text=True)
     said = done.stdout + done.stderr
-    assert done.returncode == 0 or "got:" in said, said
+    assert done.returncode == 0 or ("got:" in said and "err:" not in said), said
     firing = [dict(re.findall(r'(\w+)="([^"]*)"', labels)) for labels in re.findall(r"\{__name__.*?\}", said)]
-    return {name: [each for each in firing if each["job"] == f"tokengap-{n}"] for n, name in enumerate(jobs)}
+    return {name: [each for each in firing if each.get("job", job) == job] for name, job in jobs.items()}
 
 
 def fired(alert, firing):

@@ -5,8 +5,12 @@ import secrets
 import shutil
 import subprocess
 import sys
-from contextlib import suppress
+import threading
+from contextlib import contextmanager, suppress
+from itertools import cycle
+from pathlib import Path
 from urllib.parse import urlencode
+from wsgiref.simple_server import make_server
 
 import trustme
 import yaml
@@ -32,6 +36,21 @@ class Traffic(Process):
 
     def ready(self):
         pass
+
+
+@contextmanager
+def recorded_vllm():
+    """The address of a server that gives two scrapes of a real vLLM in turn, cut to the families in use."""
+    scrapes = cycle(sorted(Path(__file__).parent.glob("vllm-*.txt")))
+
+    def metrics(environ, start_response):
+        start_response("200 OK", [("Content-Type", "text/plain; version=0.0.4")])
+        return [next(scrapes).read_bytes()]
+
+    with make_server("127.0.0.1", 0, metrics) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"127.0.0.1:{server.server_port}"
+        server.shutdown()
 
 
 class _Monitor(Process):

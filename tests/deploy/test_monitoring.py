@@ -7,71 +7,83 @@ import re
 import signal
 import time
 from contextlib import closing
-from dataclasses import replace
 from http.client import HTTPConnection
+from string import Template
 from types import SimpleNamespace
 from urllib.parse import urlsplit
 
 import pytest
 import yaml
-from deploy.alerts.prometheus import rule_file
-from deploy.alerts.thresholds import Burn
 
-from deploy.alerts import thresholds
-from tests.deploy.servers import Alertmanager, Prometheus, Traffic, output
-from tests.support.processes import ROOT, Proxy, get, wait_for
+from tests.deploy.servers import Alertmanager, Prometheus, Traffic, output, recorded_vllm
+from tests.support.processes import ROOT, Proxy, free_port, get, wait_for
+from tokengap.export.monitoring import thresholds
+from tokengap.export.monitoring.rule_files import for_prometheus
+
+pytestmark = pytest.mark.slow
 
 COMPOSE = ROOT / "deploy/compose"
 DASHBOARD = json.loads((ROOT / "grafana/dashboards/tokengap.json").read_text())
-TARGETS = [(panel["title"], target) for panel in DASHBOARD["panels"] for target in panel.get("targets", [])]
+PANELS = [each for panel in DASHBOARD["panels"] for each in (panel, *panel.get("panels", []))]
+TARGETS = [(panel["title"], target) for panel in PANELS for target in panel.get("targets", [])]
+NOWHERE = f"http://127.0.0.1:{free_port()}"
 STALL_ALERTS = {"TokengapTbtP99OverBudget", "TokengapFreezesFastBurn", "TokengapFreezesSlowBurn"}
 
 
 @pytest.fixture(scope="module")
-def stack(start_for_module, simulator, tmp_path_factory):
+def vllm():
+    with recorded_vllm() as address:
+        yield address
+
+
+@pytest.fixture(scope="module")
+def stack(start_for_module, simulator, vllm, tmp_path_factory):
     start = start_for_module
     alertmanager = start(Alertmanager, COMPOSE / "alertmanager.yml")
     # Wide enough that a busy test machine's own pauses are not stalls.
     flags = ["--stall-threshold=500ms", "--tbt-p99-budget=500ms", "--tbt-p50-budget=100ms"]
-    proxies = [start(Proxy, simulator.url, *flags, f"--workers={workers}") for workers in (1, 2)]
+    flags += ["--max-gap-budget=1s", "--ttft-p50-budget=1s", f"--config={COMPOSE / 'tokengap.toml'}"]
+    flags += ["--canary-token=t", "--canary-every=5s", f"--canary-url={NOWHERE}"]
+    first = start(Proxy, simulator.url, *flags)
+    proxies = [first, start(Proxy, simulator.url, *flags, "--workers=2", f"--canary-url={first.url}")]
 
-    burn = Burn(factor=14.4, long="30s", short="15s", sustained="3s")
-    shortened = replace(
-        thresholds.load(),
+    burn = {"factor": 14.4, "long": "30s", "short": "15s", "sustained": "3s"}
+    shortened = thresholds.load(
         evaluation_interval="1s",
         window="15s",
         sustained="3s",
         outage="3s",
+        confirmed="3s",
         hung_seconds=3,
         min_requests=10,
         fast_burn=burn,
-        slow_burn=replace(burn, factor=6),
+        slow_burn=burn | {"factor": 6},
     )
     rules = tmp_path_factory.mktemp("rules") / "rules.yml"
-    rules.write_text(yaml.safe_dump(rule_file(shortened)))
+    rules.write_text(for_prometheus(shortened))
     config = yaml.safe_load((COMPOSE / "prometheus.yml").read_text())
     instances = [urlsplit(proxy.admin).netloc for proxy in proxies]
     config["global"]["scrape_interval"] = "2s"
     config["rule_files"] = [str(rules)]
     config["alerting"]["alertmanagers"][0]["static_configs"][0]["targets"] = [alertmanager.address]
     config["scrape_configs"][0]["static_configs"][0]["targets"] = instances
+    config["scrape_configs"].append({"job_name": "vllm", "static_configs": [{"targets": [vllm]}]})
     prometheus = start(Prometheus, config)
 
     _, *models = yaml.safe_load((COMPOSE / "compose.yml").read_text())["services"]["traffic"]["command"]
     for proxy in proxies:
         start(Traffic, proxy.url, "--users=2", *models)
-    each = "count(sum by (instance, model) (increase(tokengap_streams_total[15s])) > 3) == 6"
-    wait_for(lambda: prometheus.query(each), 90, "three models on two proxies")
+    each = "count(sum by (instance, model) (increase(tokengap_streams_total[15s])) > 1) == 8"
+    wait_for(lambda: prometheus.query(each), 90, "four models on two proxies")
     return SimpleNamespace(
         prometheus=prometheus, alertmanager=alertmanager, proxies=proxies, instances=instances
     )
 
 
-def filled(expression, instance=".*", model=".*"):
+def filled(expression, **chosen):
     """As Grafana would send it."""
-    for name, value in {"$__rate_interval": "15s", "$instance": instance, "$model": model}.items():
-        expression = expression.replace(name, value)
-    return expression
+    variables = {each["name"]: each.get("allValue") for each in DASHBOARD["templating"]["list"]}
+    return Template(expression).substitute(variables | chosen, __rate_interval="15s")
 
 
 def values(stack, expression):
@@ -103,20 +115,36 @@ def test_a_whole_response_buffer_reaches_alertmanager_while_p99_looks_perfect(st
     assert not STALL_ALERTS & ever_fired(stack, "buffered")
 
 
-def test_the_healthy_model_raises_neither(stack):
-    received(stack, "TokengapTbtP99OverBudget", "stalling")
-    assert not {*STALL_ALERTS, "TokengapUpstreamBuffering"} & ever_fired(stack, "healthy")
+def test_goodput_pages_with_the_leading_result_and_spares_the_well_served(stack):
+    for model, result in (("stalling", "stalled"), ("buffered", "buffered")):
+        assert result in {alert["labels"]["result"] for alert in received(stack, "TokengapGoodputLow", model)}
+    assert ever_fired(stack, "healthy") == ever_fired(stack, "batch") == set()
 
 
-@pytest.mark.parametrize("narrowed", [False, True], ids=["all", "one model on one replica"])
+def test_a_dead_path_is_named_and_a_sound_one_is_not(stack):
+    (alert,) = wait_for(lambda: stack.alertmanager.alerts(alertname="TokengapPathDown"), 60)
+    assert NOWHERE in alert["annotations"]["summary"]
+    wait_for(lambda: values(stack, "tokengap_path_hold_seconds"), 60)
+    assert not stack.alertmanager.alerts(alertname="TokengapPathBuffered")
+
+
+@pytest.mark.parametrize("narrowed", [False, True], ids=["all", "every variable set"])
 def test_every_panel_has_data(stack, narrowed):
-    choice = {"instance": stack.instances[1], "model": "stalling"} if narrowed else {}
+    choice = {"job": "tokengap", "instance": stack.instances[1], "model": "(stalling|smollm2)", "tag": "team"}
     empty = []
     for title, target in TARGETS:
-        found = values(stack, filled(target["expr"], **choice))
+        found = values(stack, filled(target["expr"], **choice if narrowed else {}))
         if not found or not all(map(math.isfinite, found)):
             empty.append((title, target["legendFormat"], found))
     assert not empty
+
+
+def test_the_table_has_a_whole_row_for_each_model_on_each_replica(stack):
+    columns = [
+        stack.prometheus.query(filled(t["expr"])) for title, t in TARGETS if title == "Models and replicas"
+    ]
+    rows = {frozenset(tuple(each["metric"].items()) for each in column) for column in columns}
+    assert [len(each) for each in rows] == [8]
 
 
 def test_the_panels_tell_the_faults_apart(stack):
@@ -130,14 +158,21 @@ def test_the_panels_tell_the_faults_apart(stack):
     assert panel("Verdicts", "healthy")["metric"] == {"verdict": "smooth"}
     assert float(panel("TBT p99 / budget", "stalling")["value"][1]) > 1
     assert float(panel("TBT p99 / budget", "healthy")["value"][1]) < 1
+    assert float(panel("TTFT p99 / budget", "batch")["value"][1]) < 1
+    assert panel("Results", "stalling")["metric"] == {"result": "stalled"}
+    assert panel("Stall seconds by reason", "buffered")["metric"]["reason"] == "whole"
+    assert panel("Models below objective", ".*")["value"][1] == "2"
+    assert panel("Stall seconds by tag", ".*")["metric"] == {"tag": "team", "value": "stalling-team"}
 
 
-def test_the_variables_offer_each_model_and_replica(stack):
+def test_the_variables_offer_what_there_is(stack):
     offered = {}
     for variable in DASHBOARD["templating"]["list"][1:]:
-        metric, label = re.fullmatch(r"label_values\((\w+), (\w+)\)", variable["query"]).groups()
-        offered[label] = {series["metric"][label] for series in stack.prometheus.query(metric)}
-    assert offered == {"model": {"healthy", "stalling", "buffered"}, "instance": set(stack.instances)}
+        metric, label = re.fullmatch(r"label_values\((.+), (\w+)\)", variable["query"]).groups()
+        offered[variable["name"]] = {each["metric"][label] for each in stack.prometheus.query(filled(metric))}
+    assert offered["model"] >= {"healthy", "stalling", "buffered", "batch"}
+    assert offered["instance"] == set(stack.instances)
+    assert (offered["job"], offered["tag"], offered["vllm_job"]) == ({"tokengap"}, {"team"}, {"vllm"})
 
 
 def test_an_exemplar_leads_to_its_stream(stack):

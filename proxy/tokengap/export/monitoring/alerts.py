@@ -20,7 +20,7 @@ from tokengap.model.budgets import (
     UNSERVED_SHARE,
     Budgets,
 )
-from tokengap.model.terms import OTHER
+from tokengap.model.terms import OTHER, UNKNOWN_MODEL
 
 Severity = Literal["critical", "warning"]
 
@@ -49,6 +49,7 @@ def alerts(limits: Thresholds) -> list[Alert]:
     model = job.by("model")
     return [
         _goodput(limits, model),
+        _goodput_for_long(limits, model),
         _denied(limits, job),
         *_percentiles(limits, job),
         _burn(limits, model, "TokengapFreezesFastBurn", "critical", limits.fast_burn),
@@ -107,6 +108,19 @@ def _goodput(limits: Thresholds, model: Scope) -> Alert:
         f"{below_objective(model, model.goodput())}\nor {model.on}\n{below_objective(long, nobody)}",
         limits.confirmed,
         f"Only {SHARE} of {MODEL} callers are served well. Leading result: {RESULT}.",
+    )
+
+
+def _goodput_for_long(limits: Thresholds, model: Scope) -> Alert:
+    """Harm that is too thinly spread to page. The shorter window keeps one past outage from raising it."""
+    long, short = model.over(limits.long_window), model.over(limits.slow_burn.short)
+    below = (f"{each.goodput()} < {model.highest('good_objective_ratio')}" for each in (long, short))
+    return Alert(
+        "TokengapGoodputSlowBurn",
+        "warning",
+        _all(*below, f"{long.harmed()} >= {FEW_CALLERS}"),
+        limits.long_window,
+        f"Only {SHARE} of {MODEL} callers were served well in the last {limits.long_window}.",
     )
 
 
@@ -196,10 +210,12 @@ def _upstream(limits: Thresholds, job: Scope) -> Iterator[Alert]:
         limits.sustained,
         f"{SHARE} of {MODEL} streams are held by a buffer between the model server and the proxy.",
     )
+    failing = too_many("requests_total", 'outcome=~"upstream_.*"', limits.upstream_error_share)
+    only_probes = model.increase("answers_total", f'model=~"{OTHER}|{UNKNOWN_MODEL}"') + " == 0"
     yield Alert(
         "TokengapUpstreamErrors",
         "critical",
-        too_many("requests_total", 'outcome=~"upstream_.*"', limits.upstream_error_share),
+        f"{failing}\nunless\n{only_probes}",
         limits.sustained,
         f"{SHARE} of {MODEL} requests fail upstream.",
     )
