@@ -92,6 +92,52 @@ groups:
     annotations:
       summary: "Only {{ $value | humanizePercentage }} of {{ $labels.model }} callers are served well. Leading result: {{ $labels.result }}."
       runbook_url: "docs/runbook.md#tokengapgoodputlow"
+  - alert: "TokengapGoodputSlowBurn"
+    expr: |-
+      round(
+        1 - sum by (job, model) (
+          max_over_time(tokengap_answers_total{job=~".*tokengap.*", result!="good"}[1h])
+          unless max_over_time(tokengap_answers_total{job=~".*tokengap.*", result!="good"}[1h] offset 1h)
+          or increase(tokengap_answers_total{job=~".*tokengap.*", result!="good"}[1h])
+          or label_replace(tokengap_hanging_requests{job=~".*tokengap.*"}, "result", "hanging", "", "")
+        )
+        / sum by (job, model) (
+          max_over_time(tokengap_answers_total{job=~".*tokengap.*"}[1h])
+          unless max_over_time(tokengap_answers_total{job=~".*tokengap.*"}[1h] offset 1h)
+          or increase(tokengap_answers_total{job=~".*tokengap.*"}[1h])
+          or label_replace(tokengap_hanging_requests{job=~".*tokengap.*"}, "result", "hanging", "", "")
+        ),
+        1e-6
+      ) < max by (job, model) (tokengap_good_objective_ratio{job=~".*tokengap.*"})
+      and
+      round(
+        1 - sum by (job, model) (
+          max_over_time(tokengap_answers_total{job=~".*tokengap.*", result!="good"}[30m])
+          unless max_over_time(tokengap_answers_total{job=~".*tokengap.*", result!="good"}[1h] offset 30m)
+          or increase(tokengap_answers_total{job=~".*tokengap.*", result!="good"}[30m])
+          or label_replace(tokengap_hanging_requests{job=~".*tokengap.*"}, "result", "hanging", "", "")
+        )
+        / sum by (job, model) (
+          max_over_time(tokengap_answers_total{job=~".*tokengap.*"}[30m])
+          unless max_over_time(tokengap_answers_total{job=~".*tokengap.*"}[1h] offset 30m)
+          or increase(tokengap_answers_total{job=~".*tokengap.*"}[30m])
+          or label_replace(tokengap_hanging_requests{job=~".*tokengap.*"}, "result", "hanging", "", "")
+        ),
+        1e-6
+      ) < max by (job, model) (tokengap_good_objective_ratio{job=~".*tokengap.*"})
+      and
+      sum by (job, model) (
+        max_over_time(tokengap_answers_total{job=~".*tokengap.*", result!="good"}[1h])
+        unless max_over_time(tokengap_answers_total{job=~".*tokengap.*", result!="good"}[1h] offset 1h)
+        or increase(tokengap_answers_total{job=~".*tokengap.*", result!="good"}[1h])
+        or label_replace(tokengap_hanging_requests{job=~".*tokengap.*"}, "result", "hanging", "", "")
+      ) >= 5
+    for: "1h"
+    labels:
+      severity: "warning"
+    annotations:
+      summary: "Only {{ $value | humanizePercentage }} of {{ $labels.model }} callers were served well in the last 1h."
+      runbook_url: "docs/runbook.md#tokengapgoodputslowburn"
   - alert: "TokengapRequestsDenied"
     expr: |-
       (
@@ -392,6 +438,8 @@ groups:
           1e-6
         ) >= max by (job, model) (tokengap_good_objective_ratio{job=~".*tokengap.*"})
       )
+      unless
+      sum by (job, model) (increase(tokengap_answers_total{job=~".*tokengap.*", model=~"other|unknown"}[5m])) == 0
     for: "5m"
     labels:
       severity: "critical"

@@ -118,6 +118,75 @@ groups:
     annotations:
       summary: "Only {{ $values.A.Value | humanizePercentage }} of {{ $labels.model }} callers are served well. Leading result: {{ $labels.result }}."
       runbook_url: "docs/runbook.md#tokengapgoodputlow"
+  - uid: "tokengap-goodput-slow-burn"
+    title: "TokengapGoodputSlowBurn"
+    condition: "B"
+    data:
+    - refId: "A"
+      datasourceUid: "tokengap-prometheus"
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: "A"
+        expr: |-
+          round(
+            1 - sum by (job, model) (
+              max_over_time(tokengap_answers_total{job=~".*tokengap.*", result!="good"}[1h])
+              unless max_over_time(tokengap_answers_total{job=~".*tokengap.*", result!="good"}[1h] offset 1h)
+              or increase(tokengap_answers_total{job=~".*tokengap.*", result!="good"}[1h])
+              or label_replace(tokengap_hanging_requests{job=~".*tokengap.*"}, "result", "hanging", "", "")
+            )
+            / sum by (job, model) (
+              max_over_time(tokengap_answers_total{job=~".*tokengap.*"}[1h])
+              unless max_over_time(tokengap_answers_total{job=~".*tokengap.*"}[1h] offset 1h)
+              or increase(tokengap_answers_total{job=~".*tokengap.*"}[1h])
+              or label_replace(tokengap_hanging_requests{job=~".*tokengap.*"}, "result", "hanging", "", "")
+            ),
+            1e-6
+          ) < max by (job, model) (tokengap_good_objective_ratio{job=~".*tokengap.*"})
+          and
+          round(
+            1 - sum by (job, model) (
+              max_over_time(tokengap_answers_total{job=~".*tokengap.*", result!="good"}[30m])
+              unless max_over_time(tokengap_answers_total{job=~".*tokengap.*", result!="good"}[1h] offset 30m)
+              or increase(tokengap_answers_total{job=~".*tokengap.*", result!="good"}[30m])
+              or label_replace(tokengap_hanging_requests{job=~".*tokengap.*"}, "result", "hanging", "", "")
+            )
+            / sum by (job, model) (
+              max_over_time(tokengap_answers_total{job=~".*tokengap.*"}[30m])
+              unless max_over_time(tokengap_answers_total{job=~".*tokengap.*"}[1h] offset 30m)
+              or increase(tokengap_answers_total{job=~".*tokengap.*"}[30m])
+              or label_replace(tokengap_hanging_requests{job=~".*tokengap.*"}, "result", "hanging", "", "")
+            ),
+            1e-6
+          ) < max by (job, model) (tokengap_good_objective_ratio{job=~".*tokengap.*"})
+          and
+          sum by (job, model) (
+            max_over_time(tokengap_answers_total{job=~".*tokengap.*", result!="good"}[1h])
+            unless max_over_time(tokengap_answers_total{job=~".*tokengap.*", result!="good"}[1h] offset 1h)
+            or increase(tokengap_answers_total{job=~".*tokengap.*", result!="good"}[1h])
+            or label_replace(tokengap_hanging_requests{job=~".*tokengap.*"}, "result", "hanging", "", "")
+          ) >= 5
+        instant: true
+        range: false
+    - refId: "B"
+      datasourceUid: "__expr__"
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: "B"
+        type: "math"
+        expression: "$A >= 0"
+    noDataState: "OK"
+    execErrState: "Error"
+    for: "1h"
+    labels:
+      severity: "warning"
+    annotations:
+      summary: "Only {{ $values.A.Value | humanizePercentage }} of {{ $labels.model }} callers were served well in the last 1h."
+      runbook_url: "docs/runbook.md#tokengapgoodputslowburn"
   - uid: "tokengap-requests-denied"
     title: "TokengapRequestsDenied"
     condition: "B"
@@ -612,6 +681,8 @@ groups:
               1e-6
             ) >= max by (job, model) (tokengap_good_objective_ratio{job=~".*tokengap.*"})
           )
+          unless
+          sum by (job, model) (increase(tokengap_answers_total{job=~".*tokengap.*", model=~"other|unknown"}[5m])) == 0
         instant: true
         range: false
     - refId: "B"

@@ -92,6 +92,52 @@ groups:
     annotations:
       summary: "Only {{ $value | humanizePercentage }} of {{ $labels.model }} callers are served well. Leading result: {{ $labels.result }}."
       runbook_url: "__RUNBOOK_URL__#tokengapgoodputlow"
+  - alert: "TokengapGoodputSlowBurn"
+    expr: |-
+      round(
+        1 - sum by (job, model) (
+          max_over_time(tokengap_answers_total{__SELECTOR__, result!="good"}[1h])
+          unless max_over_time(tokengap_answers_total{__SELECTOR__, result!="good"}[1h] offset 1h)
+          or increase(tokengap_answers_total{__SELECTOR__, result!="good"}[1h])
+          or label_replace(tokengap_hanging_requests{__SELECTOR__}, "result", "hanging", "", "")
+        )
+        / sum by (job, model) (
+          max_over_time(tokengap_answers_total{__SELECTOR__}[1h])
+          unless max_over_time(tokengap_answers_total{__SELECTOR__}[1h] offset 1h)
+          or increase(tokengap_answers_total{__SELECTOR__}[1h])
+          or label_replace(tokengap_hanging_requests{__SELECTOR__}, "result", "hanging", "", "")
+        ),
+        1e-6
+      ) < max by (job, model) (tokengap_good_objective_ratio{__SELECTOR__})
+      and
+      round(
+        1 - sum by (job, model) (
+          max_over_time(tokengap_answers_total{__SELECTOR__, result!="good"}[30m])
+          unless max_over_time(tokengap_answers_total{__SELECTOR__, result!="good"}[1h] offset 30m)
+          or increase(tokengap_answers_total{__SELECTOR__, result!="good"}[30m])
+          or label_replace(tokengap_hanging_requests{__SELECTOR__}, "result", "hanging", "", "")
+        )
+        / sum by (job, model) (
+          max_over_time(tokengap_answers_total{__SELECTOR__}[30m])
+          unless max_over_time(tokengap_answers_total{__SELECTOR__}[1h] offset 30m)
+          or increase(tokengap_answers_total{__SELECTOR__}[30m])
+          or label_replace(tokengap_hanging_requests{__SELECTOR__}, "result", "hanging", "", "")
+        ),
+        1e-6
+      ) < max by (job, model) (tokengap_good_objective_ratio{__SELECTOR__})
+      and
+      sum by (job, model) (
+        max_over_time(tokengap_answers_total{__SELECTOR__, result!="good"}[1h])
+        unless max_over_time(tokengap_answers_total{__SELECTOR__, result!="good"}[1h] offset 1h)
+        or increase(tokengap_answers_total{__SELECTOR__, result!="good"}[1h])
+        or label_replace(tokengap_hanging_requests{__SELECTOR__}, "result", "hanging", "", "")
+      ) >= 5
+    for: "1h"
+    labels:
+      severity: "warning"
+    annotations:
+      summary: "Only {{ $value | humanizePercentage }} of {{ $labels.model }} callers were served well in the last 1h."
+      runbook_url: "__RUNBOOK_URL__#tokengapgoodputslowburn"
   - alert: "TokengapRequestsDenied"
     expr: |-
       (
@@ -392,6 +438,8 @@ groups:
           1e-6
         ) >= max by (job, model) (tokengap_good_objective_ratio{__SELECTOR__})
       )
+      unless
+      sum by (job, model) (increase(tokengap_answers_total{__SELECTOR__, model=~"other|unknown"}[5m])) == 0
     for: "5m"
     labels:
       severity: "critical"
