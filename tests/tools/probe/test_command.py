@@ -214,3 +214,11 @@ def test_a_probe_that_was_kept_from_running_blames_no_hop(running):
 def test_an_interrupt_does_not_pass_for_buffering(running):
     running.send_signal(signal.SIGINT)
     assert running.wait(30) == 130
+
+
+def test_a_canary_stands_in_for_the_model(start):
+    proxy = start(Proxy, f"http://127.0.0.1:{free_port()}", "--canary-token", SECRET)
+    document = probe_json(proxy.url, "--canary-token", SECRET, "--api", "messages", "--runs", 1)
+    (each,) = document["hops"][0]["runs"]
+    assert (each["chunks"], each["hold"]["basis"], "problem" in each) == (150, "measured", False)
+    assert "it answered 502" in probe_json(proxy.url, "--canary-token", "wrong")["summary"]
