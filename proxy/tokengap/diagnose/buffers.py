@@ -42,7 +42,7 @@ CADDY = Buffer(
     "caddy",
     "Caddy",
     (Reason.WHOLE,),
-    "With `encode` in Caddy 2.6, the whole answer, compressed.",
+    "With `encode` in Caddy 2.6, the whole answer, compressed, if its first read is over 512 bytes.",
     "drop `encode` for this route, or try Caddy 2.11.2 or later",
 )
 TRAEFIK = Buffer(
@@ -81,7 +81,7 @@ GATEWAY = Buffer(
     "turn off its output filter or guardrail, or let that pass text on as it comes",
 )
 IN_FRONT = (NGINX, SECOND_NGINX, HAPROXY, CADDY, TRAEFIK, GATEWAY)  # those that can lie after the proxy too
-KNOWN = (STREAM_INTERVAL, FRONT_END, STARLETTE, *IN_FRONT)
+KNOWN = (STREAM_INTERVAL, FRONT_END, *IN_FRONT, STARLETTE)
 
 COMPRESSION_FIX = "turn off compression there for text/event-stream and application/x-ndjson"
 _SUSPECTS = {

@@ -13,6 +13,7 @@ HINT_HEADER = "X-Tokengap-Canary-Headers"
 CHUNKS = 150
 CADENCE_SECONDS = 0.02
 EVENT_BYTES = 250
+FIRST_EVENT_BYTES = 1024  # Caddy 2.6 compresses only if the first read is large, as a real server's often is
 
 MARK = re.compile(rb"canary@(\d{1,6}\.\d{4})s")
 

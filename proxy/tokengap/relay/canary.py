@@ -4,7 +4,7 @@ from time import monotonic
 
 from tokengap.core.kernel import Ancillary
 from tokengap.http import bodies, headers, heads
-from tokengap.model.canary import CADENCE_SECONDS, CHUNKS, EVENT_BYTES, mark
+from tokengap.model.canary import CADENCE_SECONDS, CHUNKS, EVENT_BYTES, FIRST_EVENT_BYTES, mark
 from tokengap.relay import canary_formats, failures
 from tokengap.relay.failures import Failure
 from tokengap.relay.shared import Connection
@@ -55,14 +55,13 @@ class CanaryAnswer:
         if request.method == b"HEAD":
             self._end()
         else:
-            self._write(self._format.opening)
-            self._send_chunk()
+            self._send_chunk(self._format.opening, FIRST_EVENT_BYTES)
 
-    def _send_chunk(self) -> None:
+    def _send_chunk(self, opening: bytes = b"", size: int = EVENT_BYTES) -> None:
         template, stand_in = self._format.chunk, canary_formats.TEXT.encode()
         # The filler is part of the text, so that a gateway which rebuilds events keeps it.
-        text = mark(monotonic() - self._began_at).ljust(EVENT_BYTES - len(template) + len(stand_in), ".")
-        self._write(template.replace(stand_in, text.encode()))
+        text = mark(monotonic() - self._began_at).ljust(size - len(template) + len(stand_in), ".")
+        self._write(opening + template.replace(stand_in, text.encode()))
         self._sent += 1
         if self._sent < CHUNKS:
             self._client.alarm.set(

@@ -93,6 +93,6 @@ class _Sender:
             recording = await client.record(self._target, self._target.path, self._body)
             # The canary has one pace, so what counts as a hold does not follow any model's threshold.
             hop.runs.append(canary.measure(recording, Budgets.stall_threshold))
-            if (offered := recording.header(HINT_HEADER.lower())) and offered.isprintable():
+            if (offered := recording.header(HINT_HEADER)) and offered.isprintable():
                 self._hint = offered
         return hop

@@ -86,7 +86,7 @@ def path_of(hop: Hop, last: Path | None, unix_time: float) -> Path | None:
         fix = buffers.GATEWAY.hint if found.shape is Reason.MERGED else found.fix
         if not found.product and found.shape is not Reason.MERGED:
             fix += ". " + buffers.usual_fixes(found.shape, buffers.IN_FRONT).removesuffix(".")
-        if found.product == buffers.NGINX.product and latest.recording.header(HEADER.lower()) == "unseen":
+        if found.product == buffers.NGINX.product and latest.recording.header(HEADER) == "unseen":
             fix += (
                 ". No real stream has passed yet, to show whether the server turns nginx's buffer off itself"
             )
@@ -112,6 +112,6 @@ def _down_fix(recording: Recording) -> str:
         return f"if the ingress wants a key, give one with --canary-header; otherwise {_TOKEN_FIX}"
     if 300 <= recording.status < 400:
         return "redirects are not followed, so give the final URL"
-    if recording.status >= 500 or recording.header(HEADER.lower()):
+    if recording.status >= 500 or recording.header(HEADER):
         return "look at the ingress's log, and at its route to tokengap"
     return _TOKEN_FIX

@@ -27,7 +27,7 @@ class Recording:
         return self.header("content-encoding").lower().replace("identity", "")
 
     def header(self, name: str) -> str:
-        return ", ".join(value for each, value in self.headers if each.lower() == name)
+        return ", ".join(value for each, value in self.headers if each.lower() == name.lower())
 
     def unread_since(self, at: float) -> float | None:
         """If a read at this time had to wait for the probe, the earliest that it can have come."""

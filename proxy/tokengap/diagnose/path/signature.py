@@ -11,6 +11,7 @@ from statistics import median
 from tokengap.diagnose import buffers
 from tokengap.diagnose.path.recording import Recording
 from tokengap.diagnose.path.run import Run
+from tokengap.model.canary import HEADER
 from tokengap.model.terms import Reason
 from tokengap.model.units import duration
 from tokengap.timing.shapes import Shape, releases_of, shape_of
@@ -62,31 +63,31 @@ def identify(runs: list[Run], inner: Recording | None) -> Signature:
         found.evidence.append("the head came late")
     if found.shape is Reason.TIMER:
         _suspect_haproxy(found, recording, before, head_late)
-        return found
-    # A server may compress and still stream, and one that did so at the hop before is not the cause.
-    compressed = recording.encoding not in ("", before.encoding) and bool(
-        inner or found.shape is Reason.WHOLE
-    )
-    if compressed:
+    else:
+        _suspect_by_server(found, recording, before, head_held)
+    return found
+
+
+def _suspect_by_server(found: Signature, recording: Recording, before: Recording, head_held: bool) -> None:
+    name = re.split(r"[^\w./-]", recording.header("server")[:60], flags=re.ASCII)[0]
+    passed_on, mark = recording.header("server") == before.header("server"), f"Server: {name}"
+    nginx, caddy = name.lower().startswith(_NGINX), name == "Caddy"
+    # A model server may compress and still stream, so something must show that a hop did it.
+    by_a_hop = before.headers or nginx or caddy or recording.header(HEADER) or found.shape is Reason.WHOLE
+    if compressed := bool(by_a_hop) and recording.encoding not in ("", before.encoding):
         found.words += ", compressed"
         found.fix = buffers.COMPRESSION_FIX
         found.evidence.append(f"Content-Encoding: {recording.encoding}")
-    name = re.split(r"[^\w./-]", recording.header("server")[:60], flags=re.ASCII)[0]
-    passed_on, mark = recording.header("server") == before.header("server"), f"Server: {name}"
-    if name.lower().startswith(_NGINX) and head_held and (like := _like_nginx(found, recording, compressed)):
+    if nginx and head_held and (like := _like_nginx(found, recording, compressed)):
         if passed_on:
             found.fix += f"; {buffers.SECOND_NGINX.hint}"
         else:
             found.name(buffers.NGINX, like, mark)
-    elif compressed and found.shape is Reason.WHOLE and not head_held and not passed_on:
-        if name == "Caddy":
+    elif compressed and not head_held and not passed_on:
+        if caddy:
             found.name(buffers.CADDY, "Caddy's `encode`", mark)
-        elif (
-            "server",
-            "uvicorn",
-        ) in recording.headers:  # as uvicorn spells it, so no hop has rebuilt the head
+        elif ("server", "uvicorn") in recording.headers:  # its own spelling: no hop has rebuilt the head
             found.name(buffers.STARLETTE, "Starlette's GZipMiddleware", mark)
-    return found
 
 
 def _like_nginx(found: Signature, recording: Recording, compressed: bool) -> str | None:
