@@ -122,7 +122,7 @@ class Outflow:
 
     def splice(self) -> None:
         upstream, body, arrivals = self._upstream, self.body, self._arrivals
-        if self._splice or not upstream or self.queue or arrivals.unread_since:
+        if self._splice or not upstream or self.queue:
             return
         if type(body) is bodies.Body or (isinstance(body, bodies.Chunked) and body.between_chunks):
             route = Route(upstream, self._client, type(body) is bodies.Chunked, self._chunked, arrivals)
