@@ -29,12 +29,16 @@ def test_a_stream_is_its_record_and_its_timeline(seen):
         ("api=messages", "", ""),
         ("within=1us", "", ""),
         ("rank=ttft&limit=1", "failed", "buffered"),
+        ("rank=harm&result=harmed&limit=1", "failed", "failed"),
+        ("limit=1&offset=1", "buffered", "buffered"),
+        ("q=ORDER-1&model=small&within=1us", "model", "model"),
+        (f"q=00-{TRACE_ID.upper()}-00f067aa0ba902b7-01&result=good", "model", "model"),
+        ("cause=model", "model", "model"),
     ],
 )
 def test_lists_are_filtered_and_ordered(seen, query, recent, worst):
-    lists = {
-        name: [r["id"] for r in records] for name, records in api(seen.proxy, f"streams?{query}").items()
-    }
+    answer = api(seen.proxy, f"streams?{query}")
+    lists = {name: [record["id"] for record in answer[name]] for name in ("live", "recent", "worst")}
     recent, worst = ([getattr(seen, name) for name in names.split()] for names in (recent, worst))
     assert lists == {"live": [], "recent": recent, "worst": worst}
 
@@ -44,7 +48,7 @@ def test_lists_are_filtered_and_ordered(seen, query, recent, worst):
     [
         ("streams?limit=0&verdict=x", 400, 'from 1 to 1000; verdict "x" must be one of smooth'),
         ("streams?search=%ff", 400, "not a parameter here; try q"),
-        ("streams?q=" + "x" * 200, 400, "over 128 characters"),
+        ("streams?q=" + "x" * 300, 400, "over 256 characters"),
         ("summary?window=5", 400, "has no unit"),
         ("summary?window=1h", 400, "from 5s to 15m"),
         ("streams/%ff", 404, "no such request"),
@@ -64,8 +68,9 @@ def test_the_summary_agrees_with_the_metrics(seen):
         assert summary["stall_ms"][cause] == pytest.approx(seconds * 1000, abs=0.01)
         assert summary["verdicts"][cause] == 1
     assert summary["budgets"]["tbt_p99"]["samples"] == seen.proxy.metric("tbt_seconds_count")
+    assert summary["results"]["stalled"] == seen.proxy.metric("answers_total", result="stalled") == 1
     said = " ".join(finding["text"] for finding in summary["findings"])
-    for phrase in ("1 of 4 requests failed", "The model caused", "Time between tokens is over its budget"):
+    for phrase in ("got an error from upstream", "stalled by the model", "held by a buffer"):
         assert phrase in said
     assert api(seen.proxy, "summary?model=small")["stall_ms"]["model"] == 0
 

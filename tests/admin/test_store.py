@@ -1,13 +1,20 @@
 import pickle
 import tracemalloc
 
-from tests.admin.traffic import finished, record, stalled
+import msgspec
+
+from tests.support.records import finished, record, stall
 from tokengap.admin.store import RING_BYTES, WORST_SECONDS, Store
+from tokengap.model.record import Record
 
 
-def flood(store, record, started=0.0):
-    for number in range(5000):
-        store.add(finished(record, f"{record['verdict']}{record['outcome']}{number}", started))
+def stalled(cause="model", gap_ms=2000.0, **fields):
+    return record(stalls=[stall(cause, gap_ms)], **fields)
+
+
+def flood(store, each, started=0.0):
+    for number in range(6000):
+        store.add(finished(each, f"{each.verdict}{each.outcome}{number}", started))
 
 
 def test_a_mild_stall_outlives_floods_of_smooth_and_failed_requests():
@@ -24,12 +31,12 @@ def test_the_worst_of_each_verdict_and_the_slowest_start_outlive_a_flood_of_stal
     store = Store()
     store.add(finished(stalled("model", 300.0), "model"))
     store.add(finished(stalled("client", 90_000.0), "worst"))
-    store.add(finished(stalled("client", 200.0) | {"ttft_ms": 1.0}, "mild"))
+    store.add(finished(stalled("client", 200.0, ttft_ms=1.0), "mild"))
     store.add(finished(record(ttft_ms=30_000.0), "slow"))
     flood(store, stalled("client", 60_000.0))
     flood(store, record())
     assert [id for id in ("model", "worst", "mild", "slow") if store.get(id)] == ["model", "worst", "slow"]
-    ids = [each.record["id"] for each in store.all()]
+    ids = [each.record.id for each in store.all()]
     assert len(ids) == len(set(ids))
 
 
@@ -41,10 +48,10 @@ def test_the_worst_make_room_after_a_day():
 
 
 def test_real_records_stay_within_the_rings_memory(seen):
-    store, sent = Store(), pickle.dumps(seen.proxy.record(seen.model))
+    store, sent = Store(), pickle.dumps(msgspec.convert(seen.proxy.record(seen.model), Record))
     tracemalloc.start()
     try:
-        for number in range(4000):
+        for number in range(6000):
             store.add(finished(pickle.loads(sent), str(number)))
         used = tracemalloc.get_traced_memory()[0]
     finally:

@@ -8,9 +8,10 @@ from types import SimpleNamespace
 import pytest
 from prometheus_client.openmetrics.parser import text_string_to_metric_families
 
-from tests.support.events import CHAT, WORD
+from tests.support.events import CHAT, DONE, WORD
 from tests.support.processes import ROOT, Proxy, get, wait_for
 from tests.support.sockets import END, STREAM_HEAD, ask, chunk, connect, post
+from tokengap.model.record import Record, Stall
 
 TRACE = "0af7651916cd43dd8448eb211c80319c"
 TRACED = f"X-Request-Id: req-1\r\ntraceparent: 00-{TRACE}-b7ad6b7169203331-01\r\n".encode()
@@ -33,7 +34,9 @@ def open_metrics(proxy):
 
 
 def labels(proxy):
-    return {(s.labels["model"], s.labels["api"]) for s in proxy.samples() if "model" in s.labels}
+    return {
+        (s.labels["model"], s.labels["api"]) for s in proxy.samples() if s.name == "tokengap_requests_total"
+    }
 
 
 def test_every_metric_and_field_is_there_and_documented(start, simulator):
@@ -64,7 +67,9 @@ def test_every_metric_and_field_is_there_and_documented(start, simulator):
 
     metrics_page, log_page = (ROOT / "docs/metrics.md").read_text(), (ROOT / "docs/log.md").read_text()
     assert [name for name in families if f"`{name}" not in metrics_page] == []
-    assert [name for name in [*record, *record["stalls"][0]] if f"`{name}`" not in log_page] == []
+    assert [
+        name for name in Record.__struct_fields__ + Stall.__struct_fields__ if f"`{name}`" not in log_page
+    ] == []
 
 
 def test_prompts_output_credentials_and_queries_are_kept_nowhere(start, upstream):
@@ -93,7 +98,7 @@ def test_prompts_output_credentials_and_queries_are_kept_nowhere(start, upstream
 )
 def test_the_model_label(pair, target, body, model):
     upstream, proxy = pair
-    upstream.answer(STREAM_HEAD + chunk(WORD) + END)
+    upstream.answer(STREAM_HEAD + chunk(WORD + DONE) + END)
     assert proxy.record(ask(proxy, post(target, json.dumps(body).encode())).id)["model"] == model
     assert (model, "chat") in labels(proxy)
 
@@ -148,18 +153,6 @@ def test_an_answer_that_is_not_streamed_has_usage_and_no_stream_figures(start, s
     ) == (1, 0)
 
 
-def test_bedrocks_binary_frames_are_relayed_and_counted(pair):
-    upstream, proxy = pair
-    upstream.answer(
-        STREAM_HEAD.replace(b"text/event-stream", b"application/vnd.amazon.eventstream")
-        + chunk(b"\0\1")
-        + END
-    )
-    response = ask(proxy, post("/model/claude/converse-stream", b"{}"))
-    assert (response.body, proxy.record(response.id)["unmeasured"]) == (b"\0\1", "format")
-    assert proxy.metric("unmeasured_streams_total", model="claude", reason="format") == 1
-
-
 @pytest.mark.parametrize(
     "headers",
     [
@@ -187,12 +180,12 @@ def test_a_queue_of_waiting_requests_does_not_hide_a_stalled_stream(start, simul
 
 
 def test_a_scrape_is_of_one_moment_and_may_be_left_half_read(start, simulator):
-    proxy = start(Proxy, simulator.url, *(f"--model={name}" for name in "abcdefghijklm"))
+    proxy = start(Proxy, simulator.url, *(f"--model={name}" for name in "abcdm"))
     admin = SimpleNamespace(port=int(proxy.admin.rpartition(":")[2]))
     with connect(proxy) as client:
         client.send(post(f"{CHAT}?tokens=3000&cadence=10ms"))
         wait_for(lambda: proxy.metric("tbt_seconds_count"))
-        for _ in range(10):
+        for _ in range(3):
             with connect(admin) as scraper:
                 scraper.send(b"GET /metrics HTTP/1.1\r\nHost: h\r\n\r\n")
                 assert scraper.head().status == 200

@@ -7,7 +7,7 @@ import socket
 import pytest
 import uvloop
 
-from tokengap.ipc.messages import Channel
+from tokengap.ipc.channel import Channel
 
 MESSAGES = ["first", "x" * 3000, "last"]
 

@@ -9,9 +9,11 @@ import subprocess
 import time
 from contextlib import suppress
 
+import pytest
+
 from tests.support.events import DONE
 from tests.support.processes import Proxy, get, is_gone, wait_for
-from tests.support.sockets import END, STREAM_HEAD, ask, begin_stream, chunk, connect, post
+from tests.support.sockets import END, OK, STREAM_HEAD, ask, begin_stream, chunk, connect, post
 
 
 def test_a_killed_worker_is_replaced_and_counters_keep_their_values(start, upstream):
@@ -155,3 +157,34 @@ def test_a_blocked_stderr_does_not_stop_the_supervisor(start, upstream):
     assert ask(proxy, post()).status == 200
     proxy.process.terminate()
     assert proxy.process.wait(20) == 0
+
+
+@pytest.mark.slow
+def test_a_wedged_worker_is_replaced_and_its_callers_count_as_failed(start, upstream):
+    proxy = start(Proxy, upstream.url)
+    with begin_stream(proxy, upstream)[0]:
+        wait_for(lambda: proxy.metric("active_streams") == 1)
+        os.kill(proxy.workers()[0], signal.SIGSTOP)
+        wait_for(lambda: proxy.metric("worker_restarts_total"), 50)
+    upstream.answer(OK)
+    assert ask(proxy, post()).status == 200
+    assert (proxy.metric("answers_total", result="failed"), proxy.metric("hanging_requests")) == (1, 0)
+
+
+BROKEN_COUNTING = """
+from tokengap.admin.store import Store
+Store.add = lambda *_: int("a secret")
+"""
+
+
+def test_a_report_that_cannot_be_counted_cuts_no_stream(start, upstream, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(BROKEN_COUNTING)
+    proxy = start(Proxy, upstream.url, env={"PYTHONPATH": str(tmp_path)})
+    client, server = begin_stream(proxy, upstream)
+    upstream.answer(OK)
+    ask(proxy, post())
+    wait_for(lambda: "a bug in tokengap: ValueError" in proxy.stderr)
+    server.send(chunk(DONE) + END)
+    assert (list(client.chunks()), "secret" in proxy.stderr) == ([DONE], False)
+    assert proxy.metric("worker_restarts_total") == 0
+    assert proxy.metric("dropped_records_total") >= 1

@@ -137,6 +137,8 @@ def _conflicts(settings: Settings, given: set[str]) -> Iterator[str]:
         yield "--admin-token is empty; give a token, or leave the setting out"
     if settings.canary_url and "canary_token" not in given:
         yield "--canary-url needs --canary-token; give every replica the same one"
+    if settings.upstream_proxy and upstream and upstream.address.socket_path:
+        yield "--upstream-proxy cannot reach a Unix socket; leave it out"
     if "tls_key" in given and "tls_cert" not in given:
         yield "--tls-key is set without a certificate; add --tls-cert"
     if upstream and not upstream.tls and (settings.upstream_ca or settings.upstream_insecure):

@@ -118,6 +118,9 @@ class Settings(Budgets):
         "Forward requests for this path, but keep them out of the figures and the log.",
         repeatable=True,
     )
+    span_tokens: bool = _switch(
+        "Let Phoenix count our span's tokens under a caller's span, if that has none."
+    )
     canary_token: str | None = _setting(
         values.token,
         None,

@@ -176,17 +176,23 @@ class Neighbours:
             )
             if verdict:
                 unlisted.remove(verdict)
-            if (
-                verdict
-                and stall.cause is Cause.MODEL
-                and not (stall.accounted or stall.unsure or stall.reason)
-            ):
+            if verdict and _gives_way(stall, verdict.reason):
+                if stall.reason:
+                    spent[stall.reason] = spent.get(stall.reason, 0) - stall.gap_ms
                 stall.reason, stall.blocked_by = verdict.reason, verdict.blocked_by
                 spent[verdict.reason] = spent.get(verdict.reason, 0) + stall.gap_ms
         if (record.stall_count or 0) > len(record.stalls) and {*(record.stall_ms or ())} == {Cause.MODEL}:
             for silence, reason, _ in unlisted:
                 spent[reason] = spent.get(reason, 0) + (silence.ended_at - silence.began_at) * 1000
-        record.stall_reason_ms = {reason: round(total, 3) for reason, total in spent.items()} or None
+        record.stall_reason_ms = {
+            reason: round(total, 3) for reason, total in spent.items() if total > 1
+        } or None
+
+
+def _gives_way(stall: Stall, reason: Reason) -> bool:
+    """That a tool call came next explains less than that every stream paused."""
+    open_to_it = stall.cause is Cause.MODEL and not (stall.accounted or stall.unsure)
+    return open_to_it and (stall.reason is None or reason is not Reason.ALONE)
 
 
 def _is_of(stall: Stall, silence: Silence, received_at: float) -> bool:

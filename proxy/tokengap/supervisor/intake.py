@@ -66,7 +66,7 @@ class Intake:
             if self.log:
                 self.log.add_record(finished, with_timeline=settings.log_timelines)
             if self.spans:
-                self.spans.add(finished, settings.upstream)
+                self.spans.add(finished, settings)
 
     def _count(self, finished: Finished, budgets: Budgets, counted: defaultdict[Pair, Traffic]) -> None:
         record, pair = finished.record, self.totals.label(finished.labels)

@@ -139,6 +139,7 @@ class Supervisor:
             self.intake.take(report, worker.settings, now)
             self.intake.write(now, all_heard=not any(self.fleet.counts.unreported))
         except Exception as error:  # it would close the channel, and the worker would take that for our death
+            self.intake.dropped_records += len(report.finished)  # at most
             self._warn(f"a report was not counted, through {describe_fault(error)}")
         if len(labels.pairs) != known:
             self.fleet.tell(KnownLabels(labels.pairs))

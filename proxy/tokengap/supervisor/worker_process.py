@@ -85,16 +85,13 @@ class WorkerProcess:
                 own = streams[progress.labels] = Streams()
             own.active += progress.flowing
             since, waiting = progress.quiet_since, progress.first_at is None
-            silent = progress.seen_at - since if since else 0.0
-            if frozen_since and not (since and (waiting or silent > self.settings.stall_threshold)):
-                since = frozen_since
+            if frozen_since and not waiting:
+                since = min(since or now, frozen_since)
             if not (since and progress.stream):
                 continue
-            silent, budgets = (
-                now - since if frozen_since else silent,
-                self.settings.budgets_of(progress.model),
-            )
-            if progress.flowing and silent > budgets.stall_threshold and (frozen_since or not waiting):
+            silent = (now if frozen_since else progress.seen_at) - since
+            budgets = self.settings.budgets_of(progress.model)
+            if progress.flowing and (frozen_since or (silent > budgets.stall_threshold and not waiting)):
                 own.stalled += 1
                 own.longest_stall_seconds = max(own.longest_stall_seconds, now - since)
             if not progress.excused and (harm := hang_of(waiting, silent * 1000, budgets)):

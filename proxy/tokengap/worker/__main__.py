@@ -11,6 +11,7 @@ import os
 import signal
 import socket
 import sys
+from contextlib import suppress
 
 import uvloop
 
@@ -61,7 +62,7 @@ class Worker:
             await orphaned
 
     def _start(self, start: Start) -> None:
-        channel = self._channel
+        channel, self._drain_timeout = self._channel, start.settings.drain_timeout
         self._observer = Observer(
             start.settings, RequestCounts(start.counts_fd), start.slot, channel.is_free, channel.send
         )
@@ -97,7 +98,9 @@ class Worker:
                 self._done.set()
 
     async def _drain(self, handover: bool) -> None:
-        await self._server.drain(handover=handover)  # the supervisor keeps the time
+        with suppress(TimeoutError):  # a reload cuts no stream, however long it runs
+            seconds = None if handover else self._drain_timeout
+            await asyncio.wait_for(self._server.drain(handover=handover), seconds)
         self._done.set()
 
 

@@ -63,7 +63,7 @@ def test_what_is_not_supported_is_named_with_its_fix(name, value, fix):
 def test_the_sdk_is_not_imported_unless_asked_for():
     code = (
         "import sys, tokengap.cli.serve, tokengap.export.traces.start as s;"
-        "print(s.start(None, {}), 'opentelemetry' in sys.modules)"
+        "print(s.start_spans({}), 'opentelemetry' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "None False\n"
 

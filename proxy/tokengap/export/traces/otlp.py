@@ -20,7 +20,7 @@ from opentelemetry.trace import SpanKind, StatusCode
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from tokengap import __version__
-from tokengap.config.values import Upstream
+from tokengap.config.settings import Settings
 from tokengap.export.traces.collector_health import CollectorHealth
 from tokengap.export.traces.span_fields import describe
 from tokengap.ipc.messages import Finished
@@ -63,21 +63,21 @@ class Spans:
         self._provider = TracerProvider(resource=_resource(), shutdown_on_exit=False)
         self._provider.add_span_processor(BatchSpanProcessor(_Exporter(endpoint, self._health)))
         self._tracer = self._provider.get_tracer("tokengap", __version__)
-        self._queue: SimpleQueue[tuple[Finished, Upstream] | None] = SimpleQueue()
+        self._queue: SimpleQueue[tuple[Finished, Settings] | None] = SimpleQueue()
         # Each counter is written by one thread only.
         self._added_bytes = self._taken_bytes = 0
         self._added = self._unqueued = self._unsampled = self._unmade = 0
         self._thread = threading.Thread(target=self._run, name="spans", daemon=True)
         self._thread.start()
 
-    def add(self, finished: Finished, upstream: Upstream) -> None:
+    def add(self, finished: Finished, settings: Settings) -> None:
         self._added += 1
         if self._added_bytes - self._taken_bytes > MAX_QUEUED_BYTES:
             self._unqueued += 1
             self._health.warn("requests end faster than spans can be made; see OTEL_TRACES_SAMPLER")
         else:
             self._added_bytes += finished.size
-            self._queue.put((finished, upstream))
+            self._queue.put((finished, settings))
 
     @property
     def dropped(self) -> int:
@@ -98,17 +98,17 @@ class Spans:
 
     def _run(self) -> None:
         while queued := self._queue.get():
-            finished, upstream = queued
+            finished, settings = queued
             self._taken_bytes += finished.size
             try:
-                self._record(finished, upstream)
+                self._record(finished, settings)
             except Exception as error:
                 self._unmade += 1
                 self._health.warn(f"a span could not be made ({type(error).__name__})")
         self._provider.shutdown()
 
-    def _record(self, finished: Finished, upstream: Upstream) -> None:
-        fields = describe(finished, upstream)
+    def _record(self, finished: Finished, settings: Settings) -> None:
+        fields = describe(finished, settings)
         parent = TraceContextTextMapPropagator().extract(finished.trace_context or {}, Context())
         span = self._tracer.start_span(
             fields.name, parent, SpanKind.CLIENT, fields.attributes, start_time=fields.start_ns

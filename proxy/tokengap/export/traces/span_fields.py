@@ -10,6 +10,7 @@ from typing import Any
 
 import msgspec
 
+from tokengap.config.settings import Settings
 from tokengap.config.values import Upstream
 from tokengap.ipc.messages import Finished
 from tokengap.model.record import Record, Stall
@@ -22,7 +23,7 @@ _OWN = (
     *("id", "request_id", "api", "outcome", "concurrency", "chunks", "choices", "unmeasured"),
     *("verdict", "basis", "stall_count", "ttft_ms", "upstream_ttft_ms", "tpot_ms", "fluidity"),
     *("result", "buffer_reason", "buffer_held_ms", "upstream_id", "upstream_tap_id", "finish_reason"),
-    *("input_tokens", "output_tokens", "cached_tokens", "reasoning_tokens"),
+    *("cached_tokens", "reasoning_tokens"),
 )
 _OWN_TABLES = ("gap_ms", "model_gap_ms", "hold_ms", "stall_ms", "stall_reason_ms", "ttft_parts_ms", "tags")
 _METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "CONNECT", "TRACE", "QUERY")
@@ -54,12 +55,15 @@ class SpanFields:
     error: str | None
 
 
-def describe(finished: Finished, upstream: Upstream) -> SpanFields:
+def describe(finished: Finished, settings: Settings) -> SpanFields:
     record = finished.record
     logged = msgspec.to_builtins(record, str_keys=True)
     start_ns = round(finished.started * 1e9)
-    attributes = _own(logged) | _http(record, upstream)
-    gen_ai = _gen_ai(record, within_a_trace=bool(finished.trace_context))
+    attributes = _own(logged) | _http(record, settings.upstream)
+    gen_ai = _gen_ai(record)
+    if gen_ai and finished.trace_context and not settings.span_tokens:
+        # Phoenix adds up the tokens of every span that it takes for an LLM's, and the caller's has them too.
+        attributes["openinference.span.kind"] = "CHAIN"
     if finished.timeline:
         timeline = _thinned(msgspec.to_builtins(finished.timeline.columns()), record.stalls or [])
         attributes |= {f"tokengap.timeline.{name}": column for name, column in timeline.items()}
@@ -101,7 +105,7 @@ def _http(record: Record, upstream: Upstream) -> dict[str, Any]:
     )
 
 
-def _gen_ai(record: Record, *, within_a_trace: bool) -> dict[str, Any]:
+def _gen_ai(record: Record) -> dict[str, Any]:
     """Empty for a request that asks no model for anything, such as a health check."""
     path = (record.path or "").rstrip("/")
     known = next((v for end, v in _BY_PATH_END.items() if path.endswith(end)), _BY_API.get(record.api))

@@ -11,7 +11,7 @@ from prometheus_client.openmetrics import exposition as open_exposition
 from prometheus_client.openmetrics import parser as open_parser
 from prometheus_client.samples import Exemplar
 
-from tokengap.export import sample_lines
+from tokengap.export import prometheus
 from tokengap.model.histogram import Histogram
 
 EDGES = {"0.0001": 0.0001, "0.15": 0.15, "1.0": 1, "1e+06": 1e6}
@@ -39,14 +39,14 @@ def test_a_histogram(labels, values):
     family.add_metric(list(labels.values()), buckets, histogram.sum)
     theirs = SimpleNamespace(collect=lambda: [family])
 
-    ours = b"# TYPE h histogram\n" + sample_lines.of_histogram("h", labels, histogram, exemplars=False)
+    ours = b"# TYPE h histogram\n" + prometheus.of_histogram("h", labels, histogram, exemplars=False)
     assert samples(parser, ours) == samples(parser, exposition.generate_latest(theirs))
-    ours = b"# TYPE h histogram\n" + sample_lines.of_histogram("h", labels, histogram, exemplars=True)
+    ours = b"# TYPE h histogram\n" + prometheus.of_histogram("h", labels, histogram, exemplars=True)
     expected = samples(open_parser, open_exposition.generate_latest(theirs))
     assert samples(open_parser, ours + b"# EOF\n") == expected
 
 
 @given(NAMES, st.integers(0, 2**53) | st.floats(0, 1e18))
 def test_a_value(model, value):
-    (sample,) = samples(open_parser, sample_lines.of_value("v", {"model": model}, value) + b"# EOF\n")
+    (sample,) = samples(open_parser, prometheus.of_value("v", {"model": model}, value) + b"# EOF\n")
     assert (sample.labels, sample.value) == ({"model": model}, value)
