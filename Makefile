@@ -3,7 +3,7 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check install --constraint constraints.txt
 INSTALLED := pyproject.toml setup.py constraints.txt proxy/tokengap/core/_pump.c
 
-.PHONY: demo test test-slow lint format docs
+.PHONY: demo test test-slow test-phoenix lint format docs
 
 demo: .venv/product
 	@$(BIN)/tokengap demo $(ARGS)
@@ -14,6 +14,15 @@ test: .venv/dev
 # Outside programs, a browser, and tests that wait out long timeouts.
 test-slow: .venv/dev
 	$(BIN)/pytest -m slow $(ARGS)
+
+# Phoenix takes a gigabyte, in an environment of its own.
+PHOENIX ?= .venv/phoenix/bin/phoenix
+test-phoenix: .venv/dev $(PHOENIX)
+	TOKENGAP_TEST_PHOENIX=$(PHOENIX) $(BIN)/pytest tests/export/traces/test_phoenix.py
+
+.venv/phoenix/bin/phoenix:
+	$(PYTHON) -m venv .venv/phoenix
+	.venv/phoenix/bin/pip install --quiet arize-phoenix==20.26.1
 
 lint: .venv/dev
 	$(BIN)/ruff check .

@@ -112,7 +112,7 @@ def test_a_worker_that_cannot_start_says_why(start, certificates, tmp_path):
     reload(proxy, "cannot be read")
     (worker,) = proxy.workers()
     os.kill(worker, signal.SIGKILL)
-    wait_for(lambda: f"a worker cannot start: {ca}" in proxy.stderr)
+    wait_for(lambda: "a worker cannot start: --upstream-ca cannot be used ([Errno 2]" in proxy.stderr)
 
 
 def test_a_new_process_takes_over_under_load_while_the_old_one_drains(start, upstream):

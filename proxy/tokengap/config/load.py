@@ -143,7 +143,12 @@ def _conflicts(settings: Settings, given: set[str]) -> Iterator[str]:
         yield "--tls-key is set without a certificate; add --tls-cert"
     if upstream and not upstream.tls and (settings.upstream_ca or settings.upstream_insecure):
         yield "--upstream-ca and --upstream-insecure are for TLS; begin --upstream with https://"
-    if settings.tls_cert and (settings.tls_key or "tls_key" not in given):
+    if settings.tls_key or "tls_key" not in given:
+        yield from unusable_certificates(settings)
+
+
+def unusable_certificates(settings: Settings) -> Iterator[str]:
+    if settings.tls_cert:
         try:
             ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(settings.tls_cert, settings.tls_key, "")
         except OSError as error:

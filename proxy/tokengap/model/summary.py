@@ -181,7 +181,7 @@ class Lists(Value, kw_only=True):
     live: list[Record]
     recent: list[Record]
     worst: list[Record]
-    matched: int = 0  # ended requests that pass the filters, however many are listed
+    matched: int  # ended requests that pass the filters, however many are listed
     models: list[str] = []  # the commonest in memory, whatever the filters, with a label of their own or not
 
 

@@ -15,6 +15,7 @@ from contextlib import suppress
 
 import uvloop
 
+from tokengap.config.load import unusable_certificates
 from tokengap.core import kernel
 from tokengap.core.faults import log_fault
 from tokengap.ipc.channel import Channel
@@ -81,8 +82,11 @@ class Worker:
             case Start():
                 try:
                     self._start(message)
-                except (OSError, ValueError) as error:  # such as a certificate that has gone
-                    print(f"tokengap: a worker cannot start: {error}", file=sys.stderr, flush=True)
+                except (OSError, ValueError) as error:  # OpenSSL does not say which file it missed
+                    causes = [*unusable_certificates(message.settings)] or [str(error)]
+                    print(
+                        f"tokengap: a worker cannot start: {'; '.join(causes)}", file=sys.stderr, flush=True
+                    )
                     os._exit(1)
             case KnownLabels():
                 self._observer.labels.pairs |= message.pairs
