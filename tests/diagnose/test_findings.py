@@ -137,6 +137,14 @@ def test_a_missed_percentile_points_at_whoever_holds_the_streams(cause, advice):
     assert advice in diagnose(models).findings[0].advice
 
 
+def test_failing_embeddings_are_an_outage_and_a_failing_health_check_is_not():
+    failing = {"api": "other", "status": 500, "outcome": "upstream_error"}
+    assert (
+        said([without_output(**failing)] * 9) == "bad: 9 of 9 calls of `m` for embeddings or the like failed."
+    )
+    assert headline([without_output(method="GET", **failing)] * 9).level == "idle"
+
+
 def test_nothing_to_judge_is_not_green():
     assert headline([]).level == headline([without_output(api="other", method="GET")]).level == "idle"
     assert (

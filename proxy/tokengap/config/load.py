@@ -1,11 +1,12 @@
 """Merge flags, variables and the file, and find every mistake in them at once."""
 
-import codecs
 import difflib
+import json
 import re
 import ssl
 import tomllib
 from collections.abc import Collection, Container, Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 from tokengap.config.settings import SETTINGS, Settings
@@ -91,10 +92,8 @@ def _models(source: str, sections: object, mistakes: list[str]) -> dict[str, dic
 
 def _read_file(path: str, mistakes: list[str]) -> _Given:
     try:
-        with open(path, "rb") as file:
-            raw = file.read()
-        utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        table = tomllib.loads(re.sub(r"\r\n?", "\n", raw.decode("utf-16" if utf16 else "utf-8-sig")))
+        raw = Path(path).read_bytes()
+        table = tomllib.loads(re.sub(r"\r\n?", "\n", raw.decode(json.detect_encoding(raw))))
     except OSError as error:
         mistakes.append(f"{path} cannot be read ({error.strerror}); check the path given to --config")
         return {}

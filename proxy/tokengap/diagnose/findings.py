@@ -9,10 +9,10 @@ from tokengap.diagnose.advice import CULPRITS, quoted
 from tokengap.diagnose.selection import HARMED
 from tokengap.model.budgets import DENIED_SHARE, FEW_CALLERS, FEW_SAMPLES, UNSERVED_REQUESTS, UNSERVED_SHARE
 from tokengap.model.summary import Figures, Finding, Level, ModelTraffic, TagValue, Traffic
-from tokengap.model.terms import OTHER, UNKNOWN_MODEL, Cause, Outcome, Result, Verdict
+from tokengap.model.terms import OTHER, UNKNOWN_MODEL, UPSTREAM_FAULTS, Cause, Outcome, Result, Verdict
 from tokengap.model.units import count, duration, percent
 
-NOTABLE_SHARE = 0.05  # of streams
+NOTABLE_SHARE = 0.05  # of streams, or of calls
 NAMED_BLOCKERS = 5
 NAMED_MODELS = 3
 _FIGURES = {"ttft": "Time to first token", "tbt": "Time between tokens"}
@@ -29,7 +29,8 @@ class Evidence(NamedTuple):
 def findings(evidence: Evidence, more: Iterable[Finding] = ()) -> list[Finding]:
     """Never empty. Where every objective is met, that comes before the few who were harmed."""
     of_callers = sorted(
-        [*_harms(evidence), *_denials(evidence), *_tags(evidence)], key=lambda each: -(each.callers or 0)
+        [*_harms(evidence), *_denials(evidence), *_other_calls(evidence), *_tags(evidence)],
+        key=lambda each: -(each.callers or 0),
     )
     found = [*more, *of_callers, *_percentiles(evidence), *_stall_time(evidence), *_unmeasured(evidence)]
     found.sort(key=lambda each: get_args(Level).index(each.level))
@@ -143,6 +144,21 @@ def _denials(evidence: Evidence) -> Iterator[Finding]:
             model=_only(names),
             where={"status": str(status)} | _where(names),
         )
+
+
+def _other_calls(evidence: Evidence) -> Iterator[Finding]:
+    """They have no result, but a proxy in front of failing embeddings is not idle."""
+    for name, model in evidence.models.items():
+        calls = sum(model.traffic.other_calls.values())
+        if failed := sum(model.traffic.other_calls.get(outcome, 0) for outcome in UPSTREAM_FAULTS):
+            yield Finding(
+                level="bad" if failed >= FEW_CALLERS and failed > NOTABLE_SHARE * calls else "warning",
+                text=f"{failed:,} of {count(calls, 'call')}{_of([name])} for embeddings or the like failed.",
+                advice=advice.words(Result.FAILED).advice,
+                callers=failed,
+                model=_only([name]),
+                where={"outcome": "failed"} | _where([name]),
+            )
 
 
 def _tags(evidence: Evidence) -> Iterator[Finding]:

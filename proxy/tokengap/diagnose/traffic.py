@@ -54,6 +54,8 @@ def add_ending(traffic: Traffic, record: Record, budgets: Budgets) -> str | None
             traffic.asked += 1
             if record.status in DENIED_STATUSES:
                 _count(traffic.denied, record.status)
+        elif record.outcome and record.method == "POST":
+            _count(traffic.other_calls, record.outcome)
         return None
     traffic.asked += 1
     _count(traffic.results, result)

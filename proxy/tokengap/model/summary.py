@@ -20,6 +20,7 @@ class Traffic(Value, kw_only=True):
     hanging: dict[str, int] = {}  # running requests that are past a budget already, likewise
     asked: int = 0  # requests for generated output, with a result or without
     denied: dict[int, int] = {}  # those of them that got one of DENIED_STATUSES
+    other_calls: dict[Outcome, int] = {}  # to a model, for no generated output: embeddings and the like
     outcomes: dict[Outcome, int] = {}
     verdicts: dict[Verdict, int] = {}
     unmeasured: dict[Unmeasured, int] = {}
