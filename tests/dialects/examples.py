@@ -1,7 +1,10 @@
 """One answer in each dialect, with what must be read from it."""
 
 import json
-from dataclasses import dataclass
+import struct
+import zlib
+from base64 import b64encode
+from dataclasses import dataclass, field
 
 from tests.support.events import CHAT, DONE, SSE, WORD, delta, ndjson, sse
 
@@ -21,6 +24,8 @@ class Example:
     end: str = "normal"  # or "error", or "none"
     content_type: str = SSE
     stream: bool = True
+    facts: dict = field(default_factory=dict)  # more of the dialect's attributes
+    marks: str | None = None  # each one's sign, and how many chunks came before it
 
 
 def named(*events):
@@ -48,8 +53,46 @@ def meta(text, tokens, index=0, finish=None):
     return {"text": text, "index": index, "meta_info": info}
 
 
-def whole(path, answer, api, model="m", end="none", tokens=(7, 9)):
-    return Example(path, json.dumps(answer).encode(), "", api, model, tokens, end, JSON, stream=False)
+def whole(path, answer, api, model="m", end="none", tokens=(7, 9), **facts):
+    return Example(path, json.dumps(answer).encode(), "", api, model, tokens, end, JSON, False, facts)
+
+
+def frame(name, payload, kind="event"):
+    """Of Amazon's event stream."""
+    fields = {":message-type": kind, f":{kind}-type": name}
+    headers = b"".join(
+        struct.pack(f">B{len(k)}sBH", len(k), k.encode(), 7, len(v)) + v.encode() for k, v in fields.items()
+    )
+    body = headers + json.dumps(payload).encode()
+    data = struct.pack(">II", len(body) + 16, len(headers))
+    data += zlib.crc32(data).to_bytes(4) + body
+    return data + zlib.crc32(data).to_bytes(4)
+
+
+def invoked(*events):
+    return b"".join(
+        frame("chunk", {"bytes": b64encode(json.dumps(event).encode()).decode()}) for event in events
+    )
+
+
+def item(stage, position, kind, **fields):
+    return {
+        "type": f"response.output_item.{stage}",
+        "output_index": position,
+        "item": {"type": kind, **fields},
+    }
+
+
+def begin_block(kind, **fields):
+    return {"type": "content_block_start", "content_block": {"type": kind, **fields}}
+
+
+def step(stage, kind, **fields):
+    return {"event_type": f"step.{stage}", "step" if stage == "start" else "delta": {"type": kind, **fields}}
+
+
+def cohere(name, **message):
+    return {"type": name, "delta": {"message": message}}
 
 
 GEMINI_EVENTS = [
@@ -66,6 +109,12 @@ MESSAGE_START = {
 }
 RESPONSE_START = {"type": "response.created", "response": {"model": "m", "error": None, "usage": None}}
 LONG = "x" * 100_000
+FRAMES = "application/vnd.amazon.eventstream"
+CONVERSE, INVOKE = "/model/m/converse-stream", "/model/m/invoke-with-response-stream"
+INVOCATION = {"amazon-bedrock-invocationMetrics": {"inputTokenCount": 7, "outputTokenCount": 9}}
+COHERE_USAGE = {"billed_units": {"input_tokens": 1}, "tokens": {"input_tokens": 7.0, "output_tokens": 9.0}}
+STUDIO_RESULT = {"model_instance_id": "m", "stats": {"input_tokens": 7, "total_output_tokens": 9}}
+IN_AND_OUT = {"input_tokens": 7, "output_tokens": 9}
 
 EXAMPLES = {
     "vllm": Example(
@@ -327,6 +376,429 @@ EXAMPLES = {
         None,
         end="none",
         content_type=NDJSON,
+    ),
+    "vllm with its own metrics": Example(
+        CHAT,
+        delta(content="a", finish="length", extra={"id": "c1"})
+        + sse(
+            {
+                "choices": [],
+                "usage": USAGE
+                | {
+                    "prompt_tokens_details": {"cached_tokens": 4},
+                    "completion_tokens_details": {"reasoning_tokens": 5},
+                },
+                "metrics": {"queue_time_ms": 250, "time_to_first_token_ms": 500},
+            }
+        )
+        + DONE,
+        "text",
+        "chat",
+        tokens=(7, 9),
+        facts={
+            "answer_id": "c1",
+            "finish_reason": "length",
+            "cached_tokens": 4,
+            "reasoning_tokens": 5,
+            "queue_seconds": 0.25,
+            "prefill_seconds": 0.5,
+        },
+        marks="closed 1, closed 1",
+    ),
+    "groq's times": Example(
+        CHAT,
+        delta(
+            content="a",
+            finish="stop",
+            extra={"x_groq": {"usage": USAGE | {"queue_time": 0.25, "prompt_time": 0.5}}},
+        ),
+        "text",
+        "chat",
+        tokens=(7, 9),
+        facts={"queue_seconds": 0.25, "prefill_seconds": 0.5},
+    ),
+    "llama.cpp's timings": Example(
+        CHAT,
+        WORD
+        + delta(
+            finish="stop",
+            extra={"timings": {"prompt_n": 3, "cache_n": 4, "predicted_n": 9, "prompt_ms": 500}},
+        ),
+        "text",
+        "chat",
+        tokens=(7, 9),
+        facts={"cached_tokens": 4, "prefill_seconds": 0.5},
+    ),
+    "ollama's durations, and a label that is wrong": Example(
+        "/api/generate",
+        ndjson(
+            ollama(response="a"),
+            ollama(True, done_reason="stop", load_duration=25 * 10**7, prompt_eval_duration=5 * 10**8),
+        ),
+        "text",
+        "generate",
+        facts={"queue_seconds": 0.25, "prefill_seconds": 0.5, "finish_reason": "stop"},
+    ),
+    "mistral's typed content": Example(
+        CHAT,
+        delta(content=[{"type": "thinking", "thinking": [{"type": "text", "text": "hm"}]}]) + WORD + DONE,
+        "reasoning text",
+        "chat",
+    ),
+    "gemini in openai's dialect": Example(
+        CHAT,
+        delta(content="a", extra={"model": "gemini-x"}) + DONE,
+        "text",
+        "chat",
+        "gemini-x",
+        facts={"sentences": True},
+    ),
+    "a whole answer labelled as a stream": Example(
+        CHAT,
+        json.dumps(
+            {"model": "m", "choices": [{"message": {"content": "a"}, "finish_reason": "stop"}]}, indent=1
+        ).encode(),
+        "text",
+        "chat",
+    ),
+    "SSE labelled as lines": Example(CHAT, b": hello\n\n" + WORD + DONE, "text", "chat", content_type=NDJSON),
+    "SSE labelled as JSON, after many comments": Example(
+        CHAT, b": keep-alive\n\n" * 100 + b"id: 1\n" + WORD + DONE, "text", "chat", content_type=JSON
+    ),
+    "[DONE] and no answer": Example(CHAT, delta(role="assistant") + DONE, "", "chat", end="none"),
+    "deepseek out of resources": Example(
+        CHAT, WORD + delta(finish="insufficient_system_resource") + DONE, "text", "chat", end="error"
+    ),
+    "sglang aborts": Example(
+        "/generate", sse(meta("a", 9, 0, {"type": "abort"})) + DONE, "text", "generate", None, (7, 9), "error"
+    ),
+    "responses aborted by vllm": Example(
+        "/v1/responses",
+        named(RESPONSE_START, {"type": "response.completed", "response": {"status": "cancelled"}}),
+        "",
+        "responses",
+        end="error",
+    ),
+    "responses with only a gateway's [DONE]": Example(
+        "/v1/responses",
+        named(RESPONSE_START, {"type": "response.output_text.delta", "delta": "a"}) + DONE,
+        "text",
+        "responses",
+        end="none",
+    ),
+    "responses with hidden reasoning, a hosted tool, and items without deltas": Example(
+        "/v1/responses",
+        named(
+            RESPONSE_START,
+            item("added", 0, "reasoning"),
+            item("done", 0, "reasoning"),
+            item("added", 1, "image_generation_call"),
+            {"type": "response.image_generation_call.partial_image", "partial_image_b64": "AAAA"},
+            item("done", 1, "image_generation_call"),
+            item("done", 2, "message", content=[{"text": "a"}]),
+            item("done", 3, "computer_call"),
+            {"type": "response.completed", "response": {"output": [{"type": "computer_call"}]}},
+        ),
+        "text tool_call",
+        "responses",
+        marks="hidden_reasoning 0, wait_over 0, tool_run 0, wait_over 0, closed 2",
+    ),
+    "anthropic with withheld thinking and a hosted tool": Example(
+        "/v1/messages",
+        named(
+            MESSAGE_START,
+            begin_block("thinking", thinking=""),
+            {"type": "content_block_stop"},
+            begin_block("server_tool_use", name="web_search"),
+            {"type": "content_block_stop"},
+            begin_block("web_search_tool_result"),
+            {"type": "content_block_stop"},
+            block("text_delta", text="a"),
+            {"type": "message_stop"},
+        ),
+        "tool_call text",
+        "messages",
+        tokens=(7, None),
+        facts={"cached_tokens": 4},
+        marks="hidden_reasoning 0, wait_over 0, tool_run 1, wait_over 1, closed 2",
+    ),
+    "gemini runs code": Example(
+        GEMINI,
+        sse(
+            candidate({"executableCode": {"code": "1"}}),
+            candidate({"codeExecutionResult": {}}),
+            candidate({"text": "a"}, finishReason="STOP"),
+        ),
+        "tool_call text",
+        "generate",
+        content_type=JSON,
+        marks="tool_run 1, wait_over 1, closed 2",
+    ),
+    "gemini interactions": Example(
+        "/v1beta/interactions",
+        sse(
+            {"event_type": "interaction.created", "interaction": {"id": "i1", "model": "m"}},
+            step("start", "thought"),
+            step("delta", "thought_signature", signature="s"),
+            step("start", "google_search_call"),
+            step("start", "google_search_result"),
+            step("delta", "text", text="a"),
+            step("start", "function_call", name="f"),
+            step("delta", "arguments_delta", arguments="{}"),
+            {
+                "event_type": "interaction.completed",
+                "interaction": {
+                    "status": "completed",
+                    "usage": {
+                        "total_input_tokens": 3,
+                        "total_tool_use_tokens": 4,
+                        "total_output_tokens": 5,
+                        "total_thought_tokens": 4,
+                    },
+                },
+            },
+        ),
+        "text tool_call tool_call",
+        "generate",
+        tokens=(7, 9),
+        facts={"answer_id": "i1", "reasoning_tokens": 4, "sentences": True},
+        marks="hidden_reasoning 0, wait_over 0, tool_run 0, wait_over 0, closed 3",
+    ),
+    "gemini interactions fails": Example(
+        "/v1beta/interactions",
+        sse({"event_type": "interaction.status_update", "status": "failed"}),
+        "",
+        "generate",
+        None,
+        end="error",
+    ),
+    "cohere": Example(
+        "/v2/chat",
+        named(
+            cohere("message-start", role="assistant", content=[], tool_calls=[]),
+            cohere("tool-plan-delta", tool_plan="I will"),
+            cohere("tool-call-start", tool_calls={"function": {"name": "f", "arguments": ""}}),
+            cohere("content-delta", content={"thinking": "hm"}),
+            cohere("citation-start", citations={"text": "a"}),
+            cohere("content-delta", content={"text": "a"}),
+            {"type": "message-end", "delta": {"finish_reason": "COMPLETE", "usage": COHERE_USAGE}},
+        ),
+        "reasoning tool_call reasoning text",
+        "chat",
+        None,
+        (7, 9),
+    ),
+    "cohere times out": Example(
+        "/v2/chat",
+        named(cohere("message-start"), {"type": "message-end", "delta": {"finish_reason": "TIMEOUT"}}),
+        "",
+        "chat",
+        None,
+        end="error",
+    ),
+    "mistral conversations": Example(
+        "/v1/conversations",
+        named(
+            {"type": "conversation.response.started", "conversation_id": "c1"},
+            {"type": "tool.execution.started", "name": "web_search", "model": "m"},
+            {"type": "tool.execution.done"},
+            {"type": "message.output.delta", "content": {"type": "thinking", "thinking": [{"text": "hm"}]}},
+            {"type": "message.output.delta", "content": "a"},
+            {"type": "message.output.delta", "content": {"type": "tool_reference", "title": "t"}},
+            {"type": "function.call.delta", "name": "f", "arguments": "{}"},
+            {"type": "conversation.response.done", "usage": USAGE},
+        ),
+        "reasoning text tool_call",
+        "chat",
+        tokens=(7, 9),
+        marks="tool_run 0, wait_over 0, closed 3",
+    ),
+    "mistral conversations fails": Example(
+        "/v1/conversations",
+        named({"type": "conversation.response.error", "code": 500}),
+        "",
+        "chat",
+        None,
+        end="error",
+    ),
+    "lm studio": Example(
+        "/api/v1/chat",
+        named(
+            {"type": "chat.start", "model_instance_id": "m"},
+            {"type": "model_load.end", "load_time_seconds": 2},
+            {"type": "prompt_processing.progress", "progress": 0.5},
+            {"type": "reasoning.delta", "content": "hm"},
+            {"type": "tool_call.start", "tool": "f"},
+            {"type": "tool_call.arguments", "arguments": {}},
+            {"type": "tool_call.success", "output": "x"},
+            {"type": "message.delta", "content": "a"},
+            {"type": "chat.end", "result": STUDIO_RESULT},
+        ),
+        "reasoning tool_call tool_call text",
+        "chat",
+        tokens=(7, 9),
+        facts={"queue_seconds": 2},
+        marks="tool_run 3, wait_over 3, closed 4",
+    ),
+    "triton": Example(
+        "/v2/models/m/versions/1/generate_stream",
+        sse(*({"model_name": "m", "text_output": text} for text in ("a", "", "b"))),
+        "text text",
+        "generate",
+        end="none",
+        facts={"may_end": True},
+    ),
+    "bedrock converse": Example(
+        CONVERSE,
+        frame("messageStart", {"role": "assistant"})
+        + frame("contentBlockDelta", {"delta": {"reasoningContent": {"text": "hm"}}})
+        + frame("contentBlockDelta", {"delta": {"reasoningContent": {"signature": "s"}}})
+        + frame("contentBlockStart", {"start": {"toolUse": {"name": "f", "type": "server_tool_use"}}})
+        + frame("contentBlockDelta", {"delta": {"toolUse": {"input": "{}"}}})
+        + frame("contentBlockStop", {})
+        + frame("contentBlockDelta", {"delta": {"text": "a"}})
+        + frame("messageStop", {"stopReason": "end_turn"})
+        + frame("metadata", {"usage": {"inputTokens": 3, "cacheReadInputTokens": 4, "outputTokens": 9}}),
+        "reasoning tool_call tool_call text",
+        "chat",
+        None,
+        (7, 9),
+        content_type=FRAMES,
+        marks="tool_run 3, wait_over 3, closed 4",
+    ),
+    "bedrock throttles, under a wrong label": Example(
+        CONVERSE,
+        frame("messageStart", {}) + frame("throttlingException", {"message": "no"}, "exception"),
+        "",
+        "chat",
+        None,
+        end="error",
+        content_type="application/octet-stream",
+    ),
+    "bedrock invokes claude": Example(
+        INVOKE,
+        invoked(MESSAGE_START, block("text_delta", text="a"), {"type": "message_stop"} | INVOCATION),
+        "text",
+        "generate",
+        tokens=(7, 9),
+        content_type=FRAMES,
+    ),
+    "bedrock invokes llama": Example(
+        INVOKE,
+        invoked(
+            {"generation": "a", "generation_token_count": 1},
+            {"generation": "", "stop_reason": "stop"} | INVOCATION,
+        ),
+        "text",
+        "generate",
+        None,
+        (7, 9),
+        content_type=FRAMES,
+    ),
+    "speech as events": Example(
+        "/v1/audio/speech",
+        sse(
+            {"type": "speech.audio.delta", "audio": "AA"}, {"type": "speech.audio.done", "usage": IN_AND_OUT}
+        ),
+        "audio",
+        "speech",
+        None,
+        (7, 9),
+        facts={"sentences": True},
+    ),
+    "transcription": Example(
+        "/v1/audio/transcriptions",
+        sse(
+            {"type": "transcript.text.delta", "delta": "a"},
+            {"type": "transcript.text.done", "text": "a", "usage": IN_AND_OUT},
+        ),
+        "text",
+        "other",
+        None,
+        (7, 9),
+    ),
+    "image previews": Example(
+        "/v1/images/generations",
+        named(
+            {"type": "image_generation.partial_image", "b64_json": "AA"},
+            {"type": "image_generation.completed", "usage": IN_AND_OUT},
+        ),
+        "",
+        "other",
+        None,
+        (7, 9),
+        "none",
+    ),
+    "mcp": Example(
+        "/sse",
+        b"event: endpoint\ndata: /messages\n\n" + sse({"jsonrpc": "2.0", "result": {}}),
+        "",
+        "other",
+        None,
+        end="none",
+    ),
+    "an unknown API that names its events": Example(
+        "/runs",
+        b"event: metadata\n"
+        + sse({"run": 1})
+        + b"event: start\n"
+        + sse({"text": "a"})
+        + sse({"usage": USAGE})
+        + DONE,
+        "text text",
+        "other",
+        None,
+        (7, 9),
+    ),
+    "a file of JSON lines": Example(
+        "/v1/files/f/content",
+        ndjson({"choices": []}, {"choices": []}),
+        "",
+        "other",
+        None,
+        end="none",
+        content_type="text/plain",
+        stream=False,
+    ),
+    "whole chat with usage between two long values": whole(
+        CHAT,
+        {"choices": [{"logprobs": [1] * 30_000}], "model": "m", "usage": USAGE, "prompt_logprobs": LONG},
+        "chat",
+    ),
+    "whole chat that was aborted": whole(
+        CHAT,
+        {
+            "id": "c1",
+            "model": "m",
+            "choices": [{"message": {"content": LONG}, "finish_reason": "abort"}],
+            "usage": USAGE,
+        },
+        "chat",
+        end="error",
+        answer_id="c1",
+    ),
+    "whole rerank": whole(
+        "/v1/rerank", {"model": "m", "usage": {"total_tokens": 7}}, "other", tokens=(7, None)
+    ),
+    "whole ollama embeddings": whole(
+        "/api/embed", {"model": "m", "prompt_eval_count": 7}, "other", tokens=(7, None)
+    ),
+    "whole cohere": whole(
+        "/v2/chat", {"finish_reason": "COMPLETE", "usage": COHERE_USAGE}, "chat", None, "normal"
+    ),
+    "whole lm studio": whole("/api/v1/chat", STUDIO_RESULT, "chat", end="normal"),
+    "whole mistral conversation": whole(
+        "/v1/conversations",
+        {"object": "conversation.response", "outputs": [{"model": "m"}], "usage": USAGE},
+        "chat",
+        end="normal",
+    ),
+    "whole bedrock converse": whole(
+        "/model/m/converse",
+        {"output": {}, "stopReason": "end_turn", "usage": {"inputTokens": 7, "outputTokens": 9}},
+        "chat",
+        None,
+        "normal",
     ),
     "whole chat": whole(
         CHAT, {"model": "m", "choices": [{"message": {"content": "a"}}], "usage": USAGE}, "chat"

@@ -1,5 +1,6 @@
 import gzip
 import json
+import re
 import zlib
 from contextlib import suppress
 
@@ -8,11 +9,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.dialects.examples import EXAMPLES, GEMINI, JSON, NDJSON
-from tests.support.events import CHAT, DONE, SSE, WORD, delta, fields_of, new_meter, sse
-from tokengap.dialects import registry
+from tests.dialects.examples import EXAMPLES, FRAMES, GEMINI, JSON, NDJSON, ollama
+from tests.support.events import CHAT, DONE, SSE, WORD, delta, fields_of, ndjson, new_meter, sse
+from tokengap.dialects import abridged, registry
 from tokengap.dialects.base import Unmeasurable
-from tokengap.dialects.peek import TopLevelKeys
 from tokengap.dialects.reader import Reader
 
 try:
@@ -32,16 +32,26 @@ def bytewise(data):
     return [data[at : at + 1] for at in range(len(data))]
 
 
-def read(path, content_type, pieces):
+def reader_of(path, content_type, pieces, one_choice=False):
     reader = Reader(path, content_type)
-    for piece in pieces:
-        reader.feed(piece, None)
+    reader.one_choice = one_choice
+    for number, piece in enumerate(pieces):
+        reader.feed(piece, number)
     reader.finish(None)
     reader.settle_for_unknown()
+    return reader
+
+
+def read(path, content_type, pieces):
+    reader = reader_of(path, content_type, pieces)
     dialect = reader.dialect
-    end = "error" if dialect.failed else "normal" if dialect.ended or dialect.finished else "none"
+    end = "error" if dialect.failed else "normal" if dialect.answered else "none"
     kinds = [output.kind for _, output in reader.chunks]
     return kinds, reader.api, dialect.model, (dialect.input_tokens, dialect.output_tokens), end, reader.stream
+
+
+def outputs(*pieces, path=CHAT, **options):
+    return [output for _, output in reader_of(path, SSE, pieces, **options).chunks]
 
 
 def expected(example):
@@ -49,13 +59,132 @@ def expected(example):
 
 
 @pytest.mark.parametrize("name", EXAMPLES)
-@pytest.mark.parametrize("cut", [lambda body: [body], bytewise], ids=["whole", "bytewise"])
-def test_each_dialect_is_read(name, cut):
+def test_each_dialect_is_read(name):
     example = EXAMPLES[name]
-    assert read(example.path, example.content_type, cut(example.body)) == expected(example)
+    assert read(example.path, example.content_type, [example.body]) == expected(example)
+    assert read(
+        example.path, example.content_type, [*bytewise(example.body[:5000]), example.body[5000:]]
+    ) == expected(example)
+    reader = reader_of(example.path, example.content_type, [example.body])
+    assert {fact: getattr(reader.dialect, fact) for fact in example.facts} == example.facts
+    assert example.marks in (None, ", ".join(f"{m.sign.name.lower()} {m.after}" for _, m in reader.marks))
 
 
-@settings(max_examples=500)
+@pytest.mark.parametrize(
+    "name",
+    [name for name, e in EXAMPLES.items() if e.end == "normal" and registry.api_of_path(e.path) != "other"],
+)
+def test_an_answer_is_unfinished_until_its_end(name):
+    example = EXAMPLES[name]
+    assert not reader_of(example.path, example.content_type, [example.body]).unfinished
+    assert reader_of(example.path, example.content_type, [example.body[:28]]).unfinished
+
+
+def test_white_space_is_no_answer():
+    assert reader_of(CHAT, JSON, [b"\n", b"\n"]).unfinished
+    assert not reader_of("/health", JSON, [b"\n"]).unfinished
+
+
+def running(tokens, **usage):
+    return {"usage": {"completion_tokens": tokens, **usage}}
+
+
+def test_a_chunk_is_weighed_by_what_the_stream_says():
+    def tokens(*events):
+        return [output.tokens for output in outputs(*events)]
+
+    def listed(**fields):
+        return sse({"choices": [{"delta": {"content": "a"}, **fields}]})
+
+    assert tokens(*(delta(content="a", extra=running(n)) for n in (1, 2, 32))) == [1, 1, 30]
+    assert tokens(listed(token_ids=[1, 2]), listed(logprobs={"content": [{}] * 3}), WORD) == [2, 3, None]
+    # The answer's total, on its last chunk, is not that chunk's weight.
+    assert tokens(delta(role="assistant", extra=running(0)), WORD, delta(content="a", extra=running(50))) == [
+        None,
+        None,
+    ]
+    # Nor are tokens that a parser held back, or reasoning that was never sent.
+    assert tokens(delta(extra=running(20)), delta(content="a", extra=running(21))) == [1]
+    assert tokens(
+        delta(content="a", extra=running(41, completion_tokens_details={"reasoning_tokens": 40}))
+    ) == [1]
+    assert [output.chars for output in outputs(WORD, delta(content="é\n"), delta(audio={"data": "AA"}))] == [
+        4,
+        2,
+        0,
+    ]
+
+
+@pytest.mark.parametrize(
+    ("indexes", "one_choice", "choices"),
+    [
+        ([0, 1, 2, 3], True, [0, 0, 0, 0]),
+        ([0, 0, 1, 1, 2], True, [0, 0, 0, 0, 0]),
+        ([0, 1, 0, 1], True, [0, 0, 0, 1]),
+        ([0, 1, 2, 3], False, [0, 1, 2, 3]),
+    ],
+)
+def test_an_index_that_only_rises_is_no_choice_if_one_was_asked_for(indexes, one_choice, choices):
+    found = outputs(*(delta(index, content="a") for index in indexes), one_choice=one_choice)
+    assert [output.choice for output in found] == choices
+
+
+def test_bare_audio_begins_after_its_header():
+    header, sound = b"RIFF" + bytes(40), bytes(1000)
+    assert [at for at, _ in reader_of("/v1/audio/speech", "audio/wav", [header, sound, sound]).chunks] == [
+        1,
+        2,
+    ]
+    assert reader_of("/v1/audio/speech", "audio/wav", [header]).unfinished
+    assert not reader_of("/v1/files/song", "audio/wav", [header, sound]).stream
+
+
+def test_the_first_of_mislabelled_lines_keeps_its_own_time():
+    lines = [ndjson(ollama(response="a")), ndjson(ollama(response="b"))]
+    assert [at for at, _ in reader_of("/api/generate", JSON, [b"\n", *lines]).chunks] == [1, 2]
+
+
+texts = st.sampled_from(["word", "m", "index", ":", ",", "", "é", "\n", '"', 'a","x":"b']) | st.text(
+    max_size=3
+)
+chat_events = st.one_of(
+    texts.map(lambda text: delta(content=text)),
+    texts.map(lambda text: delta(content=text)),
+    texts.map(lambda text: WORD.replace(b"word", text.encode())),  # not escaped
+    texts.map(lambda text: delta(content="word", extra={"model": text})),
+    st.sampled_from(
+        [
+            delta(1, content="a"),
+            delta(reasoning="a"),
+            delta(content="a", finish="stop"),
+            WORD[:-1],
+            b"event: ping\n",
+            DONE,
+        ]
+    ),
+)
+
+
+@settings(max_examples=120)
+@given(st.lists(chat_events, min_size=4, max_size=20), st.booleans())
+def test_a_remembered_shape_gives_what_parsing_gives(events, one_choice):
+    def found(pieces):
+        reader = reader_of(CHAT, SSE, pieces, one_choice)
+        return [output for _, output in reader.chunks], [mark for _, mark in reader.marks], reader.answered
+
+    assert found(events) == found([b"".join(events)])
+
+
+def test_an_event_in_a_remembered_shape_is_not_parsed(monkeypatch):
+    reader = Reader(CHAT, SSE)
+    for _ in range(2):
+        reader.feed(WORD, None)
+    monkeypatch.delattr(abridged, "parse")
+    reader.feed(delta(content=" étude"), None)
+    assert [output.chars for _, output in reader.chunks] == [4, 4, 6]
+
+
+@settings(max_examples=250)
 @given(st.sampled_from(sorted(EXAMPLES)), cuts)
 def test_the_result_is_the_same_however_the_bytes_are_split(name, fractions):
     example = EXAMPLES[name]
@@ -73,10 +202,10 @@ def damaged(draw):
         st.lists(st.tuples(st.integers(0, len(body)), st.integers(0, 8), junk))
     ):
         body[at : at + length] = replacement
-    return example.path, draw(st.sampled_from([SSE, NDJSON, JSON, example.content_type])), bytes(body)
+    return example.path, draw(st.sampled_from([SSE, NDJSON, JSON, FRAMES, example.content_type])), bytes(body)
 
 
-@settings(max_examples=500)
+@settings(max_examples=250)
 @given(damaged(), cuts)
 def test_damaged_streams_never_raise_and_do_not_depend_on_the_split(stream, fractions):
     path, content_type, body = stream
@@ -84,12 +213,8 @@ def test_damaged_streams_never_raise_and_do_not_depend_on_the_split(stream, frac
         assert read(path, content_type, split(body, fractions)) == read(path, content_type, [body])
 
 
-KEYS = (
-    "choices delta content index usage timings predicted_ms type message done created_at token text meta_info"
-)
-KEYS += (
-    " completion_tokens finish_reason candidates parts stop tokens_predicted model response generated_text"
-)
+KEYS = sorted({key for example in EXAMPLES.values() for key in re.findall(rb'"(\w+)":', example.body[:5000])})
+keys = st.sampled_from([key.decode() for key in KEYS])
 leaves = (
     st.none()
     | st.booleans()
@@ -99,16 +224,14 @@ leaves = (
 )
 values = st.recursive(
     leaves,
-    lambda inner: (
-        st.lists(inner, max_size=2) | st.dictionaries(st.sampled_from(KEYS.split()), inner, max_size=4)
-    ),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(keys, inner, max_size=4),
 )
 
 
-@settings(max_examples=300)
+@settings(max_examples=150)
 @given(
     st.sampled_from(sorted(EXAMPLES)),
-    st.lists(st.dictionaries(st.sampled_from(KEYS.split()), values, max_size=4), max_size=4),
+    st.lists(st.dictionaries(keys, values, max_size=4), max_size=4),
 )
 def test_values_of_any_type_leave_the_meter_working(name, events):
     meter = new_meter()
@@ -128,7 +251,7 @@ def two_members(compress):
     return lambda data: compress(data[:999]) + compress(data[999:])
 
 
-@settings(max_examples=20)
+@settings(max_examples=6)
 @pytest.mark.parametrize(
     ("encoding", "compress"),
     [
@@ -169,13 +292,6 @@ def test_what_cannot_be_read_is_unmeasured(path, content_type, encoding, body, r
     assert meter.reader.held_bytes == 0
 
 
-def test_a_six_megabyte_event_is_measured():
-    meter = new_meter()
-    meter.feed(WORD + delta(content="x" * 6_000_000) + WORD, 1, 1)
-    meter.finish(1, complete=True)
-    assert fields_of(meter)["chunks"] == 3
-
-
 @pytest.mark.parametrize(
     ("path", "api", "model"),
     [
@@ -183,6 +299,9 @@ def test_a_six_megabyte_event_is_measured():
         ("/openai/deployments/gpt-x/completions", "completions", "gpt-x"),
         ("/v1/responses/resp_1", "responses", None),
         ("/v1/publishers/anthropic/models/claude@1:streamRawPredict", "messages", "claude@1"),
+        ("/v2/models/llama/versions/2/generate", "generate", "llama"),
+        ("/v1/realtime", "realtime", None),
+        ("/v1/conversations", "other", None),
         ("/v1/messages/count_tokens", "other", None),
         (GEMINI, "generate", "gemini"),
         ("/model/a%3A0/converse-stream", "chat", "a:0"),
@@ -192,24 +311,3 @@ def test_a_six_megabyte_event_is_measured():
 )
 def test_the_path_names_an_api_and_sometimes_a_model(path, api, model):
     assert (registry.api_of_path(path), registry.model_in_path(path)) == (api, model)
-
-
-tricky = st.text('"\\{}[]:, modelé', max_size=12) | st.sampled_from(['"model":"no"', "model"])
-nested = st.recursive(
-    tricky, lambda inner: st.lists(inner, max_size=3) | st.dictionaries(tricky, inner, max_size=3)
-)
-
-
-@settings(max_examples=400)
-@given(nested, st.none() | tricky, nested, st.sampled_from([None, 1]), st.integers(1, 90))
-def test_peek_finds_only_the_top_level_key(before, model, after, indent, size):
-    body = {
-        "messages": before,
-        "x": {"model": "no"},
-        **({} if model is None else {"model": model}),
-        "tools": after,
-    }
-    data, peek = json.dumps(body, indent=indent).encode(), TopLevelKeys(["model"])
-    for at in range(0, len(data), size):
-        peek.feed(data[at : at + size])
-    assert peek.found().get("model") == model

@@ -91,8 +91,7 @@ def nested(value: Any, *keys: str) -> Any:
 class Dialect:
     api: ClassVar[Api] = Api.GENERATE
     paths: ClassVar[re.Pattern[str] | None] = None  # searched for, so any prefix will do
-    has_end: ClassVar[bool] = True  # whether every whole answer says that it is over
-    ends_at_done: ClassVar[bool] = False  # whether `data: [DONE]` is one way to say so
+    ends_at_done: ClassVar[bool] = False  # whether `data: [DONE]` says that the answer is over
     repeats: ClassVar[bool] = False  # whether `shape` may stand in: each text is one of the event's strings
     sentences = False  # whether it sends many tokens in each event by design
 
@@ -134,6 +133,11 @@ class Dialect:
     def answered(self) -> bool:
         """Whether the stream has said that its answer is over, and has sent no output since."""
         return self.ended or bool(self.finished and not self._running)
+
+    @property
+    def may_end(self) -> bool:
+        """Whether a stream that stops here is whole."""
+        return self.answered
 
     def emit(
         self,

@@ -51,7 +51,7 @@ class EventStream:
             at += len(piece)
             self._missing -= len(piece)
             self._frame += piece
-            abridged.trim(self._frame)
+            abridged.trim(self._frame, abridged.MAX_WHOLE_BYTES + _MAX_HEADER_BYTES)
             if self._missing:
                 break
             if self._header_bytes is None:

@@ -11,6 +11,7 @@ STREAM_PATHS = re.compile(
 
 _LINES = ("application/x-ndjson", "application/ndjson", "application/jsonl", "application/x-jsonlines")
 _STREAMS = ("text/event-stream", "application/vnd.amazon.eventstream", *_LINES)
+_SPACE = re.compile(rb"[\xef\xbb\xbf\s]*+")
 _FILLER = re.compile(rb"(?:[\xef\xbb\xbf\s]++|(?::|id:|retry:)[^\r\n]{0,256}+[\r\n])*+")
 _ARRAY_OF_EVENTS = re.compile(rb'\[\s{0,32}\{\s{0,32}"candidates"')
 _ANOTHER_OBJECT = re.compile(rb"(?:(?<=\})|(?<=\}\r))\n\s{0,32}\{")
@@ -25,9 +26,9 @@ def is_stream(media: str, path: str) -> bool:
     return media in _STREAMS or path.endswith(":streamGenerateContent")
 
 
-def drop_filler(start: bytearray) -> None:
+def drop_filler(start: bytearray, *, comments: bool) -> None:
     """A BOM, and the white space and comments that keep a connection alive until the answer begins."""
-    if filler := _FILLER.match(start):
+    if filler := (_FILLER if comments else _SPACE).match(start):
         del start[: filler.end()]
 
 

@@ -3,7 +3,7 @@
 import re
 from typing import Protocol
 
-from tokengap.dialects.abridged import trim
+from tokengap.dialects.abridged import parse, trim
 
 Frame = tuple[bytes, bytes]  # an event's name, which is often empty, and its payload
 
@@ -112,7 +112,7 @@ class Ndjson:
         return [(b"", line) for line in self._lines.feed(data) if line and not line.isspace()]
 
     def finish(self) -> list[Frame]:
-        return self.feed(b"\n")
+        return [event for event in self.feed(b"\n") if parse(event[1]) is not None]  # unless it was cut
 
 
 class JsonObjects:

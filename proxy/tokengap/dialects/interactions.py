@@ -20,8 +20,6 @@ class Interactions(Dialect):
             self._read_delta(event["delta"])
         elif name == "step.start":
             self._begin_step(event["step"]["type"])
-        elif name == "error":
-            self.fail()
         elif name != "step.stop":
             interaction = event.get("interaction") or event
             self.note_answer(interaction.get("model") or interaction.get("agent"), interaction.get("id"))

@@ -89,7 +89,8 @@ class Chat(Dialect):
             # Some gateways number events or content blocks here. Only real choices go back to an earlier one.
             self.one_choice, self._last_index = index >= self._last_index, index
             index = 0 if self.one_choice else index
-        if delta := choice.get("delta") or choice.get("message"):
+        # A whole `message` in a stream is the answer, unless it only repeats the deltas.
+        if delta := choice.get("delta") or (not self.emitted and choice.get("message")):
             piece = _piece(delta)
         else:  # legacy completions; Azure's filter annotations have no text either
             piece = (TEXT, text) if (text := choice.get("text")) else None

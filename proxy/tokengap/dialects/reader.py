@@ -71,8 +71,8 @@ class Reader(Generic[Stamp]):
         if self._expected.api == Api.OTHER and not self.known:
             return False
         if not self.stream:
-            return not self._whole.data and self._last_stamp is not None  # keep-alives, and no answer
-        return not (self.answered if self.dialect.has_end else self.dialect.emitted or not self.generates)
+            return self._last_stamp is not None and self._whole.cut
+        return not self.dialect.may_end
 
     @property
     def held_bytes(self) -> int:
@@ -142,7 +142,7 @@ class Reader(Generic[Stamp]):
             return
         seen = len(start)
         start += data
-        forms.drop_filler(start)
+        forms.drop_filler(start, comments=not self.stream)
         seen = seen if len(start) == seen + len(data) else 0
         if self._first_line is None and (end := start.find(b"\n", seen, MAX_ANSWER_BYTES - 64)) > 0:
             self._first_line = end, stamp

@@ -28,8 +28,11 @@ class Speech(Dialect):
 class BareAudio(Speech):
     """Each read is a chunk, but for a WAV header, which servers send before they have any sound."""
 
-    has_end = False
     _start = b""
+
+    @property
+    def may_end(self) -> bool:
+        return self.emitted > 0
 
     def hear(self, data: bytes) -> None:
         if not self.emitted:

@@ -27,8 +27,11 @@ class Unknown(Dialect):
     """Every event is a chunk, but for heartbeats and for those that plainly come before the first output."""
 
     api = Api.OTHER
-    has_end = False
     ends_at_done = True
+
+    @property
+    def may_end(self) -> bool:
+        return self.emitted > 0
 
     def read(self, event: Event) -> None:
         if event.get("type") not in HEARTBEATS and (self.emitted or not _only_opens_or_reports(event)):
@@ -41,11 +44,14 @@ class NoOutput(Dialect):
 
     api = Api.OTHER
     paths = re.compile(r"/api/(pull|push|create)$|/files/[^/]+/content$|/batches/[^/]+/results$")
-    has_end = False
 
     @staticmethod
     def recognises(event: Event) -> bool:
         return "jsonrpc" in event or event.get("type", "").startswith(("image_generation.", "image_edit."))
+
+    @property
+    def may_end(self) -> bool:
+        return True
 
     def read(self, event: Event) -> None:
         note_any_usage(self, event)

@@ -18,6 +18,11 @@ class WholeAnswer:
     def large(self) -> bool:
         return len(self.data) > MAX_ANSWER_BYTES
 
+    @property
+    def cut(self) -> bool:
+        """Whether it is nothing, or plainly only the start of an object."""
+        return not self.data or (self.data.startswith(b"{") and not self.data.rstrip().endswith(b"}"))
+
     def feed(self, data: bytes) -> None:
         self.data += data
         if self.large and not self._hurried:

@@ -74,7 +74,8 @@ class Conversation:
         self._model: str | None = None  # the session's
         self._spoke_at: float | None = None  # the end of speech that nothing has answered yet
         self._last_ended: str | None = None
-        self._closed_by_client: bool | None = None
+        self._left_by_client = False  # it ended TCP first
+        self._closing = False
 
     @property
     def held_bytes(self) -> int:
@@ -87,7 +88,7 @@ class Conversation:
         self._note(self._upstream, data, stamp)
 
     def closed(self, by_client: bool) -> None:
-        self._closed_by_client = by_client
+        self._left_by_client = by_client
 
     def _note(self, side: Messages, data: bytes, stamp: Stamp) -> None:
         if not self.unmeasured:
@@ -109,7 +110,7 @@ class Conversation:
     def finish(self, outcome: Outcome, at: float, error: str | None) -> None:
         """The connection has ended, and all that it carried has been read."""
         if outcome is Outcome.OK:
-            self._close(bool(self._closed_by_client), at)
+            self._close(self._left_by_client, at)
         self._end_all(outcome, at, error)
 
     def give_up(self, reason: Unmeasured, at: float) -> None:
@@ -125,7 +126,7 @@ class Conversation:
     def _read(self, side: Messages, data: bytes, stamp: Stamp) -> Iterator[None]:
         try:
             for message in side.feed(data):
-                if message is Signal.BUSY:
+                if message is Signal.BUSY or self._closing:
                     yield
                 elif message is Signal.CLOSE:  # whoever sends the first; the server ends TCP either way
                     self._close(side is self._client, stamp[0])
@@ -149,8 +150,8 @@ class Conversation:
             self._refuse(event, stamp)
         elif name.startswith("session."):
             self._model = safe_name(nested(event, "session", "model")) or self._model
-        elif name.startswith("input_audio_buffer.speech_"):
-            self._spoke_at = stamp[0] if name.endswith("stopped") else None
+        elif name.startswith("input_audio_buffer.") and not name.endswith("committed"):
+            self._spoke_at = stamp[0] if name.endswith("speech_stopped") else None
         elif name.startswith("response.") and (turn := self._turn_of(name, event, stamp[0])):
             turn.observation.see([(message.replace(b"\r", b" ").replace(b"\n", b" ") + b"\n", stamp)])
             if name in ENDINGS:
@@ -213,6 +214,7 @@ class Conversation:
         turn.observation.end(outcome, at, error)
 
     def _close(self, by_client: bool, at: float) -> None:
+        self._closing = True
         if by_client:
             self._end_all(Outcome.CLIENT_ABORT, at, None)
         else:
