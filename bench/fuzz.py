@@ -1,27 +1,47 @@
 """Coverage-guided fuzzing of our own parsers. It needs atheris, and takes libFuzzer's options."""
 
+import re
 import sys
 import tempfile
 import zlib
 from contextlib import suppress
 from pathlib import Path
+from unittest.mock import Mock
 
 import atheris
-import orjson
+import msgspec
 
 with atheris.instrument_imports(include=["tokengap"]):
     from tokengap.config.settings import SETTINGS, Settings
     from tokengap.config.values import upstream
-    from tokengap.dialects.peek import TopLevelKeys
+    from tokengap.dialects import abridged
+    from tokengap.dialects.request import RequestPeek
     from tokengap.http import bodies, headers, heads
+    from tokengap.model.terms import Outcome
     from tokengap.timing.meter import Meter
     from tokengap.timing.moments import Delay
+    from tokengap.worker.websocket import Conversation
 
 from tests.dialects.examples import EXAMPLES
+from tests.support.events import record_of
 
-TYPES = ("text/event-stream", "application/x-ndjson", "application/json")
+TYPES = (
+    "text/event-stream",
+    "application/x-ndjson",
+    "application/json",
+    "application/vnd.amazon.eventstream",
+)
 PATHS = ("/v1/chat/completions", "/x", "/models/m:streamGenerateContent")
 WAITS = (0.0, 0.0001, 0.001, 0.02, 0.2, 3.0)
+CONVERSATION = [
+    {"type": "session.created", "session": {"model": "m"}},
+    {"type": "response.create", "stream_id": "a", "event_id": "e"},
+    {"type": "input_audio_buffer.speech_stopped"},
+    {"type": "response.created", "response": {"id": "r"}},
+    {"type": "response.output_audio.delta", "response_id": "r"},
+    {"type": "error", "stream_id": "a", "status": 429, "error": {"event_id": "e", "code": "c"}},
+    {"type": "response.done", "response": {"id": "r", "status": "cancelled"}},
+]
 PLAIN = Settings(upstream=upstream("localhost:8000"))
 NOT_FILES = [setting for setting in SETTINGS.values() if not setting.metavar.startswith(("FILE", "PATH"))]
 
@@ -32,21 +52,54 @@ def pieces(data: bytes, choice: int) -> list[bytes]:
 
 
 def measure(parts: list[bytes], choice: int, encoding: str = "") -> tuple[object, ...]:
-    meter, at = Meter(PATHS[choice // 3 % 3], TYPES[choice % 3], encoding, received_at=0.0), 0.0
+    meter, at = Meter(PATHS[choice // 4 % 3], TYPES[choice % 4], encoding, received_at=0.0), 0.0
     for part in parts:
         dice = zlib.crc32(part)
         before, at = at, at + WAITS[dice % 6]
         meter.feed(part, at, at, None if dice % 5 else Delay(0.0, before, dice % 7 == 0))
         meter.settle(at)
     meter.finish(at + 1, complete=True)
-    record = meter.fields()
+    record = record_of(meter)
     assert meter.unmeasured != "internal"
-    orjson.dumps([record, meter.reader.dialect.model, meter.timeline.columns()])
-    return record.get("chunks"), record.get("output_tokens"), meter.reader.api, meter.reader.dialect.failed
+    msgspec.json.encode([record, meter.reader.dialect.model, meter.timeline.columns()])
+    if meter.unmeasured:  # how much was read before depends on the split
+        return (meter.unmeasured,)
+    return (
+        record.chunks,
+        record.output_tokens,
+        record.finish_reason,
+        meter.reader.api,
+        meter.judge(Outcome.OK),
+    )
 
 
 def stream(data: bytes, choice: int) -> None:
-    assert measure(pieces(data, choice), choice) == measure([data], choice)
+    """Reads of one event each are those that a remembered shape stands in for."""
+    events = [event for event in re.split(rb"(?<=\n\n)", data) if event]
+    assert measure(pieces(data, choice), choice) == measure([data], choice) == measure(events, choice)
+
+
+def ends(data: bytes, choice: int) -> None:
+    """Whatever the two ends of a huge value hold, joining them does not raise."""
+    abridged.parse(data + b" " * 2 * abridged.END_BYTES + data, limit=abridged.END_BYTES)
+
+
+def websocket(data: bytes, choice: int) -> None:
+    """Frames as they come, or each line as a message. Every response that begins must end once."""
+    turns: list[Mock] = []
+    conversation = Conversation(
+        heads.Response(), lambda *_: turns.append(Mock()) or turns[-1], lambda _: None
+    )
+    for line in data.split(b"\n"):
+        frame = b"\x81\x7e" + len(line).to_bytes(2) + line if choice % 2 else line
+        if b'.create"' in line:
+            conversation.from_client(frame, 0.0)
+        else:
+            conversation.from_upstream(frame, (0.0, 0.0, None))
+    while conversation.step():
+        pass
+    conversation.finish(Outcome.OK, 1.0, None)
+    assert all(turn.end.call_count == 1 for turn in turns)
 
 
 def compressed(data: bytes, choice: int) -> None:
@@ -55,11 +108,9 @@ def compressed(data: bytes, choice: int) -> None:
 
 def request(data: bytes, choice: int) -> None:
     """What we forward must read back as the same request, or upstream could see a second one in it."""
-    buffer = heads.HeadBuffer()
-    buffer.data += data
     try:
-        heads.check_request_start(buffer.data)
-        first = heads.parse_request((buffer.take() or [b""])[0])
+        heads.check_request_start(bytearray(data))
+        first = heads.parse_request((heads.HeadBuffer().feed(data) or [b""])[0])
     except heads.BadMessage:
         return
     forwarded = headers.for_upstream(first, PLAIN, None)
@@ -90,11 +141,13 @@ def chunked(data: bytes, choice: int) -> None:
 
 
 def model(data: bytes, choice: int) -> None:
-    whole, split = TopLevelKeys(["model"]), TopLevelKeys(["model"])
-    whole.feed(data)
-    for part in pieces(data, choice):
-        split.feed(part)
-    assert repr(whole.found()) == repr(split.found())
+    def ask(parts: list[bytes]) -> tuple[object, ...]:
+        peek = RequestPeek("/api/chat")
+        for part in [b"{", *parts]:
+            peek.feed(part)
+        return peek.model, peek.asks_for_stream, peek.one_choice
+
+    assert ask(pieces(data, choice)) == ask([data])
 
 
 def setting(data: bytes, choice: int) -> None:
@@ -102,11 +155,11 @@ def setting(data: bytes, choice: int) -> None:
         NOT_FILES[choice % len(NOT_FILES)].parse(data.decode(errors="surrogateescape"))
 
 
-TARGETS = (stream, compressed, request, response, chunked, model, setting)
+TARGETS = (stream, ends, websocket, compressed, request, response, chunked, model, setting)
 
 
 def seeds() -> list[tuple[object, int, bytes]]:
-    found = [(stream, 99 + kind, example.body[:2000]) for example in EXAMPLES.values() for kind in range(3)]
+    found = [(stream, 96 + kind, example.body[:2000]) for example in EXAMPLES.values() for kind in range(4)]
     return [
         *found,
         (compressed, 40, zlib.compress(EXAMPLES["vllm"].body)),
@@ -122,7 +175,11 @@ def seeds() -> list[tuple[object, int, bytes]]:
         ),
         (response, 0, b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n"),
         (chunked, 9, b"2;a=b\r\nok\r\n0\r\nA: b\r\n\r\n"),
-        (model, 9, b'{"a": [{"model": "x\\\\"}, "\\""], "model": "m"}'),
+        (model, 9, b'"a": [{"model": "x\\\\"}, "\\""], "model": "m", "n": 2, "stream": false}'),
+        (stream, 96, EXAMPLES["azure"].body.split(b"\n\n")[1].join([b""] + [b"\n\n"] * 5)),
+        (ends, 0, b'{"a": [{"b": "c\\"", "d": 1}], "e": {"f": "g"}}'),
+        (websocket, 0, b"\x01\x81abcdx\x89\x00\x80\x01}\xc1\x02\x02\x00\x88\x00"),
+        (websocket, 1, b"\n".join(map(msgspec.json.encode, CONVERSATION))),
         (setting, 0, b"https://[::1]:8000/v1"),
     ]
 

@@ -230,7 +230,7 @@ values = st.recursive(
 
 @settings(max_examples=150)
 @given(
-    st.sampled_from(sorted(EXAMPLES)),
+    st.sampled_from(sorted(name for name, example in EXAMPLES.items() if example.content_type == SSE)),
     st.lists(st.dictionaries(keys, values, max_size=4), max_size=4),
 )
 def test_values_of_any_type_leave_the_meter_working(name, events):

@@ -21,7 +21,9 @@ class WholeAnswer:
     @property
     def cut(self) -> bool:
         """Whether it is nothing, or plainly only the start of an object."""
-        return not self.data or (self.data.startswith(b"{") and not self.data.rstrip().endswith(b"}"))
+        return not self.data or (
+            self.data.startswith(b"{") and not self.data.rstrip(b" \t\r\n\0").endswith(b"}")
+        )
 
     def feed(self, data: bytes) -> None:
         self.data += data
