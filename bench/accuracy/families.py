@@ -11,9 +11,12 @@ SAME_READ_SECONDS = 0.00005  # chunks that are closer than this come in one read
 
 @dataclass
 class Stream:
+    """Token by token."""
+
     produced: list[float]
     arrived: list[float]
-    tool_calls: set[int] = field(default_factory=set)  # which chunks are
+    tool_calls: set[int] = field(default_factory=set)  # which tokens are
+    merges: bool = False  # whether tokens that arrive together share an event
 
 
 def _between(random: Random, low: float, high: float) -> float:
@@ -81,6 +84,16 @@ def speculative(random: Random) -> Stream:
         accepted = next((n for n in range(drafted) if random.random() > acceptance), drafted)
         gaps += [step, *[random.uniform(0.00002, 0.0002)] * accepted]
     return _direct(random, gaps)
+
+
+def speculative_events(random: Random) -> Stream:
+    """As vLLM sends it: each step is one event."""
+    stream = speculative(random)
+    released = stream.produced[:]
+    for number in range(len(released) - 2, -1, -1):
+        if stream.produced[number + 1] - stream.produced[number] < 0.0003:
+            released[number] = released[number + 1]
+    return Stream(stream.produced, _deliver(random, released), merges=True)
 
 
 def tool_parser(random: Random) -> Stream:
@@ -184,7 +197,72 @@ def stalls_behind_a_buffer(random: Random) -> Stream:
     return _behind(random, _with_stalls(random, _gaps(random)), buffer)
 
 
-HEALTHY = (steady, cadence_changes, model_stalls, speculative, tool_parser, large_rare_chunks, short)
+def slow_model_behind_a_timer(random: Random) -> Stream:
+    gaps = _gaps(random, _between(random, 0.06, 0.3), round(_between(random, 40, 300)))
+    return _behind(random, gaps, lambda produced: _by_timer(random, produced))
+
+
+def _held(produced: list[float], first: int, last: int) -> list[float]:
+    return [produced[last] if first <= number <= last else at for number, at in enumerate(produced)]
+
+
+def _holding(random: Random, where: float) -> Stream:
+    """A filter holds one stretch of the answer. `where` is 0 for its start and 1 for its end."""
+
+    def buffer(produced: list[float]) -> list[float]:
+        count = round(_between(random, 10, len(produced) * 0.7))
+        first = round(where * (len(produced) - count))
+        return _held(produced, first, first + count - 1)
+
+    stream = _behind(random, _gaps(random), buffer)
+    stream.merges = not stream.tool_calls and random.random() < 0.3
+    return stream
+
+
+def only_the_start_held(random: Random) -> Stream:
+    return _holding(random, 0)
+
+
+def only_the_middle_held(random: Random) -> Stream:
+    return _holding(random, random.uniform(0.1, 0.9))
+
+
+def only_the_end_held(random: Random) -> Stream:
+    return _holding(random, 1)
+
+
+def merged_backlog(random: Random) -> Stream:
+    """A server's front end pauses while its engine goes on."""
+    produced = released = _produce(random, _gaps(random, _between(random, 0.008, 0.05)))
+    for _ in range(random.randint(1, 3)):
+        began = random.choice(produced[1:-1])
+        ended = began + _between(random, 0.3, 3)
+        released = [ended if began < at < ended else at for at in released]
+    return Stream(produced, _deliver(random, released), merges=True)
+
+
+def stream_interval(random: Random) -> Stream:
+    """The first token, and then a fixed number in each event."""
+    produced, count = _produce(random, _gaps(random)), random.choice([10, 16, 20, 32, 50])
+    released = [produced[min(len(produced) - 1, -(-n // count) * count)] for n in range(len(produced))]
+    return Stream(produced, _deliver(random, released), merges=True)
+
+
+def whole_in_one_event(random: Random) -> Stream:
+    produced = _produce(random, _gaps(random))
+    return Stream(produced, _deliver(random, [produced[-1]] * len(produced)), merges=True)
+
+
+HEALTHY = (
+    steady,
+    cadence_changes,
+    model_stalls,
+    speculative,
+    speculative_events,
+    tool_parser,
+    large_rare_chunks,
+    short,
+)
 BUFFERED = (
     buffer_4k,
     buffer_16k,
@@ -193,4 +271,11 @@ BUFFERED = (
     spread_bursts,
     packet_loss,
     stalls_behind_a_buffer,
+    slow_model_behind_a_timer,
+    only_the_start_held,
+    only_the_middle_held,
+    only_the_end_held,
+    merged_backlog,
+    stream_interval,
+    whole_in_one_event,
 )
