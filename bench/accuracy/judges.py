@@ -14,9 +14,9 @@ from tokengap.timing.meter import Meter
 from tokengap.timing.samples import Thresholds
 
 THRESHOLD = Thresholds().stall
-# How often a token has 1, 2, 3… characters: in the recordings of vLLM, and as guessed for Chinese.
-ENGLISH = (14, 8, 12, 19, 13, 13, 6, 7, 4, 1, 2, 1)
-CHINESE = (55, 35, 6, 4)
+# A letter, and how often a token has 1, 2, 3… of them: roughly as in the recordings, and a guess for Chinese.
+ENGLISH = "a", (14, 8, 12, 19, 13, 13, 6, 7, 4, 1, 2, 1)
+CHINESE = "海", (55, 35, 6, 4)
 
 
 class Judgement(NamedTuple):
@@ -45,13 +45,16 @@ def truth(stream: Stream) -> Judgement:
 
 def _events(stream: Stream, random: Random) -> Iterator[tuple[float, bytes]]:
     """One stream in ten is Chinese, and one in five says how many tokens it has sent so far."""
-    lengths, counts = CHINESE if random.random() < 0.1 else ENGLISH, random.random() < 0.2
+    (letter, lengths), counts = CHINESE if random.random() < 0.1 else ENGLISH, random.random() < 0.2
     numbers = range(len(stream.arrived))
     for _, group in itertools.groupby(numbers, stream.arrived.__getitem__ if stream.merges else None):
         tokens = list(group)
-        text = "a" * sum(random.choices(range(1, len(lengths) + 1), lengths, k=len(tokens)))
+        text = letter * sum(random.choices(range(1, len(lengths) + 1), lengths, k=len(tokens)))
         call = {"tool_calls": [{"function": {"arguments": text}}]}
-        event = {"model": "m", "choices": [{"delta": call if tokens[0] in stream.tool_calls else {"content": text}}]}
+        event = {
+            "model": "m",
+            "choices": [{"delta": call if tokens[0] in stream.tool_calls else {"content": text}}],
+        }
         usage = {"usage": {"completion_tokens": tokens[-1] + 1}} if counts else {}
         yield stream.arrived[tokens[0]], b"data: " + orjson.dumps(event | usage) + b"\n\n"
 

@@ -32,6 +32,7 @@ class Output(Struct, gc=False):
     clock: float | None = None  # the server's, in seconds
     chars: int = 0  # of text, reasoning or arguments
     tokens: int | None = None  # only where the stream says
+    text_bytes: int = 0  # in UTF-8, which measures tokens more evenly across languages than characters do
 
 
 class Sign(Enum):
@@ -163,7 +164,10 @@ class Dialect:
             self.sentences = True
         self.emitted += 1
         self.last_text = text
-        self.outputs.append(Output(choice, kind, clock, len(text) if type(text) is str else 0, tokens))
+        text = text if type(text) is str else ""
+        self.outputs.append(
+            Output(choice, kind, clock, len(text), tokens, len(text.encode(errors="replace")))
+        )
 
     def note_unsent_tokens(self, choice: int, tokens_so_far: int | None) -> None:
         """A running count on an event without output: those tokens do not weigh on the next chunk."""

@@ -39,5 +39,7 @@ class Shape:
             and data.endswith(self._after)
             and _PLAIN_TEXT(text := data[self._text])
         ):
-            return Output(self._choice, self._kind, None, len(text.decode("utf-8", "replace")))
+            return Output(
+                self._choice, self._kind, None, len(text.decode("utf-8", "replace")), None, len(text)
+            )
         return None

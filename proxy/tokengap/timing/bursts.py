@@ -3,9 +3,9 @@
 import math
 from collections import deque
 
-from tokengap.timing.moments import Burst, Chunk, Weight
+from tokengap.timing.moments import Burst, Chunk
 from tokengap.timing.server_clock import ServerClock
-from tokengap.timing.weighing import LARGEST_STEP, TOGETHER_SECONDS, Scale, holds_many_tokens, stated_tokens
+from tokengap.timing.weighing import TOGETHER_SECONDS, Scale, burst_of, holds_many_tokens, unweighed
 
 SPREAD_SECONDS = 0.15
 NEIGHBOURS = 8  # later bursts that a burst waits for
@@ -29,7 +29,7 @@ class Placer:
         self._arrived_at = self._produced_at = requested_at
         self._waiting: deque[tuple[list[Chunk], Burst]] = deque()
         self._past: deque[Burst] = deque(maxlen=HISTORY)
-        self._came_alone = False  # whether any chunk has
+        self._began_alone = False  # whether the first chunk came alone
 
     def settle(self, now: float) -> list[Chunk]:
         """`now` promises that no chunk still to come arrived before it. Infinity settles everything."""
@@ -48,8 +48,7 @@ class Placer:
                 break
             chunks = pending[start : _burst_end(pending, start, reach)]
             self._arrived_at = chunks[-1].arrived_at
-            chars, length = sum(chunk.output.chars for chunk in chunks), self._arrived_at - first.arrived_at
-            self._waiting.append((chunks, Burst(silence, len(chunks), chars, stated_tokens(chunks), length)))
+            self._waiting.append((chunks, burst_of(chunks, silence)))
             start += len(chunks)
             self._place_waiting(arrivals[start], placed)
         del pending[:start]
@@ -57,7 +56,7 @@ class Placer:
 
     def _place_trickle(self, arrivals: list[float], start: int, placed: list[Chunk]) -> int:
         """Nearly every chunk comes alone and on time, and so was produced when it arrived."""
-        if self._waiting or self.clocked_chunks or not self._came_alone:
+        if self._waiting or self.clocked_chunks or not self._past:
             return start
         pending, remember, threshold = self.pending, self._past.append, self._threshold
         last_at, produced_at, end = self._arrived_at, self._produced_at, start
@@ -70,7 +69,7 @@ class Placer:
             if chunk.delay is not None or output.clock is not None:
                 break
             chunk.produced_at, chunk.model_gap = at, at - produced_at
-            remember(Burst(silence, 1, output.chars, output.tokens))
+            remember(Burst(silence, 1, output.text_bytes, output.tokens, output.kind))
             last_at = produced_at = at
             end += 1
         self._arrived_at, self._produced_at = last_at, produced_at
@@ -82,25 +81,27 @@ class Placer:
         while waiting:
             chunks, burst = waiting[0]
             clocked = self.clocked_chunks and chunks[-1].output.clock is not None
-            in_doubt = not clocked and (burst.chunks > 1 or self._sentences or holds_many_tokens(chunks[0]))
+            # A clock tells when a chunk's last token was made, and nothing of the others.
+            heavy = any(map(holds_many_tokens, chunks))
+            in_doubt = heavy or (not clocked and (burst.chunks > 1 or self._sentences))
             if in_doubt and len(waiting) <= NEIGHBOURS and now - chunks[-1].arrived_at < SETTLE_SECONDS:
                 return
             waiting.popleft()
-            weight = Weight(burst, burst.chunks, beyond_a_step=burst.chunks > LARGEST_STEP)
-            if self._clock.place(chunks, self._produced_at):
+            weight, sizes = unweighed(chunks, burst), [1.0] * burst.chunks
+            if in_doubt:
+                scale = Scale(
+                    chunks, burst, list(self._past), [later for _, later in waiting], self._sentences
+                )
+                weight, sizes = scale.weigh(self._threshold, began_alone=self._began_alone), scale.sizes
+            if self._clock.place(chunks, self._produced_at) and not (weight.merged and weight.spacing):
                 self.clocked_chunks += burst.chunks
-                self._produced_at, weight.corroborated = chunks[-1].produced_at, True
-            elif in_doubt:
-                after = [later for _, later in waiting]
-                scale = Scale(chunks, burst, list(self._past), after, self._sentences)
-                weight = scale.weigh(self._threshold, came_alone=self._came_alone)
-                self._place_backwards(chunks, scale.sizes, weight.spacing)
+                self._produced_at, weight = chunks[-1].produced_at, unweighed(chunks, burst)
             else:
-                self._place_backwards(chunks, [1] * burst.chunks, 0.0)
+                self._place_backwards(chunks, sizes, weight.spacing)
             weight.longest_model_gap = max(chunk.model_gap for chunk in chunks)
             chunks[0].weight = weight
             placed += chunks
-            self._came_alone |= burst.chunks == 1
+            self._began_alone |= burst.chunks == 1 and not self._past
             self._past.append(burst)
 
     def _place_backwards(self, chunks: list[Chunk], sizes: list[float], spacing: float) -> None:

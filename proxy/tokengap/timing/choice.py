@@ -19,6 +19,7 @@ class Choice:
         self.placer = Placer(requested_at, thresholds.stall, sentences)
         self.first: Chunk | None = None
         self.last: Chunk | None = None
+        self.last_burst: Chunk | None = None  # the chunk that ended the latest stall, or else the first
         self.chunks = self.chars = self.reasoning_chunks = self.reasoning_chars = 0
         self.fluidity = Fluidity(thresholds.ttft_deadline, thresholds.gap_deadline)
         self.delivered = True  # whether the client was sent all that arrived
@@ -27,7 +28,6 @@ class Choice:
         self._thresholds = thresholds
         self._waits = waits
         self._sentences = sentences
-        self._last_burst: Chunk | None = None  # its first chunk
 
     def settle(self, now: float, samples: Samples) -> list[float]:
         """Add to `samples`, and return rows for the timeline."""
@@ -49,12 +49,12 @@ class Choice:
                     continue
             arrived_at, sent_at, output = chunk.arrived_at, chunk.sent_at, chunk.output
             if last is None:
-                self.first = self._last_burst = chunk
+                self.first = self.last_burst = chunk
                 self.fluidity.begin(sent_at - received_at)
             else:
                 tbt, by_model = sent_at - last.sent_at, chunk.model_gap
                 if tbt > threshold and not (self._sentences and self._is_a_sentences_time(tbt, chunk)):
-                    self.chunks, self.chars, self._last_burst = chunks, chars, chunk
+                    self.chunks, self.chars, self.last_burst = chunks, chars, chunk
                     by_model = self._model_part(chunk)
                     samples.stalls.append(self._stall_before(last, chunk))
                 tbts.append(tbt)
@@ -75,7 +75,7 @@ class Choice:
 
     def end(self, stamp: Stamp, samples: Samples, *, closing: bool) -> None:
         """Count the wait for the closing event, or else the one that it was cut in. Call last of all."""
-        last, burst = self.last, self._last_burst
+        last, burst = self.last, self.last_burst
         if last and burst and self.delivered:
             end = Chunk(*stamp, Output(last.output.choice, last.output.kind))
             if end.unread_since is not None:

@@ -74,26 +74,28 @@ class Meter:
             self.give_up(self.unmeasured)
             return False
         try:
-            self._read_some()
+            self._read(STEP_BYTES)
         except Exception as error:
             self._fail(error)
         self._take_events()
         return bool(self.backlog or self._pieces)
 
-    def _read_some(self) -> None:
-        backlog, feed, note, room = self.backlog, self.reader.feed, self._releases.add, STEP_BYTES
+    def _read(self, enough: int) -> int:
+        """Read about so many bytes, and return how many."""
+        backlog, feed, note, done = self.backlog, self.reader.feed, self._releases.add, 0
         whole_bytes = -1 if self._decoder else compression.PIECE_BYTES  # a larger read is fed in pieces
-        while room > 0:
+        while done < enough:
+            done += 1  # so that an empty read is work too
             if self._pieces is None:
                 if not backlog:
-                    return
+                    break
                 data, stamp = backlog.popleft()
                 self._stamp, size = stamp, len(data)
                 self.backlog_bytes -= size
                 note(stamp[0], data)
                 if size <= whole_bytes:
                     feed(data, stamp)
-                    room -= size + 1
+                    done += size
                 else:
                     self._pieces = (self._decoder or compression.Identity()).pieces(data)
                     self._inflated_bytes = 0
@@ -104,7 +106,8 @@ class Meter:
                 if self._inflated_bytes > MAX_INFLATED_BYTES:
                     raise Unmeasurable(Unmeasured.TOO_LARGE)
                 feed(piece, self._stamp)
-                room -= len(piece) + 1
+                done += len(piece)
+        return done
 
     def shed_backlog(self) -> None:
         """The backlog is too large to keep. That is quickly mended if it is one huge event or answer."""
@@ -117,8 +120,7 @@ class Meter:
                     self._stamp = stamp
                     self.backlog_bytes -= len(data)
                 else:
-                    self._read_some()
-                    unskimmed += STEP_BYTES
+                    unskimmed += self._read(1)
         except Exception as error:
             self._fail(error)
         self._take_events()

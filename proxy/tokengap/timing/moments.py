@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from msgspec import Struct
 
 from tokengap.dialects.base import Output
+from tokengap.model.terms import Kind
 
 
 @dataclass(slots=True)
@@ -25,8 +26,9 @@ class Burst(Struct, gc=False):
 
     silence: float  # before it
     chunks: int
-    chars: int
+    text_bytes: int
     stated_tokens: int | None
+    kind: Kind  # of the first
     length: float = 0.0  # in seconds, from its first chunk to its last
 
 
@@ -35,6 +37,7 @@ class Weight(Struct, gc=False):
 
     burst: Burst
     tokens: float
+    chars: int
     beyond_a_step: bool = False  # too many for one decoding step
     dense: bool = False  # too many in an instant for any model
     merged: bool = False  # most of them came in one event

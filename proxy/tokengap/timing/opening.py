@@ -19,7 +19,7 @@ def opening_hold(choice: Choice, threshold: float) -> OpeningHold | None:
     if not (first and (weight := first.weight) and weight.beyond_a_step):
         return None
     burst = weight.burst
-    share = burst.chars / choice.chars if weight.merged and choice.chars else burst.chunks / choice.chunks
+    share = weight.chars / choice.chars if weight.merged and choice.chars else burst.chunks / choice.chunks
     at_once = weight.dense and share > 0.5
     if first.unread_since is not None and first.sent_at - first.arrived_at > threshold:
         # We were not looking, so the burst says nothing of upstream.

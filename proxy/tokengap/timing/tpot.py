@@ -27,11 +27,16 @@ def tpot(choices: Sequence[Choice], tokens: int, reasoning_tokens: int, waited: 
     seconds, unseen_seconds, opening_chunks, opening_chars, merged = -waited, 0.0, 0, 0, False
     for choice in choices:
         first, last = choice.first, choice.last
+        if (held := choice.last_burst and choice.last_burst.weight) and held.beyond_a_step and held.unsure:
+            return None  # the end was held, so it is not known when it was made
         if first and first.weight and last:
             opening = first.weight.burst
             seconds += last.arrived_at - first.arrived_at - opening.length
             unseen_seconds += opening.silence + choice.final_gap
-            opening_chunks, opening_chars = opening_chunks + opening.chunks, opening_chars + opening.chars
+            opening_chunks, opening_chars = (
+                opening_chunks + opening.chunks,
+                opening_chars + first.weight.chars,
+            )
             merged |= first.weight.merged
     if seconds <= 0 or opening_chunks == chunks:
         return None

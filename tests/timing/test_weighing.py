@@ -1,0 +1,171 @@
+"""Chunks of many tokens, and what a buffer's holds add up to."""
+
+import random
+
+import pytest
+
+from tests.support.events import DONE, buffered, delta, new_meter, paced, record_of, sse
+
+TOKEN = " word"
+
+
+def measure(events, ending=DONE, **options):
+    """The record of these times and events."""
+    meter = new_meter(**options)
+    for at, event in events:
+        meter.feed(event, at, at)
+    meter.feed(ending, at, at)
+    meter.finish(at, complete=True)
+    return record_of(meter)
+
+
+def singles(times, token=TOKEN):
+    return [(at, delta(content=token)) for at in times]
+
+
+def merged(at, tokens, token=TOKEN, **extra):
+    return [(at, delta(content=token * tokens, extra=extra))]
+
+
+def usage(tokens, reasoning=None):
+    counts = {"completion_tokens": tokens, "completion_tokens_details": {"reasoning_tokens": reasoning}}
+    return sse({"choices": [], "usage": counts}) + DONE
+
+
+@pytest.mark.parametrize("token", [TOKEN, "海边", "7"], ids=["English", "Chinese", "digits"])
+def test_a_backlog_in_one_event_is_a_buffer(token):
+    record = measure(singles(paced(20), token) + merged(1.38, 40, token) + singles(paced(20, 1.4), token))
+    (stall,) = record.stalls
+    assert (record.verdict, record.buffer_reason, stall.reason) == ("upstream_buffer", "merged", "merged")
+    assert (stall.burst_chunks, stall.unsure) == (1, False)
+    assert stall.burst_tokens == pytest.approx(40, rel=0.4)
+    assert stall.buffering_ms == record.buffer_held_ms == pytest.approx(780, abs=10)
+    assert record.gap_ms.max == 800
+
+
+def test_a_stated_count_weighs_an_event_that_has_no_text():
+    def ids(count):
+        return sse({"choices": [{"index": 0, "text": "", "token_ids": [5] * count}]})
+
+    events = [(at, ids(1)) for at in paced(20)] + [(1.18, ids(30))] + [(at, ids(1)) for at in paced(9, 1.2)]
+    (stall,) = measure(events, path="/v1/completions").stalls
+    assert (stall.reason, stall.burst_tokens) == ("merged", 30)
+
+
+def test_the_servers_clock_does_not_hide_a_merged_event():
+    def timed(at, tokens):
+        return merged(at, tokens, timings={"predicted_ms": at * 1000})[0]
+
+    events = [timed(at, 1) for at in paced(20)] + [timed(1.38, 40)] + [timed(at, 1) for at in paced(9, 1.4)]
+    assert measure(events).buffer_reason == "merged"
+
+
+def test_a_merged_event_explains_only_its_own_tokens_time():
+    (stall,) = measure(singles(paced(20)) + merged(5.58, 20) + singles(paced(20, 5.6))).stalls
+    assert (stall.cause, stall.reason) == ("model", None)
+    assert stall.buffering_ms == pytest.approx(380, abs=10)
+
+
+def test_tokens_that_were_counted_but_not_sent_do_not_weigh():
+    counts = [*range(1, 21), *range(70, 90)]
+    times = paced(20) + paced(20, 1.58)
+    events = [merged(at, 1, usage={"completion_tokens": n})[0] for at, n in zip(times, counts, strict=True)]
+    assert measure(events).verdict == "model"
+
+
+def test_an_end_that_was_held_past_the_models_last_token_leans_to_the_buffer():
+    record = measure(singles(paced(20)) + merged(3.58, 30), usage(50))
+    assert (record.verdict, record.stalls[0].unsure, record.tpot_ms) == ("upstream_buffer", True, None)
+
+
+def test_ten_tokens_in_every_event_are_merged():
+    events = singles([0.1]) + [merged(at, 10)[0] for at in paced(12, 0.4, 0.3)]
+    record = measure(events, usage(121))
+    assert {(stall.reason, stall.unsure) for stall in record.stalls} == {("merged", False)}
+    assert record.tpot_ms == 30
+
+
+def test_slow_speculative_steps_are_the_models():
+    sizes = random.Random(1)
+    record = measure([merged(at, sizes.choice([1, 1, 3, 5, 8]))[0] for at in paced(60, cadence=0.2)])
+    assert record.stall_ms.keys() == {"model"}
+
+
+def test_steps_that_never_vary_could_be_either():
+    record = measure([merged(at, 6)[0] for at in paced(20, cadence=0.2)])
+    assert {(stall.cause, stall.unsure) for stall in record.stalls} == {("model", True)}
+
+
+def test_one_small_burst_is_unsure_and_a_run_of_them_is_not():
+    (stall,) = measure(singles(paced(20, cadence=0.05) + [1.45] * 6 + paced(20, 1.5, 0.05))).stalls
+    assert (stall.cause, stall.unsure) == ("upstream_buffer", True)
+    record = measure(singles(buffered(paced(120, cadence=0.05), 6)))
+    assert (record.buffer_reason, any(stall.unsure for stall in record.stalls)) == ("timer", False)
+
+
+def test_a_timer_in_front_of_an_uneven_model_is_no_speculation():
+    sizes = [4, 5, 2, 5, 3, 2, 5, 4, 3, 5] * 2
+    times = [at for at, size in zip(paced(20, cadence=0.22), sizes, strict=True) for _ in range(size)]
+    assert measure(singles(times)).verdict == "upstream_buffer"
+
+
+def test_a_whole_answer_in_one_event():
+    record = measure(merged(3, 100), usage(100))
+    assert (record.verdict, record.buffer_reason, record.stall_count) == ("upstream_buffer", "whole", 0)
+    assert (record.buffer_held_ms, record.tpot_ms) == (pytest.approx(2970, abs=10), None)
+
+
+@pytest.mark.parametrize(
+    "event",
+    [
+        delta(content="Yes, the ferry leaves at dawn."),
+        delta(tool_calls=[{"function": {"arguments": "a" * 900}}]),
+    ],
+    ids=["a short answer", "a tool call"],
+)
+def test_one_event_that_is_no_sign_of_a_buffer(event):
+    record = measure([(3, event)])
+    assert (record.verdict, record.buffer_held_ms) == ("smooth", None)
+
+
+@pytest.mark.parametrize("start", [singles([2.0] * 40), merged(2.0, 40)], ids=["as a burst", "as one event"])
+def test_a_held_start_is_a_buffer_and_does_not_bend_the_pace(start):
+    record = measure(start + singles(paced(60, 2.03, 0.03)), usage(100))
+    assert (record.verdict, record.stall_count, record.tpot_ms) == ("upstream_buffer", 0, 30)
+    assert record.buffer_held_ms == pytest.approx(39 * 30, rel=0.05)
+
+
+def test_a_long_held_start_outweighs_a_short_stall():
+    record = measure(singles([3.0] * 100 + paced(20, 3.02) + paced(20, 3.6)))
+    assert (record.verdict, record.stall_ms) == ("upstream_buffer", {"model": 200})
+
+
+def gemini(times):
+    def sentence(finish=None):
+        part = {"content": {"parts": [{"text": TOKEN * 40}]}, "finishReason": finish}
+        return sse({"candidates": [part]})
+
+    events = [(at, sentence("STOP" if at == times[-1] else None)) for at in times]
+    return measure(events, b"", path="/v1beta/models/m:streamGenerateContent")
+
+
+@pytest.mark.parametrize("count", [1, 2, 20])
+def test_an_api_that_sends_sentences_is_smooth(count):
+    record = gemini(paced(count, 1, 0.8))
+    assert (record.verdict, record.sentences, record.buffer_held_ms) == ("smooth", True, None)
+
+
+def test_it_can_still_stall_or_be_buffered():
+    assert gemini(paced(10, 1, 0.8) + paced(10, 14, 0.8)).stall_ms == {"model": 5800}
+    assert gemini([*buffered(paced(20, 1, 0.8), 5), 17]).verdict == "upstream_buffer"
+
+
+@pytest.mark.parametrize("reported", [800, None], ids=["reported", "not reported"])
+def test_hidden_reasoning_does_not_bend_the_pace(reported):
+    assert measure(singles(paced(40, 16.1)), usage(840, reported)).tpot_ms == 20
+
+
+def test_reasoning_that_is_sent_counts_and_a_summary_of_it_gives_no_pace():
+    events = [(at, delta(reasoning=TOKEN)) for at in paced(30)] + singles(paced(20, 0.8))
+    assert measure(events, usage(50, 30)).tpot_ms == 20
+    assert measure(events, usage(920, 900)).tpot_ms is None
