@@ -84,23 +84,24 @@ def _characters(record: Record) -> int | None:
     return record.timeline.chars[-1] if record.timeline and record.timeline.chars else None
 
 
-def _differ(one: int | None, other: int | None) -> bool:
-    return one is not None and other is not None and one != other
+def _same_output(one: Record, other: Record) -> bool:
+    """By the best measure that both have."""
+    sizes = [(one.output_tokens, other.output_tokens), (_characters(one), _characters(other))]
+    ours, theirs = next((pair for pair in sizes if None not in pair), (one.chunks, other.chunks))
+    return ours == theirs
 
 
 def _first_ms(record: Record) -> float:
     return record.duration_ms if record.ttft_ms is None else record.ttft_ms
 
 
-def _could_carry(edge: Record, inner: Record) -> bool:
-    if edge.upstream_tap_id:  # it names another
+def _could_carry(edge: Record, inner: Record, key: str) -> bool:
+    if edge.upstream_tap_id or edge.status not in (None, inner.status):  # such as a failure and its retry
         return False
     if not _both_finished(edge, inner):
-        # A gateway may hide a failure by trying again. The answer that it passed on is another request's.
         return edge.outcome is not Outcome.OK and (not edge.chunks or bool(inner.chunks))
-    return inner.duration_ms <= edge.duration_ms + SLACK_MS and not _differ(
-        edge.output_tokens, inner.output_tokens
-    )
+    # Every call of an agent has the trace's id, so that alone says little.
+    return inner.duration_ms <= edge.duration_ms + SLACK_MS and (key != "trace_id" or _same_output(edge, inner))
 
 
 def _paired(one: Record, other: Record, key: str) -> Pair | None:
@@ -109,11 +110,7 @@ def _paired(one: Record, other: Record, key: str) -> Pair | None:
         return next((each for each in orders if each.edge.upstream_tap_id == each.inner.id), None)
     inner, edge = sorted((one, other), key=_first_ms)
     shared = getattr(one, key) and getattr(one, key) == getattr(other, key)
-    return Pair(edge, inner, key) if shared and _could_carry(edge, inner) else None
-
-
-def _same_text(pair: Pair) -> bool:
-    return not (_both_finished(pair.edge, pair.inner) and _differ(*map(_characters, (pair.edge, pair.inner))))
+    return Pair(edge, inner, key) if shared and _could_carry(edge, inner, key) else None
 
 
 def are_a_pair(one: Record, other: Record) -> bool:
@@ -125,9 +122,8 @@ def pair_up(record: Record, others: Iterable[Record]) -> Pair:
     others = [other for other in others if other.id != record.id]
     for key in _KEYS:
         pairs = [pair for other in others if (pair := _paired(record, other, key))]
-        if key != "upstream_tap_id":
-            pairs = [pair for pair in pairs if _same_text(pair)] or pairs
-        if len(pairs) == 1 or (pairs and key == "upstream_tap_id"):
+        pairs = [pair for pair in pairs if _same_output(pair.edge, pair.inner)] or pairs
+        if len(pairs) == 1:
             return pairs[0]
         if pairs:
             raise CannotJoin(f"{len(pairs)} requests there have its `{key}`, and nothing tells them apart.")
@@ -158,7 +154,9 @@ def _offset_ms(pair: Pair) -> float:
     offsets = [_first_ms(edge) - _first_ms(inner)]
     if _both_finished(edge, inner):
         offsets.append(edge.duration_ms - inner.duration_ms)
-    if _same_text(pair) and not (edge.choices or inner.choices):
+    lengths = {_characters(edge), _characters(inner)} - {None}
+    rewritten = len(lengths) > 1 and _both_finished(edge, inner)
+    if not (rewritten or edge.choices or inner.choices):
         sent = _marks(inner, arrived=False)
         for mark in _marks(edge, arrived=True):
             if before := bisect_right(sent, (mark.position, math.inf)):
@@ -252,6 +250,8 @@ def share_out(pair: Pair) -> Hops:
         advice.append(
             "The inner record lacks some long gaps. Run that tap with `--log-timelines` to be sure."
         )
+    if pair.key in ("request_id", "trace_id"):
+        advice.append("Other requests can have that id too. If the two are replicas and not taps, ignore this.")
     return Hops(
         inner_id=pair.inner.id,
         joined_by=pair.key,

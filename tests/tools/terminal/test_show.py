@@ -1,0 +1,124 @@
+import gzip
+import json
+import time
+
+import msgspec
+import pytest
+
+from tests.support.fed_admin import FedAdmin
+from tests.support.processes import Proxy, free_port, get, wait_for
+from tests.support.events import WORD
+from tests.support.sockets import STREAM_HEAD, chunk, connect, post
+from tests.support.timed import paced, stream, write_log
+
+TRACE = "4bf92f3577b34da6a3ce929d0e0e4736"
+STALLED = stream(
+    paced(10, stalls={5: 1600}),
+    stall={"reason": "prefill", "blocked_by": "0123456789abcdef"},
+    request_id="Order-1",
+    trace_id=TRACE,
+    upstream_id="chatcmpl-7",
+    ttft_parts_ms={"queue": 75, "prefill": 25},
+    tags={"team": "[red]\x1b[2J"},
+)
+SMOOTH = stream(paced(5), model="<b>[red]x\x1b[2J", request_id="order-10")
+
+
+@pytest.fixture(scope="module")
+def admin(start_for_module):
+    return start_for_module(FedAdmin, STALLED, SMOOTH).url
+
+
+def test_it_prints_the_pages_sentence_the_lanes_and_the_reasons(tokengap, admin):
+    done = tokengap("show", "order-1", "--admin", admin)
+    told = json.loads(get(f"{admin}/api/streams/{STALLED.id}?explain=true")[1])["explanation"]
+    assert {"produced", "arrived", "sent", "stalls"} <= {line.split(" ")[0] for line in done.stdout.splitlines()}
+    for expected in (told["what"], "model: prefill", "0123456789abcdef", "queue 75 ms (75%)", "team=[red]"):
+        assert expected in done.words
+    assert "<b>[red]x" in tokengap("show", SMOOTH.id[:10], "--admin", admin).stdout
+
+
+@pytest.mark.parametrize("typed", [STALLED.id.upper(), "ORDER-1", "chatcmpl-7", f"00-{TRACE}-00f067aa0ba902b7-01"])
+def test_any_id_in_any_case_finds_it_in_memory_and_in_a_log(tokengap, admin, tmp_path, typed):
+    for source in (["--admin", admin], ["--log", write_log(tmp_path / "log", SMOOTH, STALLED)]):
+        assert json.loads(tokengap("show", typed, *source, "--json").stdout)["id"] == STALLED.id
+
+
+@pytest.mark.parametrize("prefix", [b"", b"2026-01-01T00:00:00.1Z ", b"2026-01-01T00:00:00.1Z stdout F "])
+def test_it_reads_a_log_as_it_was_saved(tokengap, tmp_path, prefix):
+    log = tmp_path / "log.gz"
+    log.write_bytes(gzip.compress(b'{"v": 1, "id": "hollow"}\n' + prefix + msgspec.json.encode(STALLED) + b"\n"))
+    found = json.loads(tokengap("show", TRACE, "--log", log, "--json").stdout)
+    assert (found["result"], found["explanation"]["headline"]) == ("stalled", "The model stalled")
+    assert "whole records" in tokengap("show", "hollow", "--log", log, code=1).stderr
+
+
+def test_a_log_is_judged_by_the_budgets_given(tokengap, tmp_path):
+    log = write_log(tmp_path / "log", STALLED)
+    found = json.loads(tokengap("show", TRACE, "--log", log, "--max-gap-budget", "2s", "--json").stdout)
+    assert found["result"] == "good"
+
+
+@pytest.mark.parametrize(
+    ("args", "code", "message"),
+    [
+        (["order"], 1, "several requests match"),
+        (["nowhere"], 1, "another replica"),
+        (["--trace", "nowhere"], 1, "no trace matches"),
+        ([" "], 2, "printable characters"),
+        ([], 2, "either an ID or --trace"),
+        (["order-1", "--log", "/no/such/log"], 2, "cannot be read"),
+    ],
+)
+def test_mistakes_are_named(tokengap, admin, args, code, message):
+    done = tokengap("show", *args, "--admin", admin, code=code)
+    assert (done.stdout, message in done.stderr) == ("", True)
+
+
+def test_among_replicas_one_that_does_not_answer_is_named_and_makes_a_miss_uncertain(tokengap, admin):
+    replicas = ["--admin", gone := f"http://127.0.0.1:{free_port()}", "--admin", admin]
+    done = tokengap("show", STALLED.id, *replicas)
+    assert (gone in done.stderr, "The model stalled" in done.stdout) == (True, True)
+    assert gone in tokengap("show", "nowhere", *replicas, code=2).stderr
+    assert "Calls may be missing" in tokengap("show", "--trace", TRACE, *replicas).words
+
+
+def test_a_run_is_gathered_from_replicas_and_logs(tokengap, start, tmp_path):
+    now = round(time.time())
+    calls = [stream(paced(21, first=600), began=now - ago, trace_id=TRACE) for ago in (20, 15, 10)]
+    sources = ["--log", write_log(tmp_path / "log", calls[0], SMOOTH)]
+    for call in calls[1:]:
+        sources += ["--admin", start(FedAdmin, call).url]
+    run = json.loads(tokengap("show", "--trace", TRACE[:8], *sources, "--json").stdout)
+    assert run["parts_ms"] == {"waiting": 1800, "generating": 1200, "stalled": 0, "outside": 8000}
+    drawn = tokengap("show", "--trace", TRACE, *sources)
+    assert "3 calls in 11 s, 73% of it outside any call" in drawn.words
+    starts = [line.index("..") for line in drawn.stdout.splitlines() if line.startswith("abc")]
+    assert len(starts) == 3 and starts == sorted(set(starts))
+    assert "--trace" in tokengap("show", TRACE, *sources, code=1).stderr
+
+
+def test_two_taps_are_joined_from_either_id_and_from_a_pipe(tokengap, tmp_path):
+    inner = stream(paced(60), request_id="r")
+    edge = stream(paced(60, 110, stalls={10: 900}), request_id="r", upstream_tap_id=inner.id)
+    logs = ["--log", "-", "--log", write_log(tmp_path / "edge", edge)]
+    for id in (edge.id, inner.id, "r"):
+        found = json.loads(tokengap("show", id, *logs, "--json", input=msgspec.json.encode(inner)).stdout)
+        assert (found["id"], found["inner"]["id"]) == (edge.id, inner.id)
+        assert found["hops"]["stall_ms"] == {"server": 20, "hop": 880, "edge": 0}
+    shown = tokengap("show", edge.id, *logs, input=msgspec.json.encode(inner)).words
+    assert shown.startswith("The hop between the taps made 97.8% of the 900 ms in 1 stall")
+    assert "cannot be joined" in tokengap("show", edge.id, *logs, input=msgspec.json.encode(SMOOTH)).words
+
+
+def test_a_running_stream_with_a_huge_unfinished_event_is_shown_with_what_was_measured(tokengap, start, upstream):
+    proxy = start(Proxy, upstream.url)
+    upstream.answer(STREAM_HEAD + chunk(WORD) * 5 + chunk(b"data: " + b"x" * (9 << 20)))
+    with connect(proxy) as client:
+        client.send(post())
+        id, relayed = client.head().id, 0
+        for piece in client.chunks():
+            if (relayed := relayed + len(piece)) > 9 << 20:
+                break
+        assert wait_for(lambda: "5 chunks" in tokengap("show", id, "--admin", proxy.admin).words)
+        assert json.loads(tokengap("show", id, "--admin", proxy.admin, "--json").stdout)["live"]
