@@ -3,7 +3,7 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check install --constraint constraints.txt
 INSTALLED := pyproject.toml setup.py constraints.txt proxy/tokengap/core/_pump.c
 
-.PHONY: demo test test-slow test-phoenix lint format docs
+.PHONY: demo test test-slow test-phoenix test-gateway lint format docs
 
 demo: .venv/product
 	@$(BIN)/tokengap demo $(ARGS)
@@ -23,6 +23,10 @@ test-phoenix: .venv/dev $(PHOENIX)
 .venv/phoenix/bin/phoenix:
 	$(PYTHON) -m venv .venv/phoenix
 	.venv/phoenix/bin/pip install --quiet arize-phoenix==20.26.1
+
+# Two taps with a real LiteLLM between them.
+test-gateway: .venv/dev .venv/peers/installed
+	PATH="$$PATH:$(CURDIR)/.venv/peers/bin" $(BIN)/pytest tests/tools/terminal/test_two_taps.py $(ARGS)
 
 lint: .venv/dev
 	$(BIN)/ruff check .

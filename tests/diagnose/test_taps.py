@@ -66,7 +66,9 @@ def test_the_edges_own_hold_is_the_edges(shares):
     sent = paced(60)
     inner = stream(sent)
     frozen = [1000 if 300 < at < 1000 else at for at in sent]
-    assert shares(behind(inner, frozen, arrived=[at + LAG for at in sent], cause="proxy"), inner) == [(20, 0, 680)]
+    assert shares(behind(inner, frozen, arrived=[at + LAG for at in sent], cause="proxy"), inner) == [
+        (20, 0, 680)
+    ]
 
 
 def test_a_hop_that_does_not_read_is_not_the_server(shares):

@@ -36,7 +36,9 @@ class FedAdmin:
     def __init__(self, folder, *records, paths=()):
         self.paths, self._live, self._host = list(paths), [], folder.name
         self._settings = load({"upstream": "http://127.0.0.1:8000"}, {})
-        self._api = Api(Totals(self._settings), History(monotonic() - 900), Store(), self._status, self._running)
+        self._api = Api(
+            Totals(self._settings), History(monotonic() - 900), Store(), self._status, self._running
+        )
         self._sock = socket.create_server(("127.0.0.1", 0))
         self.url = f"http://127.0.0.1:{self._sock.getsockname()[1]}"
         for record in records:

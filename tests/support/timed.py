@@ -29,7 +29,7 @@ def request(ago=0.0, began=None, **fields):
 
 
 def stream(sent, *, arrived=None, produced=None, chars=None, cause="model", stall=None, **fields):
-    """Each gap over 150 ms is a stall of this cause, with the fields of `stall`. The 20 longest are listed."""
+    """Each gap over 150 ms is a stall of this cause, with the fields of `stall`. Twenty are listed."""
     arrived, chars = arrived or sent, chars or [4 * (row + 1) for row in range(len(sent))]
     gaps = [after - before for before, after in pairwise(sent)] or [0]
     stalls = [

@@ -101,7 +101,9 @@ def _could_carry(edge: Record, inner: Record, key: str) -> bool:
     if not _both_finished(edge, inner):
         return edge.outcome is not Outcome.OK and (not edge.chunks or bool(inner.chunks))
     # Every call of an agent has the trace's id, so that alone says little.
-    return inner.duration_ms <= edge.duration_ms + SLACK_MS and (key != "trace_id" or _same_output(edge, inner))
+    return inner.duration_ms <= edge.duration_ms + SLACK_MS and (
+        key != "trace_id" or _same_output(edge, inner)
+    )
 
 
 def _paired(one: Record, other: Record, key: str) -> Pair | None:
@@ -251,7 +253,9 @@ def share_out(pair: Pair) -> Hops:
             "The inner record lacks some long gaps. Run that tap with `--log-timelines` to be sure."
         )
     if pair.key in ("request_id", "trace_id"):
-        advice.append("Other requests can have that id too. If the two are replicas and not taps, ignore this.")
+        advice.append(
+            "Other requests can have that id too. If the two are replicas and not taps, ignore this."
+        )
     return Hops(
         inner_id=pair.inner.id,
         joined_by=pair.key,

@@ -5,9 +5,9 @@ import time
 import msgspec
 import pytest
 
+from tests.support.events import WORD
 from tests.support.fed_admin import FedAdmin
 from tests.support.processes import Proxy, free_port, get, wait_for
-from tests.support.events import WORD
 from tests.support.sockets import STREAM_HEAD, chunk, connect, post
 from tests.support.timed import paced, stream, write_log
 
@@ -32,13 +32,17 @@ def admin(start_for_module):
 def test_it_prints_the_pages_sentence_the_lanes_and_the_reasons(tokengap, admin):
     done = tokengap("show", "order-1", "--admin", admin)
     told = json.loads(get(f"{admin}/api/streams/{STALLED.id}?explain=true")[1])["explanation"]
-    assert {"produced", "arrived", "sent", "stalls"} <= {line.split(" ")[0] for line in done.stdout.splitlines()}
+    assert {"produced", "arrived", "sent", "stalls"} <= {
+        line.split(" ")[0] for line in done.stdout.splitlines()
+    }
     for expected in (told["what"], "model: prefill", "0123456789abcdef", "queue 75 ms (75%)", "team=[red]"):
         assert expected in done.words
     assert "<b>[red]x" in tokengap("show", SMOOTH.id[:10], "--admin", admin).stdout
 
 
-@pytest.mark.parametrize("typed", [STALLED.id.upper(), "ORDER-1", "chatcmpl-7", f"00-{TRACE}-00f067aa0ba902b7-01"])
+@pytest.mark.parametrize(
+    "typed", [STALLED.id.upper(), "ORDER-1", "chatcmpl-7", f"00-{TRACE}-00f067aa0ba902b7-01"]
+)
 def test_any_id_in_any_case_finds_it_in_memory_and_in_a_log(tokengap, admin, tmp_path, typed):
     for source in (["--admin", admin], ["--log", write_log(tmp_path / "log", SMOOTH, STALLED)]):
         assert json.loads(tokengap("show", typed, *source, "--json").stdout)["id"] == STALLED.id
@@ -47,7 +51,9 @@ def test_any_id_in_any_case_finds_it_in_memory_and_in_a_log(tokengap, admin, tmp
 @pytest.mark.parametrize("prefix", [b"", b"2026-01-01T00:00:00.1Z ", b"2026-01-01T00:00:00.1Z stdout F "])
 def test_it_reads_a_log_as_it_was_saved(tokengap, tmp_path, prefix):
     log = tmp_path / "log.gz"
-    log.write_bytes(gzip.compress(b'{"v": 1, "id": "hollow"}\n' + prefix + msgspec.json.encode(STALLED) + b"\n"))
+    log.write_bytes(
+        gzip.compress(b'{"v": 1, "id": "hollow"}\n' + prefix + msgspec.json.encode(STALLED) + b"\n")
+    )
     found = json.loads(tokengap("show", TRACE, "--log", log, "--json").stdout)
     assert (found["result"], found["explanation"]["headline"]) == ("stalled", "The model stalled")
     assert "whole records" in tokengap("show", "hollow", "--log", log, code=1).stderr
@@ -111,7 +117,9 @@ def test_two_taps_are_joined_from_either_id_and_from_a_pipe(tokengap, tmp_path):
     assert "cannot be joined" in tokengap("show", edge.id, *logs, input=msgspec.json.encode(SMOOTH)).words
 
 
-def test_a_running_stream_with_a_huge_unfinished_event_is_shown_with_what_was_measured(tokengap, start, upstream):
+def test_a_running_stream_with_a_huge_unfinished_event_is_shown_with_what_was_measured(
+    tokengap, start, upstream
+):
     proxy = start(Proxy, upstream.url)
     upstream.answer(STREAM_HEAD + chunk(WORD) * 5 + chunk(b"data: " + b"x" * (9 << 20)))
     with connect(proxy) as client:

@@ -30,7 +30,10 @@ def test_it_opens_with_goodput_and_goes_on_to_who_why_and_what_to_do(tokengap, s
     good = smooth(13, model=ODD, tags={"team": ODD}, ttft_parts_ms={"queue": 75, "prefill": 25})
     admin = start(FedAdmin, *good, *stalled(6, model="big", tags={"team": "red"}), hung(), paths=[canary])
     done = tokengap("top", "--admin", admin.url)
-    assert done.stdout.splitlines()[1] == "Served well: 65% of 20 callers (objective 95%); 1 hanging now, 6 stalled"
+    assert (
+        done.stdout.splitlines()[1]
+        == "Served well: 65% of 20 callers (objective 95%); 1 hanging now, 6 stalled"
+    )
     for expected in (
         "6 of 6 callers of `big`",
         "0123456789abcdef",

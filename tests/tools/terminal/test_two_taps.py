@@ -1,6 +1,7 @@
 """A real hop between two real proxies. `make test-gateway` installs LiteLLM for the last test."""
 
 import json
+import secrets
 import shutil
 
 import pytest
@@ -12,6 +13,7 @@ from tests.support.sockets import fetch
 pytestmark = pytest.mark.slow
 
 THRESHOLD = ("--stall-threshold", "500ms")
+KEY = f"sk-{secrets.token_hex(32)}"  # LiteLLM does not start without one
 STALL = "ttft=50ms&cadence=20ms&tokens=30&stall=2s&stall_at=15"
 
 
@@ -24,7 +26,9 @@ class LiteLlm(Process):
         config = folder.with_suffix(".yaml")
         config.write_text(json.dumps({"model_list": [{"model_name": "m", "litellm_params": route}]}))
         command = ["litellm", "--config", config, "--host", "127.0.0.1", "--port", self.port]
-        super().__init__(folder, command, env={"LITELLM_LOCAL_MODEL_COST_MAP": "True"})
+        super().__init__(
+            folder, command, env={"LITELLM_LOCAL_MODEL_COST_MAP": "True", "LITELLM_MASTER_KEY": KEY}
+        )
 
     def ready(self):
         self.wait_until(lambda: accepts(self.port), 170)
@@ -42,10 +46,16 @@ def joined(tokengap, start, inner):
     def join(hop, scenario):
         edge = start(Proxy, hop.url, *THRESHOLD)
         body = json.dumps({"model": "m", "stream": True, "messages": [{"role": "user", "content": "hi"}]})
-        headers = {"X-Simulate": scenario, "Content-Type": "application/json"}
+        headers = {
+            "X-Simulate": scenario,
+            "Content-Type": "application/json",
+            "Authorization": f"Bearer {KEY}",
+        }
         id = dict(fetch(edge.port, "POST", "/v1/chat/completions", body, headers)[1])["X-Tokengap-Id"]
         edge.record(id)
-        found = json.loads(tokengap("show", id, "--admin", inner.admin, "--admin", edge.admin, "--json").stdout)
+        found = json.loads(
+            tokengap("show", id, "--admin", inner.admin, "--admin", edge.admin, "--json").stdout
+        )
         inner.record(found["inner"]["id"])
         logged = json.loads(tokengap("show", id, "--log", edge.log, "--log", inner.log, "--json").stdout)
         return found["hops"], logged["hops"]
@@ -64,7 +74,9 @@ def test_what_nginx_buffers_is_the_hops(joined, start, inner):
 
 
 def test_a_servers_stall_is_the_servers_even_if_nginx_drops_our_header(joined, start, inner):
-    for hops in joined(start(Nginx, inner.port, "proxy_buffering off; proxy_hide_header X-Tokengap-Id;"), STALL):
+    for hops in joined(
+        start(Nginx, inner.port, "proxy_buffering off; proxy_hide_header X-Tokengap-Id;"), STALL
+    ):
         assert hops["joined_by"] == "upstream_id"
         assert share(max(hops["stalls"], key=lambda wait: wait["gap_ms"]), "server") > 0.85
 

@@ -85,7 +85,7 @@ class Admin:
             self.name, path, self.token, {key: value for key, value in query.items() if value}
         )
         try:
-            return None if answer is None else msgspec.convert(answer, kind)
+            return None if answer is None else msgspec.convert(answer, kind, str_keys=True)
         except msgspec.ValidationError as error:
             raise AdminError(f"{self.name} is no admin port of this version of tokengap: {error}") from None
 
