@@ -2,14 +2,14 @@
 
 import logging
 import traceback
-from pathlib import PurePath
+from os.path import basename
 
 logger = logging.getLogger("tokengap")
 
 
 def describe_fault(error: BaseException) -> str:
     frames = traceback.extract_tb(error.__traceback__)[-3:]
-    places = ", ".join(f"{PurePath(frame.filename).name}:{frame.lineno}" for frame in frames)
+    places = ", ".join(f"{basename(frame.filename)}:{frame.lineno}" for frame in frames)
     return f"an internal error, which is a bug in tokengap: {type(error).__name__} at {places}"
 
 

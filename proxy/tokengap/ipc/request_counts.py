@@ -5,7 +5,6 @@ Each worker writes only its own slot, so there are no locks.
 
 import mmap
 import os
-import tempfile
 
 
 def create(slots: int) -> int:
@@ -13,6 +12,8 @@ def create(slots: int) -> int:
     if hasattr(os, "memfd_create"):
         fd = os.memfd_create("tokengap")
     else:
+        import tempfile  # only here, since it costs each process 0.8 MB
+
         with tempfile.TemporaryFile() as file:
             fd = os.dup(file.fileno())
     os.ftruncate(fd, 3 * 8 * slots)

@@ -8,7 +8,7 @@ import ssl
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from enum import Enum, auto
-from http.client import responses
+from http import HTTPStatus
 
 import aiohappyeyeballs
 from aiohappyeyeballs import AddrInfoType
@@ -116,7 +116,8 @@ class Dialling:
                 message = f"the answer of {_FORWARD_PROXY} cannot be read: {error}"
                 raise failures.unreachable("upstream_proxy_refused", message) from None
         if status >= 300:
-            said = f"{status} {responses.get(status, '')}".strip() + _REFUSAL_HINTS.get(status, "")
+            phrase = next((known.phrase for known in HTTPStatus if known == status), "")
+            said = f"{status} {phrase}".strip() + _REFUSAL_HINTS.get(status, "")
             message = f"{_FORWARD_PROXY} refused to connect to {target}: {said}"
             raise failures.unreachable("upstream_proxy_refused", message)
 

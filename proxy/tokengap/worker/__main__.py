@@ -26,6 +26,8 @@ from tokengap.relay.server import Server
 from tokengap.worker.observer import Observer
 
 MAX_WARNINGS = 20
+# Noted reads live for a second and form no cycles. At Python's default, looking for some takes 6% of the CPU.
+YOUNG_OBJECTS = 20_000
 _PR_SET_PDEATHSIG = 1
 
 logger = logging.getLogger("tokengap")
@@ -114,7 +116,8 @@ def main() -> None:
         signal.signal(number, signal.SIG_IGN)
     if kernel.LINUX:  # the channel's end tells a running worker that it is orphaned; this tells a frozen one
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-    gc.freeze()  # the modules live for ever, and are most of what a full collection would walk
+    gc.freeze()
+    gc.set_threshold(YOUNG_OBJECTS)
     uvloop.run(Worker().run(socket.socket(fileno=int(sys.argv[1]))))
 
 
