@@ -4,20 +4,21 @@ A silence is judged a little after it ends, when every worker has said how its s
 neighbours disagree, or a request whose first token cannot be seen may be to blame, it gets no reason.
 """
 
+import math
 from collections import defaultdict, deque
 from collections.abc import Iterator
 from itertools import islice
 from typing import NamedTuple
 
-from tokengap.ipc.messages import Finished, Progress, Silence
+from tokengap.ipc.messages import MAX_SILENCES, STALE_SECONDS, Finished, Progress, Silence
 from tokengap.model.record import Stall
 from tokengap.model.terms import Cause, Reason
 
 PATIENCE_SECONDS = 1.5  # a busy worker visits each stream every second, and then reports
-MEMORY_SECONDS = 60.0
+MAX_PAUSE_SECONDS = 30.0  # for which a run of silences is followed to its end
 SLACK_SECONDS = 0.1  # a step or two of an engine
 MAX_WITNESSES = 32
-MAX_SILENCES = 64  # kept of each stream
+MAX_VERDICTS = 256  # kept of each stream
 MAX_ENDED = 4096  # kept of each model
 # A neighbour's gap of nearly the same length may fall just under the threshold, and look like flow.
 CLEARLY_A_STALL = 1.5
@@ -51,7 +52,7 @@ class _Request:
         shared = [
             (each, seconds) for each in own if (seconds := _overlap(each, of.began_at, known_until)) > 0
         ]
-        too_short = known < min(0.9 * (of.ended_at - of.began_at), CLEARLY_A_STALL * self.threshold)
+        too_short = known < min(0.9 * of.seconds, CLEARLY_A_STALL * self.threshold)
         if too_short or not all(each.upstreams for each, _ in shared):
             return None
         return sum(seconds for _, seconds in shared) / known
@@ -80,6 +81,7 @@ class Neighbours:
         self._models: defaultdict[str, _Model] = defaultdict(_Model)
         self._requests: dict[str, _Request] = {}  # until their records are complete
         self._unjudged: dict[str, _Request] = {}
+        self._swept_at = 0.0
 
     def note(self, progress: Progress, stall_threshold: float) -> None:
         request, model = self._requests.get(progress.id), self._models[progress.model]
@@ -109,31 +111,34 @@ class Neighbours:
     def advance(self, now: float, *, all_heard: bool = False) -> None:
         """`all_heard`: no request is running, so there is nothing to wait for."""
         for id, request in list(self._unjudged.items()):
-            while request.unjudged:
-                pause = _pause(request, request.unjudged[0])
-                going_on = (
-                    not request.last.ended
-                    and pause.ended_at - request.unjudged[0].ended_at < MEMORY_SECONDS / 2
-                )
-                heard = (
-                    all_heard
-                    or now > (pause if going_on else request.unjudged[0]).ended_at + PATIENCE_SECONDS
-                )
-                if not heard:
-                    break
-                if verdict := self._judge(request, request.unjudged.pop(0), pause):
-                    request.verdicts.append(verdict)
-                    if len(request.verdicts) > 4 * MAX_SILENCES:
-                        request.verdicts.remove(
-                            min(request.verdicts, key=lambda v: v.silence.ended_at - v.silence.began_at)
-                        )
+            while request.unjudged and self._judge_next(request, math.inf if all_heard else now):
+                pass
             if not request.unjudged:
                 del self._unjudged[id]
+        if now > self._swept_at + STALE_SECONDS / 4:
+            self._swept_at = now
+            self._sweep(now - STALE_SECONDS)
+
+    def _sweep(self, before: float) -> None:
+        for id in [id for id, request in self._requests.items() if request.last.seen_at < before]:
+            self.forget(id)
         for name, model in list(self._models.items()):
-            while model.ended and model.ended[0].last.seen_at < now - MEMORY_SECONDS:
+            while model.ended and model.ended[0].last.seen_at < before:
                 model.ended.popleft()
             if not (model.running or model.ended):
                 del self._models[name]
+
+    def _judge_next(self, request: _Request, now: float) -> bool:
+        """Whether it was time to."""
+        silence = request.unjudged[0]
+        pause = _pause(request, silence)
+        if now <= min(pause.ended_at, silence.ended_at + MAX_PAUSE_SECONDS) + PATIENCE_SECONDS:
+            return False
+        if verdict := self._judge(request, request.unjudged.pop(0), pause):
+            request.verdicts.append(verdict)
+        if len(request.verdicts) > MAX_VERDICTS:
+            request.verdicts.remove(min(request.verdicts, key=lambda each: each.silence.seconds))
+        return True
 
     def _judge(self, request: _Request, silence: Silence, pause: Silence) -> _Verdict | None:
         own, model = request.last, self._models[request.last.model]
@@ -145,24 +150,14 @@ class Neighbours:
         )
         stalled, flowed = sum(share > 0.7 for share in shares), sum(share < 0.3 for share in shares)
         if flowed > stalled:
-            clear = silence.ended_at - silence.began_at > CLEARLY_A_STALL * request.threshold
+            clear = silence.seconds > CLEARLY_A_STALL * request.threshold
             return _Verdict(silence, Reason.ALONE) if clear else None
         if stalled < 0.75 * len(shares):
             return None
         if blocker := _blocker(model, own, silence, pause, only_newcomers=not shares):
             return _Verdict(silence, Reason.PREFILL, blocker.id)
-        unseen = (
-            other.last.first_at is None
-            and abs(other.last.received_at - pause.began_at) < SLACK_SECONDS
-            and (
-                not other.last.stream
-                or other.last.ended
-                or other.last.seen_at < pause.ended_at + SLACK_SECONDS
-                or own.ended
-            )
-            for other in model.since(silence.began_at)
-        )
-        return _Verdict(silence, Reason.ENGINE) if shares and not any(unseen) else None
+        unseen = any(_may_be_unseen_cause(other.last, pause) for other in model.since(silence.began_at))
+        return _Verdict(silence, Reason.ENGINE) if shares and not unseen else None
 
     def explain(self, finished: Finished) -> None:
         """Give the record's stalls the reasons that have been found so far."""
@@ -183,10 +178,17 @@ class Neighbours:
                 spent[verdict.reason] = spent.get(verdict.reason, 0) + stall.gap_ms
         if (record.stall_count or 0) > len(record.stalls) and {*(record.stall_ms or ())} == {Cause.MODEL}:
             for silence, reason, _ in unlisted:
-                spent[reason] = spent.get(reason, 0) + (silence.ended_at - silence.began_at) * 1000
+                spent[reason] = spent.get(reason, 0) + silence.seconds * 1000
         record.stall_reason_ms = {
             reason: round(total, 3) for reason, total in spent.items() if total > 1
         } or None
+
+
+def _may_be_unseen_cause(other: Progress, pause: Silence) -> bool:
+    """It came as the pause began, and its first token did not show when the pause was over."""
+    came_then = other.first_at is None and abs(other.received_at - pause.began_at) < SLACK_SECONDS
+    waits_on = other.stream and not other.ended and other.seen_at > pause.ended_at + SLACK_SECONDS
+    return came_then and not waits_on
 
 
 def _gives_way(stall: Stall, reason: Reason) -> bool:

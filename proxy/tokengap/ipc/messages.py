@@ -9,6 +9,9 @@ from tokengap.model.metrics import Pair, Tally
 from tokengap.model.record import Record, Value
 from tokengap.timing.timeline import Timeline
 
+MAX_SILENCES = 64  # kept of each stream
+STALE_SECONDS = 60.0  # without Progress from a running worker, a request has lost its record
+
 
 @dataclass
 class Start:
@@ -67,6 +70,10 @@ class Silence(NamedTuple):
     ended_at: float
     upstreams: bool = True  # else it was someone else's, and says nothing of the engine
 
+    @property
+    def seconds(self) -> float:
+        return self.ended_at - self.began_at
+
 
 class Progress(Value, kw_only=True):
     """How far a request for output has got, as of `seen_at`. A worker sends one at each visit."""
@@ -97,9 +104,14 @@ class Report:
     finished: list[Finished] = field(default_factory=list)
     dropped_records: int = 0
     warnings: set[str] = field(default_factory=set)
-    progress: list[Progress] = field(default_factory=list)
+    progress: dict[str, Progress] = field(default_factory=dict)  # the latest, by id
     cpu_seconds: float = 0.0
     build: dict[str, str] = field(default_factory=dict)  # labels of build_info that only a worker knows
+
+    def note(self, progress: Progress) -> None:
+        if earlier := self.progress.get(progress.id):
+            progress.silences = (earlier.silences + progress.silences)[-MAX_SILENCES:]
+        self.progress[progress.id] = progress
 
 
 @dataclass

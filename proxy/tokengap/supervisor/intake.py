@@ -41,7 +41,7 @@ class Intake:
             pair = totals.label(pair)
             totals.add_tally(pair, tally)
             self.history.add(pair[0], history.of_tally(tally), now)
-        for progress in report.progress:
+        for progress in report.progress.values():
             progress.labels = totals.label(progress.labels)
             self.neighbours.note(progress, settings.budgets_of(progress.model).stall_threshold)
         for finished in report.finished:

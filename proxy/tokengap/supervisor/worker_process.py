@@ -11,7 +11,7 @@ from tokengap.config.settings import Settings
 from tokengap.diagnose.results import hang_of
 from tokengap.export.status import Streams
 from tokengap.ipc.channel import Channel
-from tokengap.ipc.messages import Finished, Progress, Query, Report, Start
+from tokengap.ipc.messages import STALE_SECONDS, Finished, Progress, Query, Report, Start
 from tokengap.model.metrics import Pair
 from tokengap.model.summary import Worker
 from tokengap.model.units import ms
@@ -50,7 +50,7 @@ class WorkerProcess:
 
     def hear(self, report: Report) -> None:
         self.heard_at, self.cpu_seconds = monotonic(), report.cpu_seconds
-        for progress in report.progress:
+        for progress in report.progress.values():
             if progress.ended:
                 self.running.pop(progress.id, None)
             else:
@@ -80,6 +80,8 @@ class WorkerProcess:
     def count_streams(self, streams: dict[Pair, Streams], now: float) -> None:
         """As of each one's last visit, since a chunk may have come after it. If frozen, as of now."""
         frozen_since = self.heard_at if self.frozen else None
+        stale = (self.heard_at or 0) - STALE_SECONDS
+        self.running = {id: each for id, each in self.running.items() if each.seen_at > stale}
         for progress in self.running.values():
             if (own := streams.get(progress.labels)) is None:
                 own = streams[progress.labels] = Streams()

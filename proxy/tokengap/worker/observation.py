@@ -221,7 +221,7 @@ class Observation:
                 excused=self._excuse() is not None,
                 silences=self._silences,
             )
-            self._observer.report.progress.append(progress)
+            self._observer.report.note(progress)
             self._shown, self._silences = True, []
 
     def quiet_since(self) -> float | None:
