@@ -142,8 +142,7 @@ def _plan(typed: dict[str, Any]) -> rounds.Plan:
             tuple(header for header in headers if header),
         ),
         canary=bool(token),
-        admin=typed["admin"],
-        admin_token=option("admin_token", options.one_line),
+        admin=typed["admin"] and admin_client.Admin(typed["admin"], option("admin_token", options.one_line)),
         body=option("body", options.body),
     )
     if mistakes:

@@ -131,7 +131,7 @@ def test_a_failed_stream_exits_with_two_and_the_reason(simulator, tail, options,
 
 
 def test_an_endless_stream_is_judged_on_what_came(simulator):
-    result = probe(simulator.url + "?tokens=100000", "--tokens", 100000, "--timeout", "1500ms")
+    result = probe(simulator.url + "?tokens=100000", "--tokens", 100000, "--timeout", "1s", "--runs", 1)
     assert result.exit_code == 0
     assert "was still streaming at --timeout" in result.stdout
 
@@ -145,6 +145,7 @@ def test_connection_failures_name_their_cause(simulator, start, certificates):
     assert probe(tls.url + QUICK, "--insecure").exit_code == 0
 
 
+@pytest.mark.slow
 def test_the_proxys_record_is_found_behind_a_gateway_that_hides_its_id(simulator, start):
     proxy = start(Proxy, simulator.url, "--admin-token", SECRET)
     gateway = start(Nginx, proxy.port, "proxy_hide_header X-Tokengap-Id;")

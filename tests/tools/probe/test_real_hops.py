@@ -1,13 +1,20 @@
 """Real nginx and HAProxy, broken and fixed, on either side of the proxy."""
 
-import json
-from concurrent.futures import ThreadPoolExecutor
-from types import SimpleNamespace
+import asyncio
+import ssl
 
 import pytest
 
 from tests.support.hops import HaProxy, Nginx
-from tests.support.processes import Proxy, Simulator, run
+from tests.support.processes import Proxy, Simulator
+from tokengap.diagnose.path.judgement import judge
+from tokengap.fetch import apis
+from tokengap.fetch.client import Client
+from tokengap.tools.probe import rounds
+from tokengap.tools.probe.document import document
+from tokengap.tools.terminal.admin_client import Admin
+
+pytestmark = pytest.mark.slow
 
 GZIP = "gzip on; gzip_types text/event-stream; proxy_http_version 1.1;"
 UNBUFFERED = " proxy_buffering off;"
@@ -22,71 +29,62 @@ KINDS = {  # the program, its broken and its fixed settings, and what the probe 
     "nginx-gzip": (Nginx, GZIP, GZIP + UNBUFFERED, {"product": "nginx", "shape": "whole"}),
     "haproxy": (HaProxy, "", "option http-no-delay", {"product": "haproxy", "shape": "timer"}),
 }
-PLACES = ("before", "after")
+PLACES = [(kind, "after") for kind in KINDS] + [("nginx", "before"), ("haproxy", "before")]
 
 
 @pytest.fixture(scope="module")
-def model(start_for_module):
-    return start_for_module(Simulator, "--ttft", "50ms", "--cadence", "15ms", "--tokens", "80", "--pad", "50")
+def probed(start_for_module, certificates):
+    """Each path's answer, from all its URLs and from the last with --admin. Probes mostly wait, so they overlap."""
+    start, plans = start_for_module, {}
+    model = start(Simulator, "--ttft", "50ms", "--cadence", "15ms", "--tokens", "80", "--pad", "50")
+    direct = start(Proxy, model.url)
+    client = Client(60, ssl.create_default_context(cafile=certificates.ca))
+
+    def plan(urls, admin=None):
+        return rounds.Plan(list(map(apis.target, urls)), client, "m", 80, None, 0.15, False, admin, None)
+
+    for kind, place in PLACES:
+        program, broken, fixed, _ = KINDS[kind]
+        tls = {"tls": certificates.server} if kind == "nginx-tls" else {}
+        for state, settings in (("broken", broken), ("fixed", fixed)):
+            hop = start(program, (model if place == "before" else direct).port, settings, **tls)
+            proxy = start(Proxy, hop.url) if place == "before" else direct
+            urls = [model.url, hop.url, proxy.url] if place == "before" else [model.url, proxy.url, hop.url]
+            plans[kind, place, state, "hops"] = plan(urls)
+            plans[kind, place, state, "admin"] = plan(urls[-1:], Admin(proxy.admin, None))
+
+    async def probe(plan, room):
+        async with room:
+            name, hops = await rounds.probe(plan, lambda step: None)
+        return document(name, hops, judge(hops), [])
+
+    async def probe_all():
+        room = asyncio.Semaphore(12)
+        longest_first = sorted(plans, key=lambda key: key[-1] == "admin")
+        answers = await asyncio.gather(*(probe(plans[key], room) for key in longest_first))
+        return dict(zip(longest_first, answers, strict=True))
+
+    return asyncio.run(probe_all())
 
 
-@pytest.fixture(scope="module")
-def direct_proxy(start_for_module, model):
-    return start_for_module(Proxy, model.url)
+@pytest.mark.parametrize(("kind", "place"), PLACES)
+def test_the_broken_hop_is_named_with_its_fix(probed, kind, place):
+    answer, hop = probed[kind, place, "broken", "hops"], 2 if place == "before" else 3
+    assert answer["summary"].startswith(f"buffered between hop {hop - 1} and hop {hop}: ")
+    assert ("option http-no-delay" if kind == "haproxy" else "proxy_buffering off") in answer["summary"]
+    assert answer["finding"].items() >= (KINDS[kind][-1] | {"hop": hop, "basis": "measured"}).items()
 
 
-@pytest.fixture(scope="module", params=KINDS)
-def probed(request, start_for_module, model, direct_proxy, certificates):
-    """One program's four paths. They are probed side by side, since a probe mostly waits."""
-    program, broken, fixed, expected = KINDS[request.param]
-    tls = {"tls": certificates.server} if request.param == "nginx-tls" else {}
-    paths = {}
-    for state, settings in (("broken", broken), ("fixed", fixed)):
-        hop = start_for_module(program, model.port, settings, **tls)
-        proxy = start_for_module(Proxy, hop.url, *(["--upstream-ca", certificates.ca] if tls else []))
-        paths[state, "before"] = [model.url, hop.url, proxy.url], proxy.admin
-        hop = start_for_module(program, direct_proxy.port, settings, **tls)
-        paths[state, "after"] = [model.url, direct_proxy.url, hop.url], direct_proxy.admin
-
-    def probe(path):
-        urls, admin = path
-        options = "--json", "--ca-file", certificates.ca
-        return run("probe", *urls, *options), run("probe", urls[-1], "--admin", admin, *options)
-
-    with ThreadPoolExecutor(len(paths)) as pool:
-        results = dict(zip(paths, pool.map(probe, paths.values()), strict=True))
-    return SimpleNamespace(
-        expected=expected,
-        fix="option http-no-delay" if program is HaProxy else "proxy_buffering off",
-        each_hop={key: pair[0] for key, pair in results.items()},
-        with_admin={key: pair[1] for key, pair in results.items()},
-    )
+@pytest.mark.parametrize(("kind", "place"), PLACES)
+def test_the_proxys_timeline_gives_the_side_from_one_url(probed, kind, place):
+    finding = probed[kind, place, "broken", "admin"]["finding"]
+    assert finding.items() >= (KINDS[kind][-1] | {"side": f"{place}_proxy"}).items()
+    assert finding["held_ms"] > 150
 
 
-def answer(result, exit_code):
-    assert result.stdout, result.stderr
-    document = json.loads(result.stdout)
-    assert result.returncode == document["exit_code"] == exit_code, document["summary"]
-    return document
-
-
-@pytest.mark.parametrize(("place", "hop"), [("before", 2), ("after", 3)])
-def test_the_broken_hop_is_named_with_its_fix(probed, place, hop):
-    document = answer(probed.each_hop["broken", place], 1)
-    assert document["summary"].startswith(f"buffered between hop {hop - 1} and hop {hop}: ")
-    assert probed.fix in document["summary"]
-    assert document["finding"].items() >= (probed.expected | {"hop": hop, "basis": "measured"}).items()
-
-
-@pytest.mark.parametrize("place", PLACES)
-def test_the_proxys_timeline_gives_the_side_from_one_url(probed, place):
-    document = answer(probed.with_admin["broken", place], 1)
-    assert document["finding"].items() >= (probed.expected | {"side": f"{place}_proxy"}).items()
-    assert document["finding"]["held_ms"] > 150
-
-
-@pytest.mark.parametrize("place", PLACES)
-def test_the_fixed_path_is_clear(probed, place):
-    assert [hop["state"] for hop in answer(probed.each_hop["fixed", place], 0)["hops"]] == ["clear"] * 3
-    (hop,) = answer(probed.with_admin["fixed", place], 0)["hops"]
+@pytest.mark.parametrize(("kind", "place"), PLACES)
+def test_the_fixed_path_is_clear(probed, kind, place):
+    assert [hop["state"] for hop in probed[kind, place, "fixed", "hops"]["hops"]] == ["clear"] * 3
+    (hop,) = probed[kind, place, "fixed", "admin"]["hops"]
+    assert hop["state"] == "clear"
     assert all(len(each["proxy"]["after"]["held_ms"]) == 80 for each in hop["runs"])

@@ -17,6 +17,7 @@ from tokengap.tools.demo.scenes import CALM_SECONDS, Scene, Scenes
 from tokengap.tools.demo.traffic import REGULARS, Traffic, running
 from tokengap.tools.simulator import server
 from tokengap.tools.simulator.scenario import Scenario
+from tokengap.tools.terminal.admin_client import Admin
 from tokengap.tools.terminal.output import VERDICT_STYLES, console
 
 
@@ -63,7 +64,7 @@ class Demo:
     async def _play(self) -> None:
         await self._supervisor.started.wait()
         self._introduce()
-        scenes = Scenes(self._supervisor, self._traffic, self._ingress, self._admin_url)
+        scenes = Scenes(self._supervisor, self._traffic, self._ingress, Admin(self._admin_url, None))
         async with running(map(self._traffic.regular, REGULARS)):
             while True:
                 async for scene in scenes.round():

@@ -12,12 +12,12 @@ import msgspec
 
 from tokengap.diagnose.reasons import PATIENCE_SECONDS
 from tokengap.model.record import Record
-from tokengap.model.summary import Path, Summary
+from tokengap.model.summary import Path
 from tokengap.model.units import count, duration
 from tokengap.supervisor.process import Supervisor
 from tokengap.tools.demo.ingress import Ingress
 from tokengap.tools.demo.traffic import Caller, Traffic
-from tokengap.tools.terminal import admin_client
+from tokengap.tools.terminal.admin_client import DEFAULT_ADMIN, Admin
 
 CALM_SECONDS = 60.0  # between rounds
 RECORD_SECONDS = 3.0
@@ -41,8 +41,8 @@ class Scene(msgspec.Struct):
 
 
 class Scenes:
-    def __init__(self, supervisor: Supervisor, traffic: Traffic, ingress: Ingress, admin_url: str) -> None:
-        self._supervisor, self._traffic, self._ingress, self._admin = supervisor, traffic, ingress, admin_url
+    def __init__(self, supervisor: Supervisor, traffic: Traffic, ingress: Ingress, admin: Admin) -> None:
+        self._supervisor, self._traffic, self._ingress, self._admin = supervisor, traffic, ingress, admin
 
     async def round(self) -> AsyncIterator[Scene]:
         stream, stuck = self._stream, partial(asyncio.sleep, 1.5)
@@ -90,7 +90,7 @@ class Scenes:
             await asyncio.sleep(seconds)
         scene = Scene(f"an agent makes {len(AGENT_STEPS)} calls", "one run", record=await self._record(id))
         if scene.record and scene.record.trace_id:
-            admin = "" if self._admin == admin_client.DEFAULT_ADMIN else f" --admin {self._admin}"
+            admin = "" if self._admin.name == DEFAULT_ADMIN else f" --admin {self._admin.name}"
             scene.verdict, scene.evidence = "one run", f"tokengap show --trace {scene.record.trace_id}{admin}"
         return scene
 
@@ -118,7 +118,7 @@ class Scenes:
         *_, last = await asyncio.gather(*map(call, range(40)))
         await self._record(last)
         scene = Scene("one team's requests wait in a queue", f"team={SLOW_TEAM.team}")
-        summary = msgspec.convert(await admin_client.fetch(self._admin, "/api/summary"), Summary)
+        summary = await self._admin.summary()
         named = {finding.where.get("tag") for finding in summary.findings}
         if worst := next((each for each in summary.tags if f"{each.tag}={each.value}" in named), None):
             scene.verdict = f"{worst.tag}={worst.value}"
@@ -142,8 +142,7 @@ class Scenes:
         with suppress(TimeoutError):
             async with asyncio.timeout(RECORD_SECONDS):
                 while id:
-                    found = await admin_client.fetch(self._admin, f"/api/streams/{id}")
-                    if found and not found.get("live"):
-                        return msgspec.convert(found | {"timeline": None}, Record)
+                    if (found := await self._admin.explained(id)) and not found.live:
+                        return msgspec.structs.replace(found, timeline=None)
                     await asyncio.sleep(0.05)
         return None

@@ -2,13 +2,11 @@
 a change in the server's load falls on all hops alike."""
 
 import asyncio
-import re
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from time import monotonic
 
-import msgspec
 import orjson
 
 from tokengap.diagnose.path import canary
@@ -19,7 +17,7 @@ from tokengap.fetch import apis
 from tokengap.fetch.apis import Body, Target
 from tokengap.fetch.client import Client
 from tokengap.model.record import Record
-from tokengap.tools.terminal import admin_client
+from tokengap.tools.terminal.admin_client import Admin
 
 _REFUSED = (400, 422)
 _LISTING_SECONDS = 10
@@ -36,18 +34,14 @@ class Plan:
     runs: int | None  # None: two, and more where they disagree
     stall_seconds: float
     canary: bool
-    admin: str | None
-    admin_token: str | None = field(repr=False)
+    admin: Admin | None = field(repr=False)
     body: Body | None = field(repr=False)
 
 
 async def probe(plan: Plan, progress: Callable[[str], None]) -> tuple[str | None, list[Hop]]:
     """The model that was asked, and each hop with its runs."""
-    # Before any model is put to work.
-    if plan.admin and not await admin_client.fetch(
-        plan.admin, "/api/streams", plan.admin_token, {"q": "probe-"}
-    ):
-        raise admin_client.AdminError(f"{plan.admin} is not a tokengap admin port; that is --admin-listen")
+    if plan.admin:
+        await plan.admin.lists(q="probe-")  # a wrong port or token shows before any model is put to work
     if plan.canary:
         model, bodies = None, [[plan.body or canary.body(plan.model)] for _ in plan.targets]
     else:
@@ -89,25 +83,21 @@ async def _run(plan: Plan, target: Target, bodies: list[Body]) -> Run:
     ).status in _REFUSED and bodies[1:]:
         del bodies[0]
     run = (canary.measure if plan.canary else measure)(recording, plan.stall_seconds)
-    began = monotonic()
-    while plan.admin and run.seen:
-        record = await _proxy_record(plan.admin, plan.admin_token, recording)
-        if record and not record.live:
-            run.add_proxy_record(record)
-            break
-        if monotonic() - began > (_ENDING_SECONDS if record else _REPORT_SECONDS):
-            break
-        await asyncio.sleep(0.05)
+    if plan.admin and run.seen and (record := await _proxy_record(plan.admin, recording)):
+        run.add_proxy_record(record)
     return run
 
 
-async def _proxy_record(admin: str, token: str | None, recording: Recording) -> Record | None:
+async def _proxy_record(admin: Admin, recording: Recording) -> Record | None:
     """A gateway may drop the proxy's id from the response, or ours from the request. Either will do."""
-    id, found = recording.header("x-tokengap-id"), None
-    if re.fullmatch(r"[0-9a-f]{1,64}", id):
-        found = await admin_client.fetch(admin, f"/api/streams/{id}", token)
-    if found is None:
-        lists = await admin_client.fetch(admin, "/api/streams", token, {"q": recording.request_id}) or {}
-        if listed := [*lists.get("live", ()), *lists.get("recent", ())]:
-            found = await admin_client.fetch(admin, f"/api/streams/{listed[0]['id']}", token)
-    return msgspec.convert(found, Record) if found else None
+    began, id = monotonic(), recording.header("x-tokengap-id")
+    while True:
+        record = await admin.explained(id) if id.isalnum() else None
+        if record is None:
+            lists = await admin.lists(q=recording.request_id)
+            record = await admin.explained(found[0].id) if (found := lists.live + lists.recent) else None
+        if record and not record.live:
+            return record
+        if monotonic() - began > (_ENDING_SECONDS if record else _REPORT_SECONDS):
+            return None
+        await asyncio.sleep(0.05)
