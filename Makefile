@@ -3,7 +3,7 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check install --constraint constraints.txt
 INSTALLED := pyproject.toml setup.py constraints.txt proxy/tokengap/core/_pump.c
 
-.PHONY: demo test test-slow test-phoenix test-gateway lint format docs
+.PHONY: demo test test-slow test-phoenix test-gateway test-vllm lint format docs
 
 demo: .venv/product
 	@$(BIN)/tokengap demo $(ARGS)
@@ -14,6 +14,11 @@ test: .venv/dev
 # Outside programs, a browser, and tests that wait out long timeouts.
 test-slow: .venv/dev
 	$(BIN)/pytest -m slow $(ARGS)
+
+# Real vLLM on a CPU. The first run installs 3.2 GB in that folder. It needs two idle cores.
+VLLM ?= .venv/vllm
+test-vllm: .venv/dev
+	TOKENGAP_TEST_VLLM=$(abspath $(VLLM)) $(BIN)/pytest tests/real/vllm/check_vllm.py $(ARGS)
 
 # Phoenix takes a gigabyte, in an environment of its own.
 PHOENIX ?= .venv/phoenix/bin/phoenix
