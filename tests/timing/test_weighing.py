@@ -135,6 +135,11 @@ def test_a_held_start_is_a_buffer_and_does_not_bend_the_pace(start):
     assert record.buffer_held_ms == pytest.approx(39 * 30, rel=0.05)
 
 
+def test_a_quick_answer_after_a_slow_upload_or_a_queue_was_not_held():
+    assert measure(merged(3, 30), uploaded_at=2.9).verdict == "smooth"
+    assert measure(merged(3, 30, metrics={"queue_time_ms": 2900})).verdict == "smooth"
+
+
 def test_a_long_held_start_outweighs_a_short_stall():
     record = measure(singles([3.0] * 100 + paced(20, 3.02) + paced(20, 3.6)))
     assert (record.verdict, record.stall_ms) == ("upstream_buffer", {"model": 200})

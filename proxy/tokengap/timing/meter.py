@@ -246,7 +246,6 @@ class Meter:
             record.finish_reason = dialect.finish_reason
         elif record.stream and (timing.first is None or self.unmeasured is Unmeasured.INTERNAL):
             return
-        timing.fill(record, self._releases.found)
         if timing.first:
             record.ttft_parts_ms = ttft_parts_ms(
                 timing.first,
@@ -257,3 +256,4 @@ class Meter:
                 queue_seconds=dialect.queue_seconds,
                 prefill_seconds=dialect.prefill_seconds,
             )
+        timing.fill(record, self._releases.found)

@@ -14,7 +14,8 @@ class OpeningHold(NamedTuple):
     reason: Reason | None = None
 
 
-def opening_hold(choice: Choice, threshold: float) -> OpeningHold | None:
+def opening_hold(choice: Choice, unexplained: float, threshold: float) -> OpeningHold | None:
+    """`unexplained` is the part of the wait for it that was not an upload, a queue or the like."""
     first = choice.first
     if not (first and (weight := first.weight) and weight.beyond_a_step):
         return None
@@ -27,7 +28,7 @@ def opening_hold(choice: Choice, threshold: float) -> OpeningHold | None:
     held = first.held_upstream if weight.dense or weight.corroborated else 0.0
     if at_once and held <= threshold and first.unread_since is None:
         held = burst.silence  # the bursts after it were its own tail, and no guide to the model's pace
-    if held <= threshold:
+    if (held := min(held, unexplained)) <= threshold:
         return None
     reason = Reason.WHOLE if share >= WHOLE_SHARE else Reason.MERGED if weight.merged else None
     return OpeningHold(Cause.UPSTREAM_BUFFER, held, reason)

@@ -9,7 +9,7 @@ from operator import attrgetter
 
 from tokengap.dialects.base import MAX_CHOICES, Mark, Output, Sign
 from tokengap.model.record import Record, Statistics
-from tokengap.model.terms import Basis, Cause, Reason, Verdict
+from tokengap.model.terms import Basis, Cause, Reason, TtftPart, Verdict
 from tokengap.model.units import ms
 from tokengap.timing.choice import Choice
 from tokengap.timing.distribution import Distribution, GapsByLoad
@@ -147,7 +147,7 @@ class StreamTiming:
                     stall.waiting_requests = self._count_waiting(stall.began_at, stall.ended_at)
 
     def fill(self, record: Record, releases: Sequence[Release]) -> None:
-        """The record's token counts and duration must be set."""
+        """The record's token counts, duration and parts of TTFT must be set."""
         record.chunks = self._holds.count
         accounted = self._accounted_before_output
         if self.first_arrived_at is None:
@@ -184,7 +184,8 @@ class StreamTiming:
 
     def _fill_verdict(self, record: Record, choice: Choice, releases: Sequence[Release]) -> None:
         """Output that was held before the first chunk makes no stall, yet it weighs as much as one."""
-        stalls, opening = self._stalls, opening_hold(choice, self._thresholds.stall)
+        unexplained = (record.ttft_parts_ms or {})[TtftPart.SERVER] / 1000
+        stalls, opening = self._stalls, opening_hold(choice, unexplained, self._thresholds.stall)
         seconds = stalls.seconds_by_cause()
         if opening:
             seconds[opening.cause] += opening.seconds
