@@ -10,6 +10,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from time import monotonic
+from typing import TYPE_CHECKING
 
 from tokengap import __version__
 from tokengap.admin.api import Api
@@ -24,13 +25,15 @@ from tokengap.model.metrics import Pair
 from tokengap.model.summary import Instance
 from tokengap.model.units import ms
 from tokengap.supervisor import handover
-from tokengap.supervisor.canary import Canary
 from tokengap.supervisor.fleet import Fleet
 from tokengap.supervisor.inquiry import Inquiry
 from tokengap.supervisor.intake import Intake
 from tokengap.supervisor.listen import Ports, raise_descriptor_limit
 from tokengap.supervisor.reload import Reloader
 from tokengap.supervisor.worker_process import WorkerProcess
+
+if TYPE_CHECKING:
+    from tokengap.supervisor.canary import Canary
 
 REPEAT_WARNING_SECONDS = 10.0
 
@@ -44,7 +47,8 @@ class Supervisor:
         self._ports = ports
         self._tag_key = secrets.token_hex()
         self._reloader = Reloader(settings, read_again or (lambda: settings), self._apply)
-        self.intake, self.canary = Intake(settings), Canary()
+        self.intake = Intake(settings)
+        self._canary: Canary | None = None
         self.fleet = Fleet(settings, ports.listener, self._on_report, self._greet, self._on_exit)
         self.started, self.stop_asked, self._stop_insisted = asyncio.Event(), asyncio.Event(), asyncio.Event()
         self._build: dict[str, str] = {}
@@ -75,7 +79,7 @@ class Supervisor:
                     await admin.start()
                 self._announce()
                 self.started.set()
-                self.canary.start(self.settings)
+                self._send_canaries()
                 if await self._serve():
                     logger.info("another tokengap has taken over")
                     self._ports.ours = False
@@ -100,7 +104,8 @@ class Supervisor:
             task.cancel()
         self.stop_asked.set()
         self.fleet.stopping = True
-        await self.canary.stop()
+        if self._canary:
+            await self._canary.stop()
         return succeeded in done
 
     async def _apply(self, settings: Settings) -> str | None:
@@ -114,8 +119,15 @@ class Supervisor:
                 intake.dropped_records += old.dropped
         intake.totals.configure(settings)
         if self.started.is_set():
-            self.canary.start(settings)
+            self._send_canaries()
         return None
+
+    def _send_canaries(self) -> None:
+        if self.settings.canary_url or self._canary:
+            from tokengap.supervisor.canary import Canary  # megabytes, which most do without
+
+            self._canary = self._canary or Canary()
+            self._canary.start(self.settings)
 
     def _announce(self) -> None:
         settings, ports = self.settings, self._ports
@@ -187,7 +199,7 @@ class Supervisor:
         return Status(
             instance=instance,
             streams=streams,
-            paths=self.canary.paths,
+            paths=self._canary.paths if self._canary else [],
             build=self._build,
             active_requests=sum(fleet.counts.active),
             waiting_requests=sum(fleet.counts.waiting),

@@ -68,6 +68,7 @@ class Observation:
         self.hurried = False
         self.held_bytes = 0
         self.waiting = True
+        self.stalled = False  # as of its last visit
         self._observer = observer
         self._started = time() - (monotonic() - received_at)
         self._meter: Meter | None = None
@@ -196,7 +197,9 @@ class Observation:
         if more:
             self._observer.hurry(self, at_once=False)
         elif not self.recorded:
-            self._show(now, self.quiet_since())
+            since = self.quiet_since()
+            self.stalled = not self.waiting and now - (since or now) > self._observer.settings.stall_threshold
+            self._show(now, since)
 
     def _show(self, seen_at: float, quiet_since: float | None) -> None:
         """Tell the supervisor how far a request for output has got."""

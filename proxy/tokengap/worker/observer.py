@@ -228,11 +228,7 @@ class Observer:
             found = self._live.get(query.id)
             return [found.live(now, with_timeline=True)] if found else []
         matching = [each for each in self._live.values() if each.matches(query.search, query.model)]
-        stalled_since = now - self.settings.stall_threshold - BUSY_VISIT_SECONDS  # as far as a visit can tell
-
-        def urgency(observation: Observation) -> tuple[bool, float]:
-            since = observation.quiet_since() or math.inf
-            return observation.waiting or since > stalled_since, since
-
-        quietest = heapq.nsmallest(query.limit, matching, key=urgency)
+        quietest = heapq.nsmallest(
+            query.limit, matching, key=lambda each: (not each.stalled, each.quiet_since() or math.inf)
+        )
         return [each.live(now, with_timeline=False) for each in quietest]

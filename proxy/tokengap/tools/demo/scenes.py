@@ -134,7 +134,7 @@ class Scenes:
             async with asyncio.timeout(CANARY_SECONDS):
                 while scene.verdict != scene.expected:
                     await asyncio.sleep(0.1)
-                    for path in self._supervisor.canary.paths:
+                    for path in self._supervisor.status().paths:
                         scene.verdict, scene.evidence = verdict(path), f"the canary: {path.text}"
         return scene
 
