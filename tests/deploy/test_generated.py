@@ -91,9 +91,18 @@ def test_the_freeze_is_a_bucket_edge():
 
 
 @pytest.mark.slow
-def test_promtool_accepts_the_rules_and_their_cases():
+def test_promtool_accepts_the_rules_and_their_cases(tmp_path):
+    """Each case runs only the rules that it checks, which is many times faster."""
     output("promtool", "check", "rules", "--lint-fatal", ROOT / "deploy/prometheus/rules.yml")
-    output("promtool", "test", "rules", ROOT / "deploy/prometheus/rules.test.yml")
+    (group,), suite = read("deploy/prometheus/rules.yml")["groups"], read("deploy/prometheus/rules.test.yml")
+    for number, case in enumerate(suite["tests"]):
+        checked = {check["alertname"] for check in case.get("alert_rule_test", [])}
+        rules = [rule for rule in RULES if rule["alert"] in checked] or RULES
+        (file := tmp_path / f"{number}.rules").write_text(json.dumps({"groups": [group | {"rules": rules}]}))
+        file.with_suffix(".test").write_text(json.dumps(suite | {"rule_files": [file.name], "tests": [case]}))
+    assert output("promtool", "test", "rules", *tmp_path.glob("*.test")).count("SUCCESS") == len(
+        suite["tests"]
+    )
 
 
 def test_every_alert_has_a_case_that_is_quiet_then_fires_then_clears():

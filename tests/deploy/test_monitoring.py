@@ -130,7 +130,12 @@ def test_a_dead_path_is_named_and_a_sound_one_is_not(stack):
 
 @pytest.mark.parametrize("narrowed", [False, True], ids=["all", "every variable set"])
 def test_every_panel_has_data(stack, narrowed):
-    choice = {"job": "tokengap", "instance": stack.instances[1], "model": "(stalling|smollm2)", "tag": "team"}
+    choice = {
+        "job": "tokengap",
+        "instance": stack.instances[1],
+        "model": "(stalling|buffered|smollm2)",
+        "tag": "team",
+    }
     empty = []
     for title, target in TARGETS:
         found = values(stack, filled(target["expr"], **choice if narrowed else {}))
