@@ -21,6 +21,7 @@ from tokengap.model.metrics import Labels, Tally
 from tokengap.supervisor.process import Supervisor
 from tokengap.supervisor.worker_process import WorkerProcess
 from tokengap.worker.observation import Observation
+from tokengap.worker.request import is_ignored
 
 
 def _nothing(*_, **__):
@@ -52,6 +53,8 @@ class Replica:
         """The call ends at `now`, or has run until then."""
         began = now - call.ends
         request = heads.parse_request(f"{call.method} {call.path} HTTP/1.1\r\nHost: proxy\r\n\r\n".encode())
+        if is_ignored(request, self.settings.ignore_path):
+            return
         observation = Observation(self, request, began, 1)
         if call.method == "POST":
             observation.see_request_body(json.dumps({"model": call.model, "stream": call.stream}).encode())

@@ -57,6 +57,7 @@ OUTAGES = [
     ),
     Scenario("held whole, and one model stall", [*WHOLE * 20, stream(stall=0.2)], low("buffered"), "buffer"),
     Scenario("a dozen hang now, after a few were buffered", WHOLE * 3 + HUNG * 12, low("hanging"), "^12 of"),
+    Scenario("all that run hang, after a busy spell", GOOD * 300 + HUNG * 12, "TokengapStreamsHung model=m"),
     Scenario("the queue stands still", unanswered(20, running=True) * 8, low("hanging")),
     Scenario(
         "a head comes, then only keep-alives",
@@ -109,6 +110,11 @@ OUTAGES = [
         low("failed"),
         config="[models.m]\ngood_objective = 0.99",
     ),
+    Scenario(
+        "embeddings fail",
+        answered(500, path="/v1/embeddings").but(stream=False) * 40,
+        "TokengapUpstreamErrors",
+    ),
     Scenario("the key has expired", answered(401) * 40, denied("m"), "key"),
     Scenario("the key is wrong from the start", answered(401) * 8, denied("all"), "key", served=()),
     Scenario(
@@ -149,6 +155,7 @@ HEALTHY = [
 
 # A log has no running request, and their ends would be judged otherwise: `report` is not asked about these.
 HEALTHY_NOW = [
+    Scenario("one stream of many hangs", GOOD * 100 + HUNG * 1),
     Scenario("hosted tools are running", GOOD * 10 + hosted_tool(60, running=True) * 10),
     Scenario("a batch model is in a long pause", GOOD * 10 + HUNG * 10, config=BATCH),
 ]

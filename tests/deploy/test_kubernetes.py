@@ -36,7 +36,8 @@ def settings_of(container, file=None):
         each["name"]: each.get("valueFrom", {}).get("secretKeyRef") for each in container.get("env", [])
     }
     environ = {name: "{name}/{key}".format(**secret) for name, secret in secrets.items() if secret}
-    return load(serve.command.make_context("serve", container["args"][1:]).params, environ, file)
+    flags = serve.command.make_context("serve", container["args"][1:]).params
+    return load(serve._last_of_each(flags), environ, file)
 
 
 @pytest.fixture(scope="module")

@@ -681,8 +681,6 @@ groups:
               1e-6
             ) >= max by (job, model) (tokengap_good_objective_ratio{job=~".*tokengap.*"})
           )
-          unless
-          sum by (job, model) (increase(tokengap_answers_total{job=~".*tokengap.*", model=~"other|unknown"}[5m])) == 0
         instant: true
         range: false
     - refId: "B"
@@ -719,6 +717,25 @@ groups:
           sum by (job, model) (tokengap_stalled_streams{job=~".*tokengap.*"}) / sum by (job, model) (tokengap_active_streams{job=~".*tokengap.*"}) >= 0.1
           and
           sum by (job, model) (tokengap_hanging_requests{job=~".*tokengap.*"}) > 0
+          unless (
+            round(
+              1 - sum by (job, model) (
+                max_over_time(tokengap_answers_total{job=~".*tokengap.*", result!="good"}[5m])
+                unless max_over_time(tokengap_answers_total{job=~".*tokengap.*", result!="good"}[1h] offset 5m)
+                or increase(tokengap_answers_total{job=~".*tokengap.*", result!="good"}[5m])
+                or label_replace(tokengap_hanging_requests{job=~".*tokengap.*"}, "result", "hanging", "", "")
+              )
+              / sum by (job, model) (
+                max_over_time(tokengap_answers_total{job=~".*tokengap.*"}[5m])
+                unless max_over_time(tokengap_answers_total{job=~".*tokengap.*"}[1h] offset 5m)
+                or increase(tokengap_answers_total{job=~".*tokengap.*"}[5m])
+                or label_replace(tokengap_hanging_requests{job=~".*tokengap.*"}, "result", "hanging", "", "")
+              ),
+              1e-6
+            ) >= max by (job, model) (tokengap_good_objective_ratio{job=~".*tokengap.*"})
+            and
+            sum by (job, model) (tokengap_hanging_requests{job=~".*tokengap.*"}) < 5
+          )
         instant: true
         range: false
     - refId: "B"

@@ -438,8 +438,6 @@ groups:
           1e-6
         ) >= max by (job, model) (tokengap_good_objective_ratio{__SELECTOR__})
       )
-      unless
-      sum by (job, model) (increase(tokengap_answers_total{__SELECTOR__, model=~"other|unknown"}[5m])) == 0
     for: "5m"
     labels:
       severity: "critical"
@@ -453,6 +451,25 @@ groups:
       sum by (job, model) (tokengap_stalled_streams{__SELECTOR__}) / sum by (job, model) (tokengap_active_streams{__SELECTOR__}) >= 0.1
       and
       sum by (job, model) (tokengap_hanging_requests{__SELECTOR__}) > 0
+      unless (
+        round(
+          1 - sum by (job, model) (
+            max_over_time(tokengap_answers_total{__SELECTOR__, result!="good"}[5m])
+            unless max_over_time(tokengap_answers_total{__SELECTOR__, result!="good"}[1h] offset 5m)
+            or increase(tokengap_answers_total{__SELECTOR__, result!="good"}[5m])
+            or label_replace(tokengap_hanging_requests{__SELECTOR__}, "result", "hanging", "", "")
+          )
+          / sum by (job, model) (
+            max_over_time(tokengap_answers_total{__SELECTOR__}[5m])
+            unless max_over_time(tokengap_answers_total{__SELECTOR__}[1h] offset 5m)
+            or increase(tokengap_answers_total{__SELECTOR__}[5m])
+            or label_replace(tokengap_hanging_requests{__SELECTOR__}, "result", "hanging", "", "")
+          ),
+          1e-6
+        ) >= max by (job, model) (tokengap_good_objective_ratio{__SELECTOR__})
+        and
+        sum by (job, model) (tokengap_hanging_requests{__SELECTOR__}) < 5
+      )
     for: "1m"
     labels:
       severity: "critical"

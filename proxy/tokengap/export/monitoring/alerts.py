@@ -20,7 +20,7 @@ from tokengap.model.budgets import (
     UNSERVED_SHARE,
     Budgets,
 )
-from tokengap.model.terms import OTHER, UNKNOWN_MODEL
+from tokengap.model.terms import OTHER
 
 Severity = Literal["critical", "warning"]
 
@@ -210,23 +210,23 @@ def _upstream(limits: Thresholds, job: Scope) -> Iterator[Alert]:
         limits.sustained,
         f"{SHARE} of {MODEL} streams are held by a buffer between the model server and the proxy.",
     )
-    failing = too_many("requests_total", 'outcome=~"upstream_.*"', limits.upstream_error_share)
-    only_probes = model.increase("answers_total", f'model=~"{OTHER}|{UNKNOWN_MODEL}"') + " == 0"
     yield Alert(
         "TokengapUpstreamErrors",
         "critical",
-        f"{failing}\nunless\n{only_probes}",
+        too_many("requests_total", 'outcome=~"upstream_.*"', limits.upstream_error_share),
         limits.sustained,
         f"{SHARE} of {MODEL} requests fail upstream.",
+    )
+    hanging = model.total("hanging_requests")  # past the model's own budget, and unaccounted for
+    hung = _all(
+        f"{model.highest('longest_stall_seconds')} > {limits.hung_seconds:g}",
+        f"{model.total('stalled_streams')} / {model.total('active_streams')} >= {limits.hung_share}",
+        f"{hanging} > 0",
     )
     yield Alert(
         "TokengapStreamsHung",
         "critical",
-        _all(
-            f"{model.highest('longest_stall_seconds')} > {limits.hung_seconds:g}",
-            f"{model.total('stalled_streams')} / {model.total('active_streams')} >= {limits.hung_share}",
-            f"{model.total('hanging_requests')} > 0",  # past the model's own budget, and unaccounted for
-        ),
+        _unless_well_served(model, hung, limits.hung_share, f"{hanging} < {FEW_CALLERS}"),
         limits.outage,
         f"Streams of {MODEL} are hung now, the oldest for {SECONDS}.",
     )
