@@ -3,9 +3,16 @@
 import math
 from collections import deque
 
-from tokengap.timing.moments import Burst, Chunk
+from tokengap.timing.moments import Burst, Chunk, Weight
 from tokengap.timing.server_clock import ServerClock
-from tokengap.timing.weighing import TOGETHER_SECONDS, Scale, burst_of, holds_many_tokens, unweighed
+from tokengap.timing.weighing import (
+    LARGEST_STEP,
+    TOGETHER_SECONDS,
+    Scale,
+    burst_of,
+    holds_many_tokens,
+    unweighed,
+)
 
 SPREAD_SECONDS = 0.15
 NEIGHBOURS = 8  # later bursts that a burst waits for
@@ -55,8 +62,8 @@ class Placer:
         return placed
 
     def _place_trickle(self, arrivals: list[float], start: int, placed: list[Chunk]) -> int:
-        """Nearly every chunk comes alone and on time, and so was produced when it arrived."""
-        if self._waiting or self.clocked_chunks or not self._past:
+        """Nearly every chunk comes alone and on time. This is the rest of the class, for that case only."""
+        if self._waiting or not self._past:
             return start
         pending, remember, threshold = self.pending, self._past.append, self._threshold
         last_at, produced_at, end = self._arrived_at, self._produced_at, start
@@ -64,13 +71,16 @@ class Placer:
             chunk = pending[end]
             at, output = chunk.arrived_at, chunk.output
             silence, quiet = at - last_at, arrivals[end + 1] - at
-            if silence > threshold or quiet <= TOGETHER_SECONDS or quiet * 4 <= silence:
+            if silence > threshold or quiet <= TOGETHER_SECONDS or quiet * 4 <= silence or chunk.delay:
                 break
-            if chunk.delay is not None or output.clock is not None:
+            if output.clock is None and not self.clocked_chunks:
+                chunk.produced_at, chunk.model_gap = at, at - produced_at
+            elif self._clock.follow(chunk):
+                self.clocked_chunks += 1
+            else:
                 break
-            chunk.produced_at, chunk.model_gap = at, at - produced_at
             remember(Burst(silence, 1, output.text_bytes, output.tokens, output.kind))
-            last_at = produced_at = at
+            last_at, produced_at = at, chunk.produced_at
             end += 1
         self._arrived_at, self._produced_at = last_at, produced_at
         placed += pending[start:end]
@@ -80,29 +90,48 @@ class Placer:
         waiting = self._waiting
         while waiting:
             chunks, burst = waiting[0]
-            clocked = self.clocked_chunks and chunks[-1].output.clock is not None
-            # A clock tells when a chunk's last token was made, and nothing of the others.
-            heavy = any(map(holds_many_tokens, chunks))
-            in_doubt = heavy or (not clocked and (burst.chunks > 1 or self._sentences))
-            if in_doubt and len(waiting) <= NEIGHBOURS and now - chunks[-1].arrived_at < SETTLE_SECONDS:
+            on_time = self._past and burst.silence <= self._threshold and chunks[0].delay is None
+            if on_time and burst.chunks <= LARGEST_STEP:
+                self._place_unheld(chunks)
+            elif not self._is_in_doubt(chunks):
+                self._place_unheld(chunks)
+                _attach(unweighed(chunks, burst), chunks)
+            elif len(waiting) > NEIGHBOURS or now - chunks[-1].arrived_at >= SETTLE_SECONDS:
+                _attach(self._weigh_and_place(chunks, burst), chunks)
+            else:
                 return
             waiting.popleft()
-            weight, sizes = unweighed(chunks, burst), [1.0] * burst.chunks
-            if in_doubt:
-                scale = Scale(
-                    chunks, burst, list(self._past), [later for _, later in waiting], self._sentences
-                )
-                weight, sizes = scale.weigh(self._threshold, began_alone=self._began_alone), scale.sizes
-            if self._clock.place(chunks, self._produced_at) and not (weight.merged and weight.spacing):
-                self.clocked_chunks += burst.chunks
-                self._produced_at, weight = chunks[-1].produced_at, unweighed(chunks, burst)
-            else:
-                self._place_backwards(chunks, sizes, weight.spacing)
-            weight.longest_model_gap = max(chunk.model_gap for chunk in chunks)
-            chunks[0].weight = weight
             placed += chunks
             self._began_alone |= burst.chunks == 1 and not self._past
             self._past.append(burst)
+
+    def _is_in_doubt(self, chunks: list[Chunk]) -> bool:
+        """A clock tells when a chunk's last token was made, and nothing of the others."""
+        clocked = self.clocked_chunks and chunks[-1].output.clock is not None
+        return any(map(holds_many_tokens, chunks)) or (not clocked and (len(chunks) > 1 or self._sentences))
+
+    def _place_unheld(self, chunks: list[Chunk]) -> None:
+        if not self._place_by_clock(chunks):
+            for chunk in chunks:
+                chunk.produced_at, chunk.model_gap = chunk.arrived_at, chunk.arrived_at - self._produced_at
+                self._produced_at = chunk.arrived_at
+
+    def _place_by_clock(self, chunks: list[Chunk]) -> bool:
+        if clocked := self._clock.place(chunks, self._produced_at):
+            self.clocked_chunks += len(chunks)
+            self._produced_at = chunks[-1].produced_at
+        return clocked
+
+    def _weigh_and_place(self, chunks: list[Chunk], burst: Burst) -> Weight:
+        after = [later for _, later in self._waiting][1:]
+        scale = Scale(chunks, burst, list(self._past), after, self._sentences)
+        weight = scale.weigh(self._threshold, began_alone=self._began_alone)
+        if weight.merged and weight.spacing:
+            self._clock.skip()
+        elif self._place_by_clock(chunks):
+            return unweighed(chunks, burst)
+        self._place_backwards(chunks, scale.sizes, weight.spacing)
+        return weight
 
     def _place_backwards(self, chunks: list[Chunk], sizes: list[float], spacing: float) -> None:
         """Put each token `spacing` before the next, and none later than it arrived."""
@@ -115,6 +144,11 @@ class Placer:
         for chunk, tokens, ended_at in zip(chunks, sizes, reversed(ends), strict=True):
             chunk.produced_at = max(self._produced_at, ended_at - max(0.0, tokens - 1) * within)
             chunk.model_gap, self._produced_at = chunk.produced_at - self._produced_at, ended_at
+
+
+def _attach(weight: Weight, chunks: list[Chunk]) -> None:
+    weight.longest_model_gap = max(chunk.model_gap for chunk in chunks)
+    chunks[0].weight = weight
 
 
 def _burst_end(chunks: list[Chunk], start: int, reach: float) -> int:

@@ -54,7 +54,7 @@ class Chunk(Struct, gc=False):
     output: Output
     produced_at: float = 0.0  # of its first token
     model_gap: float = 0.0  # from the token before
-    weight: Weight | None = None  # on the first of a burst, unless that is a lone chunk that came on time
+    weight: Weight | None = None  # on the first of a burst, unless that was small and came on time
 
     @property
     def unread_since(self) -> float | None:

@@ -19,6 +19,22 @@ class ServerClock:
         self._broken = False
         self._placed_last = False  # whether `_last` is the reading of the chunk just before
 
+    def follow(self, chunk: Chunk) -> bool:
+        """As `place`, but quicker, for a lone chunk that tells nothing new about the clock."""
+        reading = chunk.output.clock
+        if (
+            reading is None
+            or not self._placed_last
+            or not self._last < reading <= chunk.arrived_at - self._offset
+        ):
+            return False
+        chunk.produced_at, chunk.model_gap, self._last = reading + self._offset, reading - self._last, reading
+        return True
+
+    def skip(self) -> None:
+        """A burst was placed without it."""
+        self._placed_last = False
+
     def place(self, burst: list[Chunk], produced_before: float) -> bool:
         """Say when each chunk was produced, or return False if the clock cannot speak for this burst."""
         continues, self._placed_last = self._placed_last, False
@@ -52,13 +68,8 @@ class ServerClock:
 
 def _readings(burst: list[Chunk]) -> list[float] | None:
     """When one token makes several events, llama.cpp puts its clock on the last."""
-    following = next(
-        (chunk.output.clock for chunk in reversed(burst) if chunk.output.clock is not None), None
-    )
-    if following is None:
-        return None
-    readings = []
-    for chunk in reversed(burst):
-        following = following if chunk.output.clock is None else chunk.output.clock
-        readings.append(following)
-    return readings[::-1]
+    readings: list[float] = []
+    for count, chunk in enumerate(burst, 1):
+        if chunk.output.clock is not None:
+            readings += [chunk.output.clock] * (count - len(readings))
+    return readings + readings[-1:] * (len(burst) - len(readings)) or None

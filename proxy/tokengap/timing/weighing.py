@@ -21,11 +21,12 @@ ENOUGH_BURSTS = 6  # to show a habit
 
 
 def burst_of(chunks: Sequence[Chunk], silence: float) -> Burst:
-    first, last = chunks[0], chunks[-1]
-    text_bytes = sum(chunk.output.text_bytes for chunk in chunks)
-    tokens = sum(chunk.output.tokens or 0 for chunk in chunks)
-    stated = all(map(_states_its_tokens, chunks))
-    length = last.arrived_at - first.arrived_at
+    first, text_bytes, tokens, stated = chunks[0], 0, 0, True
+    for chunk in chunks:
+        text_bytes += chunk.output.text_bytes
+        tokens += chunk.output.tokens or 0
+        stated = stated and _states_its_tokens(chunk)
+    length = chunks[-1].arrived_at - first.arrived_at
     return Burst(silence, len(chunks), text_bytes, tokens if stated else None, first.output.kind, length)
 
 
