@@ -1,32 +1,28 @@
-"""`tokengap report`: summarise request logs, and judge them against the budgets."""
+"""`tokengap report`: say from request logs how callers were served, when it went wrong, and why."""
 
-import os
 import sys
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
-from typing import Any
+from pathlib import Path
 
 import click
 
 from tokengap.config import values
-from tokengap.config.load import SettingsError
-from tokengap.config.settings import SETTINGS
-from tokengap.tools.report import budgets, progress, text
-from tokengap.tools.report.build import Selection, judged, summarise
+from tokengap.tools.logs import progress
+from tokengap.tools.logs.decoding import moment
+from tokengap.tools.logs.log import LogError
+from tokengap.tools.logs.options import budget_options
+from tokengap.tools.report import html, text
+from tokengap.tools.report.build import Reading
+from tokengap.tools.report.choice import Choice
 from tokengap.tools.report.compare import compare
-from tokengap.tools.report.records import moment
-from tokengap.tools.report.sources import LogError
+from tokengap.tools.report.summary import BudgetsOf, Summary
+from tokengap.tools.report.worst import RANKS, Worst
 from tokengap.tools.terminal.output import console, json_option, print_json, safe
+from tokengap.tools.terminal.parts import print_trimmed
 
 EXIT_CODES = {"pass": 0, "fail": 1, "unknown": 2}
-
-
-def _budget_option(name: str) -> click.Option:
-    setting = SETTINGS[name]
-    about = setting.help.partition(";")[0].rstrip(".")  # fluidity's deadlines were fixed when it was logged
-    return click.Option(
-        [setting.flag], metavar=setting.metavar, help=f"{about}.  [default: {setting.default}]"
-    )
+LIST_COLUMNS = 1000  # an id that is folded cannot be copied or searched for
 
 
 def _time(context: click.Context, option: click.Parameter, typed: str | None) -> datetime | None:
@@ -34,34 +30,73 @@ def _time(context: click.Context, option: click.Parameter, typed: str | None) ->
         return None
     with suppress(ValueError):
         return moment(typed)
-    with suppress(ValueError):
+    with suppress(ValueError, OverflowError):
         return datetime.now(UTC) - timedelta(seconds=values.duration(typed))
     raise click.BadParameter(f'"{typed}" is not a time; try 2026-12-25T10:00 (UTC), or 2h for two hours ago')
 
 
-@click.command(params=[_budget_option(name) for name in budgets.NAMES])
+def _pairs(context: click.Context, option: click.Parameter, typed: tuple[str, ...]) -> list[tuple[str, str]]:
+    for each in typed:
+        if "=" not in each[1:]:
+            raise click.BadParameter(f'"{safe(each)}" is not NAME=VALUE; try result=stalled, or team=search')
+    return [(name, value) for name, _, value in (each.partition("=") for each in typed)]
+
+
+@click.command()
 @click.argument("logs", metavar="LOG...", nargs=-1)
-@click.option("--config", metavar="FILE.toml", help="Take the budgets from the proxy's settings file.")
 @click.option("--check", is_flag=True, help="Exit 1 if a budget is missed, and 2 if that cannot be told.")
-@click.option("--baseline", metavar="LOG", multiple=True, help="Compare with this earlier log. Repeatable.")
-@click.option("--tokens", metavar="N", type=click.IntRange(1, 10**9), help="Estimate an answer of N tokens.")
 @click.option("--model", metavar="NAME", multiple=True, help="Only this model. Repeatable.")
 @click.option("--since", metavar="TIME", callback=_time, help="Start of the period: 2026-12-25T10:00, or 2h.")
 @click.option("--until", metavar="TIME", callback=_time, help="Its end. Neither applies to the baseline.")
+@click.option(
+    "--where",
+    metavar="NAME=VALUE",
+    multiple=True,
+    callback=_pairs,
+    help="Only requests with this value of a tag or a field, or in a range such as 8..15. Repeatable.",
+)
+@click.option("--by", metavar="NAME", help="Add a row for each value of this tag or field.")
+@click.option("--list", "as_list", is_flag=True, help="List the requests, worst first.")
+@click.option(
+    "--sort",
+    type=click.Choice(list(RANKS)),
+    default="harm",
+    metavar="FIGURE",
+    help=f"What is worst, for --list: {', '.join(RANKS)}.",
+    show_default=True,
+)
+@click.option(
+    "--limit", metavar="N", type=click.IntRange(1), default=100, show_default=True, help="The most to list."
+)
+@click.option(
+    "--html",
+    "page",
+    metavar="FILE",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Write the report as one page that opens offline.",
+)
+@click.option("--baseline", metavar="LOG", multiple=True, help="Compare with this earlier log. Repeatable.")
+@click.option("--tokens", metavar="N", type=click.IntRange(1, 10**9), help="Estimate an answer of N tokens.")
 @json_option
+@budget_options
 def command(
     logs: tuple[str, ...],
-    config: str | None,
     check: bool,
-    baseline: tuple[str, ...],
-    tokens: int | None,
     model: tuple[str, ...],
     since: datetime | None,
     until: datetime | None,
+    where: list[tuple[str, str]],
+    by: str | None,
+    as_list: bool,
+    sort: str,
+    limit: int,
+    page: Path | None,
+    baseline: tuple[str, ...],
+    tokens: int | None,
     as_json: bool,
-    **budget_flags: Any,
+    budgets_of: BudgetsOf,
 ) -> None:
-    """Summarise the proxy's logs, and judge them against the budgets.
+    """Say from the proxy's logs how callers were served, when it went wrong, and why.
 
     LOG is a file written by `tokengap serve --log`, plain or gzipped, or - for standard input. Lines that
     are not records are skipped and counted. Budgets also come from TOKENGAP_* variables, as for serve.
@@ -69,6 +104,8 @@ def command(
     \b
     Examples:
       tokengap report tokengap.jsonl tokengap.jsonl.*.gz
+      tokengap report tokengap.jsonl --since 2h --by team --html incident.html
+      tokengap report tokengap.jsonl --list --where result=stalled
       tokengap report after.jsonl --baseline before.jsonl
       kubectl logs deploy/tokengap | tokengap report - --check
     """
@@ -77,24 +114,56 @@ def command(
     logs = logs or ("-",)
     if "-" in logs and "-" in baseline:
         raise click.UsageError("standard input can be the log or the baseline, but not both")
+    if page:
+        _check_writable(page)
+    where = [("model", name) for name in model] + where
     try:
-        limits = budgets.resolve(budget_flags, os.environ, config)
-    except SettingsError as error:
-        raise click.UsageError("\n".join(error.mistakes)) from None
+        choice = Choice(since, until, where)
+    except ValueError as error:
+        raise click.BadParameter(safe(error), param_hint="--where") from None
+    summary, listed = Summary(budgets_of, by), Worst(limit, RANKS[sort]) if as_list else None
     try:
         with progress.reading([*logs, *baseline]) as on_bytes:
-            report = judged(summarise(logs, Selection(model, since, until), on_bytes), limits, tokens)
-            if baseline:
-                report["baseline"] = summarise(baseline, Selection(model), on_bytes)
-                report["comparison"] = compare(report["baseline"], report)
+            reading = Reading(logs, choice, summary, on_bytes, listed)
+            earlier = (
+                Reading(baseline, Choice(where=where), Summary(budgets_of), on_bytes) if baseline else None
+            )
     except LogError as error:
         click.echo(f"tokengap: {safe(error)}", err=True)
         sys.exit(2)
+    if not (as_json or page):
+        summary.fit_steps(text.STEPS)
+    report = reading.report(tokens)
+    if earlier:
+        report.baseline = earlier.report()
+        report.comparison = compare(report.baseline, report)
+    if page:
+        _write(page, html.page(report, summary))
     if as_json:
         print_json(report)
     else:
         out = console()
-        for part in text.render(report):
-            out.print(part)
+        if as_list:
+            out.width = LIST_COLUMNS
+        for part in (text.requests if as_list else text.judgement if page else text.render)(report):
+            print_trimmed(out, part)
     if check:
-        sys.exit(EXIT_CODES[report["result"]])
+        sys.exit(EXIT_CODES[report.result])
+
+
+def _check_writable(page: Path) -> None:
+    """Before a long read. `--html *.jsonl` must not cost anyone a log."""
+    if not page.parent.is_dir():
+        raise click.BadParameter(f"the folder {safe(page.parent)} does not exist", param_hint="--html")
+    if page.is_file() and page.stat().st_size and page.suffix.lower() not in (".html", ".htm"):
+        raise click.BadParameter(f"{safe(page)} exists and is no page; try report.html", param_hint="--html")
+
+
+def _write(page: Path, content: str) -> None:
+    try:
+        page.write_text(content, "utf-8")
+    except OSError as error:
+        raise click.BadParameter(
+            f"{safe(page)} cannot be written: {error.strerror}", param_hint="--html"
+        ) from None
+    click.echo(f"tokengap: wrote {safe(page)}", err=True)

@@ -52,7 +52,7 @@ def _only(names: list[str]) -> str | None:
     return names[0] if len(names) == 1 and names[0] != OTHER else None
 
 
-def _kind(harm: str) -> str:
+def kind_of(harm: str) -> str:
     """A harm without its reason or its part."""
     parts = harm.split("/")
     return "/".join(parts[: 1 if parts[0] in (Result.BUFFERED, Result.SLOW_START) else 2])
@@ -65,8 +65,8 @@ def _harms(evidence: Evidence) -> Iterator[Finding]:
     for name, model in evidence.models.items():
         kinds = Counter[str]()
         for harm, callers in (model.traffic.hanging | model.traffic.harms).items():
-            kinds[_kind(harm)] += callers
-            harmed[_kind(harm)].setdefault(name, Counter())[harm] = callers
+            kinds[kind_of(harm)] += callers
+            harmed[kind_of(harm)].setdefault(name, Counter())[harm] = callers
         goodput = evidence.figures[name].goodput
         for kind, callers in kinds.items():
             enough = callers == max(kinds.values()) or callers > (1 - goodput.objective) * goodput.callers

@@ -1,5 +1,7 @@
 """Numbers as the log holds them, and as people read them. The page's format.js writes them alike."""
 
+from datetime import UTC, datetime
+
 _UNITS = ((5970e3, 3600e3, "h"), (99_950.0, 60e3, "min"), (999.5, 1e3, "s"))  # from, and each, in ms
 
 
@@ -22,6 +24,11 @@ def span(seconds: float) -> str:
         if seconds >= least:
             return f"{seconds // unit:.0f} {name}"
     return f"{max(0, seconds) // 1:.0f} s"
+
+
+def iso_time(unix_time: float) -> str:
+    """To the second."""
+    return f"{datetime.fromtimestamp(unix_time, UTC):%Y-%m-%dT%H:%M:%SZ}"
 
 
 def count(number: int, noun: str) -> str:

@@ -3,12 +3,6 @@
 from math import floor
 
 
-def estimate(ttft: float, per_token: float, tokens: int) -> tuple[float, float]:
-    """The response time of an answer of so many tokens, and its tokens per second."""
-    seconds = ttft + per_token * (tokens - 1)
-    return seconds, tokens / seconds
-
-
 class Fluidity:
     """Deadlines met and missed, as Etalon counts them. Whole microseconds keep the floors exact."""
 

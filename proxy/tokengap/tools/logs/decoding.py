@@ -71,11 +71,11 @@ class _Logged(Record, kw_only=True):
 
     def __post_init__(self) -> None:
         try:
-            at = moment(self.time)
+            at = datetime.fromisoformat(self.time)
+            if at.tzinfo is not UTC or not 1970 <= at.year < 9000:
+                self.time = moment(self.time).isoformat(timespec="milliseconds").replace("+00:00", "Z")
         except ValueError:
             raise ValueError("at `$.time`") from None
-        if not self.time.endswith("Z"):
-            self.time = at.isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
 # Log stores write 12 as 12.0 or "12", which only the lax mode takes.

@@ -1,1 +1,1 @@
-"""Summarise request logs: bytes to lines, lines to records, records to figures, figures to text."""
+"""Summarise request logs: records to figures, figures to a document, and that to text, JSON or a page."""

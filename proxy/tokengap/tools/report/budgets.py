@@ -1,53 +1,62 @@
-"""The proxy's own budgets, and whether a summary meets them."""
+"""Put a log's figures before the judge, and say what follows for each budget and for `--check`."""
 
-import math
-import re
-from collections.abc import Mapping
-from typing import Any
+from bisect import bisect_left
+from collections.abc import Iterable, Mapping
 
-from tokengap.config.load import load
-from tokengap.config.settings import SETTINGS
-from tokengap.model.units import ms
+from tokengap.model.budgets import LIMITS, PERCENTILE_LIMITS, Budgets
+from tokengap.model.histogram import Histogram
+from tokengap.model.summary import Diagnosis, Figures
+from tokengap.tools.report.distribution import round_down
+from tokengap.tools.report.document import Budget, Figure, Group, Mark
+from tokengap.tools.report.measures import Measure
 
-NAMES = tuple(name for name in SETTINGS if re.fullmatch(r"(ttft|tbt)_p\d+_budget", name))
-
-
-def resolve(flags: Mapping[str, object], environ: Mapping[str, str], file: str | None) -> dict[str, float]:
-    """In seconds, found as `serve` finds them. Raises SettingsError."""
-    # The file may come from another machine, so the proxy's other settings need not hold here.
-    settings = load(flags, environ, file, only=NAMES)
-    return {name: getattr(settings, name) for name in NAMES}
+ROUNDED = "the log rounds gaps up to two digits"
 
 
-def _bucket_floor(value_ms: float) -> float:
-    """The number of two significant digits below this one: where the log's bucket begins."""
-    step: float = 10.0 ** (math.ceil(math.log10(value_ms)) - 2)
-    return round((math.ceil(round(value_ms / step, 6)) - 1) * step, 6)
+def _least(figure: str, value_ms: float) -> float:
+    """What a sample was at the least. One that may have been within a budget is not held against it."""
+    return round_down(value_ms, 2) + 0.001 if figure == "tbt" else value_ms
 
 
-def judge(group: dict[str, Any], budgets: Mapping[str, float]) -> list[dict[str, Any]]:
-    """`result` is pass, fail, or unknown: there are no samples, or the log's rounding hides the answer."""
+def histograms(measures: Mapping[str, Measure], budgets: Budgets) -> dict[str, Histogram]:
+    """With the budgets as their edges: enough to count what is over each."""
+    made = {}
+    for figure in {limit.figure for limit in LIMITS} & measures.keys():
+        edges = tuple(sorted({limit.seconds(budgets) for limit in LIMITS if limit.figure == figure}))
+        made[figure] = histogram = Histogram(edges)
+        for value_ms, times in measures[figure].counted():
+            histogram.max = _least(figure, value_ms) / 1000
+            histogram.counts[bisect_left(edges, histogram.max)] += times
+    return made
+
+
+def marked(judged: Figures, figures: Mapping[str, Figure]) -> list[Budget]:
+    """It also puts the log's own percentiles into `judged`, in place of estimates between those edges."""
     rows = []
-    for name, seconds in budgets.items():
-        figure, statistic, _ = name.split("_")
-        row: dict[str, Any] = {"figure": figure, "statistic": statistic, "budget_ms": ms(seconds)}
-        value = group["figures"].get(figure, {}).get(statistic)
-        if value is None:
-            row |= {"result": "unknown", "reason": "no samples"}
-        elif value <= row["budget_ms"]:
-            row |= {"value_ms": value, "result": "pass"}
-        elif figure == "tbt" and _bucket_floor(value) < row["budget_ms"]:
-            row |= {"value_ms": value, "result": "unknown", "reason": "the log rounds gaps up to two digits"}
-        else:
-            row |= {"value_ms": value, "result": "fail"}
-        rows.append(row)
+    for limit in PERCENTILE_LIMITS:
+        each, statistic = judged.budgets[limit.name], f"p{limit.percent}"
+        each.value_ms, each.beyond_buckets = getattr(figures.get(limit.figure), statistic, None), False
+        reason = None
+        if each.value_ms is None:
+            reason = "no samples"
+        elif each.met and _least(limit.figure, each.value_ms) <= each.budget_ms < each.value_ms:
+            reason = ROUNDED
+        rows.append(
+            Budget(
+                figure=limit.figure,
+                statistic=statistic,
+                budget_ms=each.budget_ms,
+                samples=each.samples,
+                value_ms=each.value_ms,
+                result="unknown" if reason else "pass" if each.met else "fail",
+                reason=reason,
+            )
+        )
     return rows
 
 
-def overall(summary: dict[str, Any]) -> str:
-    """A busy model must not hide a slow one, so each is judged. One without samples is not held against."""
-    rows = summary["all"]["budgets"] + [
-        row for group in summary["models"].values() for row in group["budgets"] if "value_ms" in row
-    ]
-    results = {row["result"] for row in rows}
-    return next(result for result in ("fail", "unknown", "pass") if result in results)
+def overall(diagnosis: Diagnosis, groups: Iterable[Group]) -> Mark:
+    marks = {row.result for group in groups for row in group.budgets if row.samples}
+    if diagnosis.findings[0].level == "bad" or "fail" in marks:
+        return "fail"
+    return "pass" if marks == {"pass"} else "unknown"

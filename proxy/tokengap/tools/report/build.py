@@ -1,58 +1,134 @@
-"""Put a report together, as the data that `--json` prints and the text is drawn from."""
+"""Read logs into a summary, have it judged, and put the report together."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from datetime import datetime
-from typing import Any
+from collections.abc import Callable, Sequence
 
+from msgspec.structs import replace
+
+from tokengap.diagnose.diagnosis import diagnose
+from tokengap.diagnose.results import result_of
+from tokengap.model.record import Record
+from tokengap.model.summary import Figures, ModelTraffic
+from tokengap.model.units import iso_time
+from tokengap.tools.logs.log import Log, LogError
 from tokengap.tools.report import budgets
+from tokengap.tools.report.choice import Choice, is_tag
+from tokengap.tools.report.document import Group, Listing, Report, Split, WorstStream
 from tokengap.tools.report.estimate import estimate
-from tokengap.tools.report.records import Record
-from tokengap.tools.report.sources import LogError, Source
-from tokengap.tools.report.summary import Summary
+from tokengap.tools.report.group import GroupSum
+from tokengap.tools.report.measures import Measure
+from tokengap.tools.report.summary import MAX_MODELS, OTHER_MODELS, Summary
+from tokengap.tools.report.worst import Worst
 
-NAMED_MODELS = 10
+NAMED = 10  # models and tags, in a message
 
 
-@dataclass(frozen=True)
-class Selection:
-    models: tuple[str, ...] = ()
-    since: datetime | None = None
-    until: datetime | None = None
+class Reading:
+    """One pass over some logs. Raises LogError if they hold nothing to summarise."""
 
-    def takes(self, record: Record) -> bool:
-        return (
-            (not self.models or record.get("model") in self.models)
-            and (self.since is None or record["started"] >= self.since)
-            and (self.until is None or record["started"] < self.until)
+    def __init__(
+        self,
+        paths: Sequence[str],
+        choice: Choice,
+        summary: Summary,
+        on_bytes: Callable[[int], None],
+        listed: Worst | None = None,
+    ) -> None:
+        self.summary = summary
+        self._logs = [Log(path) for path in dict.fromkeys(paths)]
+        self._choice, self._listed = choice, listed
+        self._left_out = 0
+        self._models: dict[str, bool] = {}  # of those left out, and whether each was served
+        self._tags: set[str] = set()
+        add = self._sift if choice or listed or summary.by else summary.add
+        for log in self._logs:
+            for record in log.read(on_bytes):
+                add(record)
+        summary.flush()
+        self._check()
+
+    def _sift(self, record: Record) -> None:
+        if record.tags and len(self._tags) < MAX_MODELS:
+            self._tags.update(record.tags)
+        logged, record.result = record.result, result_of(record, self.summary.budgets_of(record.model))
+        if self._choice.takes(record):
+            if self._listed:
+                self._listed.add(record)
+            record.result = logged
+            self.summary.add(record)
+            return
+        self._left_out += 1
+        self.summary.course.blockers.see(record)
+        if record.model in self._models or len(self._models) < MAX_MODELS:
+            self._models[record.model] = self._models.get(record.model) or record.status == 200
+
+    def _check(self) -> None:
+        if not any(log.records for log in self._logs):
+            raise LogError("; ".join(log.why_empty() for log in self._logs))
+        logs = ", ".join(log.name for log in self._logs)
+        for name in (self.summary.by, *(name for name, wanted in self._choice.where if wanted)):
+            if name and is_tag(name) and name not in self._tags:
+                tags = ", ".join(sorted(self._tags)[:NAMED])
+                known = f"its tags include {tags}" if tags else "serve adds tags with --tag"
+                raise LogError(f'"{name}" is neither a field of a record nor a tag in {logs}; {known}')
+        if self._left_out and not (self.summary.groups or self.summary.other_requests):
+            raise LogError(
+                f"no request in {logs} matches {' '.join(self._choice.options())};"
+                f" its models include {', '.join(sorted(self._models)[:NAMED])}"
+            )
+
+    def report(self, tokens: int | None = None) -> Report:
+        summary, everything = self.summary, GroupSum()
+        measures, models = {}, {}
+        for name, sums in summary.groups.items():
+            everything.merge(sums)
+            measures[name], own = sums.measures(), summary.budgets_of(name)
+            traffic = replace(sums.traffic(), histograms=budgets.histograms(measures[name], own))
+            models[name] = ModelTraffic(traffic=traffic, budgets=own, served=self._models.get(name, False))
+        diagnosis = diagnose(models, summary.budgets_of(OTHER_MODELS))
+        judged = {each.model: each for each in diagnosis.models}
+        whole = _group(everything, everything.measures(), diagnosis, tokens)
+        groups = {name: _group(summary.groups[name], measures[name], judged[name], tokens) for name in models}
+        return Report(
+            result=budgets.overall(diagnosis, [whole, *groups.values()]),
+            diagnosis=diagnosis,
+            periods=summary.course.periods(models),
+            logs=[log.fields() for log in self._logs],
+            chosen=self._choice.options(),
+            left_out=self._left_out,
+            first_request=iso_time(summary.first) if groups else None,
+            last_request=iso_time(summary.last) if groups else None,
+            other_requests=summary.other_requests,
+            rejudged=summary.rejudged,
+            step_seconds=summary.step_seconds,
+            all=whole,
+            models=dict(sorted(groups.items(), key=lambda each: (-each[1].requests, each[0]))),
+            worst_streams=list(map(_worst_stream, summary.worst_streams.records())),
+            by=_split(summary, diagnosis.goodput.objective),
+            listing=self._listed and Listing(matched=self._listed.seen, requests=self._listed.records()),
         )
 
 
-def summarise(paths: Sequence[str], selection: Selection, on_bytes: Callable[[int], None]) -> dict[str, Any]:
-    """Raises LogError if there is nothing to summarise."""
-    sources = [Source(path) for path in dict.fromkeys(paths)]
-    summary, left_out, models = Summary(), 0, set[str]()
-    for source in sources:
-        for record in source.read(on_bytes):
-            if selection.takes(record):
-                summary.add(record)
-            else:
-                left_out += 1
-                if len(models) < NAMED_MODELS:
-                    models.add(record.get("model", "unknown"))
-    if not any(source.records for source in sources):
-        raise LogError("; ".join(source.why_empty() for source in sources))
-    if left_out and not summary.groups:
-        raise LogError(
-            f"no request in {', '.join(source.name for source in sources)} matches --model, --since and "
-            f"--until (times are UTC); its models include {', '.join(sorted(models))}"
-        )
-    return {"logs": [source.fields() for source in sources], "left_out": left_out} | summary.fields()
+def _group(sums: GroupSum, measures: dict[str, Measure], judged: Figures, tokens: int | None) -> Group:
+    figures = {name: measure.figure() for name, measure in measures.items()}
+    group = sums.group(judged, figures, budgets.marked(judged, figures))
+    group.estimate = estimate(figures, tokens) if tokens else None
+    return group
 
 
-def judged(summary: dict[str, Any], limits: Mapping[str, float], tokens: int | None) -> dict[str, Any]:
-    for group in (summary["all"], *summary["models"].values()):
-        group["budgets"] = budgets.judge(group, limits)
-        if tokens:
-            group["estimate"] = estimate(group, tokens)
-    return {"result": budgets.overall(summary)} | summary
+def _worst_stream(record: Record) -> WorstStream:
+    return WorstStream(
+        max_gap_ms=record.max_gap_ms,
+        id=record.id,
+        upstream_id=record.upstream_id,
+        time=iso_time(record.started),
+        model=record.model,
+        verdict=record.verdict or "",
+    )
+
+
+def _split(summary: Summary, objective: float) -> Split | None:
+    if not summary.by:
+        return None
+    values = [each.slice(value, objective) for value, each in summary.values.items()]
+    values.sort(key=lambda each: (each.goodput.good - each.goodput.callers, -each.requests, each.name))
+    return Split(name=summary.by, values=values)

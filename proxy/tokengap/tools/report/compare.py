@@ -1,54 +1,52 @@
 """Before and after: how each figure moved, and whether the two runs can fairly be compared."""
 
-from typing import Any
-
-from tokengap.timing.stalls import CAUSES
-from tokengap.tools.report.measures import CONDITIONS, MEANINGS
+from tokengap.model.terms import Cause
+from tokengap.tools.report.document import Change, Changes, Comparison, Group, Medians, Report
+from tokengap.tools.report.measures import CONDITIONS
 
 UNLIKE_RATIO = 1.25
 
 
-def _comparable(group: dict[str, Any]) -> dict[tuple[str, str, str], float]:
+def _comparable(group: Group) -> dict[tuple[str, str, str], float]:
+    """By figure, statistic and unit."""
     values = {}
-    for name, figure in group["figures"].items():
-        for statistic in ("mean",) if name == "fluidity" else ("p50", "p99"):
-            values[name, statistic, MEANINGS[name].unit] = figure[statistic]
-    if streams := group["streams"]:  # per stream, since the logs may differ in length
-        values["stalled_streams", "share", "ratio"] = round(group["stalled_streams"] / streams, 4)
-        for cause in CAUSES:
-            total_ms = group["stalls"].get(cause, {}).get("total_ms", 0)
+    if group.goodput.share is not None:
+        values["goodput", "share", "ratio"] = group.goodput.share
+    for name, figure in group.figures.items():
+        for statistic in ("mean",) if figure.unit == "ratio" else ("p50", "p99"):
+            values[name, statistic, figure.unit] = getattr(figure, statistic)
+    if streams := group.streams:  # per stream, since the logs may differ in length
+        values["stalled_streams", "share", "ratio"] = round(group.stalled_streams / streams, 4)
+        for cause in Cause:
+            total_ms = group.stalls[cause].total_ms if cause in group.stalls else 0
             values[f"{cause}_stall_time", "per stream", "ms"] = round(total_ms / streams, 3)
     return values
 
 
-def _groups(before: dict[str, Any], after: dict[str, Any]) -> dict[str, Any]:
+def _changes(before: Group, after: Group) -> Changes:
     old, new, changes = _comparable(before), _comparable(after), []
-    for key in new | old:
-        if not (old.get(key) or new.get(key)):
-            continue
-        row: dict[str, Any] = dict(zip(("figure", "statistic", "unit"), key, strict=True))
-        row |= {side: values[key] for side, values in (("before", old), ("after", new)) if key in values}
-        if old.get(key) and key in new:
-            row["change"] = round(new[key] / old[key] - 1, 4)
-        changes.append(row)
+    for figure, statistic, unit in new | old:
+        was, now = (side.get((figure, statistic, unit)) for side in (old, new))
+        if was or now:
+            change = round(now / was - 1, 4) if was and now is not None else None
+            changes.append(
+                Change(figure=figure, statistic=statistic, unit=unit, before=was, after=now, change=change)
+            )
     conditions = {}
     for name in CONDITIONS:
-        was, now = (side["figures"].get("ttft", {}).get(name, {}).get("p50") for side in (before, after))
-        if was and now:
-            conditions[name] = {
-                "before": was,
-                "after": now,
-                "alike": max(was / now, now / was) <= UNLIKE_RATIO,
-            }
-    streams = {"before": before["streams"], "after": after["streams"]}
-    return {"streams": streams, "median_conditions": conditions, "changes": changes}
+        first, second = (getattr(side.figures.get("ttft"), name, None) for side in (before, after))
+        if first and second:
+            alike = max(first.p50 / second.p50, second.p50 / first.p50) <= UNLIKE_RATIO
+            conditions[name] = Medians(before=first.p50, after=second.p50, alike=alike)
+    streams = {"before": before.streams, "after": after.streams}
+    return Changes(streams=streams, median_conditions=conditions, changes=changes)
 
 
-def compare(before: dict[str, Any], after: dict[str, Any]) -> dict[str, Any]:
-    old, new = before["models"], after["models"]
-    return {
-        "all": _groups(before["all"], after["all"]),
-        "models": {model: _groups(old[model], new[model]) for model in new if model in old},
-        "only_before": [model for model in old if model not in new],
-        "only_after": [model for model in new if model not in old],
-    }
+def compare(before: Report, after: Report) -> Comparison:
+    old, new = before.models, after.models
+    return Comparison(
+        all=_changes(before.all, after.all),
+        models={model: _changes(old[model], new[model]) for model in new if model in old},
+        only_before=[model for model in old if model not in new],
+        only_after=[model for model in new if model not in old],
+    )

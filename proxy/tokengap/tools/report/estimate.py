@@ -1,24 +1,25 @@
 """How long an answer of a given length would take, at the measured TTFT and TPOT."""
 
-from typing import Any
+from collections.abc import Mapping
 
-from tokengap.model.units import ms
-from tokengap.timing import figures
+from tokengap.tools.report.document import Estimate, Figure, Response
 
 NO_TPOT = "no stream reported its tokens, so there is no TPOT; ask for usage (stream_options.include_usage)"
 
 
-def estimate(group: dict[str, Any], tokens: int) -> dict[str, Any]:
-    ttft, tpot = group["figures"].get("ttft"), group["figures"].get("tpot")
-    if not (ttft and tpot and ttft["p50"] > 0):
-        return {"tokens": tokens, "reason": NO_TPOT if ttft else "no stream was measured"}
-    fields: dict[str, Any] = {"tokens": tokens}
-    for statistic in ("p50", "p99"):
-        seconds, rate = figures.estimate(ttft[statistic] / 1000, tpot[statistic] / 1000, tokens)
-        fields[statistic] = {
-            "ttft_ms": ttft[statistic],
-            "tpot_ms": tpot[statistic],
-            "response_ms": ms(seconds),
-            "tokens_per_second": round(rate, 2),
-        }
-    return fields | {"extrapolated": tokens > tpot.get("output_tokens", {}).get("max", 0)}
+def _response(ttft_ms: float, tpot_ms: float, tokens: int) -> Response:
+    total_ms = ttft_ms + tpot_ms * (tokens - 1)
+    rate = round(1000 * tokens / total_ms, 2)
+    return Response(ttft_ms=ttft_ms, tpot_ms=tpot_ms, response_ms=round(total_ms, 3), tokens_per_second=rate)
+
+
+def estimate(figures: Mapping[str, Figure], tokens: int) -> Estimate:
+    ttft, tpot = figures.get("ttft"), figures.get("tpot")
+    if not (ttft and tpot and ttft.p50 >= 0.001 and ttft.p99):
+        return Estimate(tokens=tokens, reason=NO_TPOT if ttft else "no stream was measured")
+    return Estimate(
+        tokens=tokens,
+        p50=_response(ttft.p50, tpot.p50, tokens),
+        p99=_response(ttft.p99, tpot.p99 or 0, tokens),
+        extrapolated=not tpot.output_tokens or tokens > tpot.output_tokens.max,
+    )

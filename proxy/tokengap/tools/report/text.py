@@ -1,294 +1,284 @@
-"""A report for people to read. It shows what the data holds, and works out no figure of its own."""
+"""A report for people to read. It shows what the document holds, and judges nothing itself."""
 
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping
 
-from rich.console import RenderableType
-from rich.table import Table
+from rich.padding import Padding
 from rich.text import Text
 
-from tokengap.model.units import duration
-from tokengap.tools.report.measures import MEANINGS
+from tokengap.diagnose.blockers import Blocker
+from tokengap.diagnose.incident import Period
+from tokengap.model.record import Record
+from tokengap.model.summary import Figures, Finding, Goodput
+from tokengap.model.terms import REASONS, Cause, Result, Verdict
+from tokengap.model.units import count, duration, iso_time, percent, span
+from tokengap.tools.report import notes, tables
+from tokengap.tools.report.budgets import ROUNDED
+from tokengap.tools.report.choice import options
+from tokengap.tools.report.document import Budget, Listing, Report, Slice
+from tokengap.tools.report.layout import Parts, Row, brief, heading, named, table
 from tokengap.tools.terminal.output import VERDICT_STYLES, safe
+from tokengap.tools.terminal.parts import hanging, prose, state
 
-Data = dict[str, Any]
-Parts = Iterator[RenderableType]
-
-ALL = "all models"
-_RESULT_STYLES = {"pass": "green", "fail": "bold red", "unknown": "yellow"}
-_UNITS = {"output_tokens": "tokens", "input_tokens": "tokens", "chunks": "chunks", "concurrency": "at once"}
-_BREAKDOWNS = {
-    "tbt_by_concurrency": "TBT against concurrency (per chunk, weighted by gap)",
-    "tbt_by_output_length": "TBT against output length (per chunk, weighted by gap)",
-    "ttft_by_input_length": "TTFT against input length (per request, weighted by request)",
-}
-_STATISTICS = ("p50", "p95", "p99", "max")
+STEPS = 30
+PERIODS = 10
+VALUES = 30
+_MARK_STYLES = {"pass": "green", "fail": "bold red", "unknown": "yellow"}
+_LEVEL_STYLES = {"bad": "bold red", "warning": "yellow", "good": "green", "idle": "dim"}
 
 
-def _heading(text: str) -> Text:
-    return Text("\n" + text, "bold")
+def _listed(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{number:,} {name}" for name, number in counts.items())
 
 
-def _table(names: Iterable[str], rows: Iterable[Iterable[str | Text]], left: int = 1) -> Table:
-    table = Table(box=None, header_style="dim", padding=(0, 0, 0, 1))
-    for position, name in enumerate(names):
-        table.add_column(name, justify="left" if position < left else "right", overflow="fold")
-    for row in rows:
-        table.add_row(*row)
-    return table
+def _logs(report: Report, label: str = "") -> Parts:
+    for log in report.logs:
+        yield Text(f"{label}{safe(log['name'])}: {count(log['records'], 'record')}")
+    yield from (Text(safe(trouble), "yellow") for trouble in notes.troubles(report))
 
 
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def _brief(number: int) -> str:
-    """Millions of gaps must still fit 80 columns."""
-    if number < 10_000:
-        return f"{number:,}"
-    return f"{number / 1e3:.0f}k" if number < 999_500 else f"{number / 1e6:.1f}M"
-
-
-def _listed(counts: dict[str, int]) -> str:
-    return ", ".join(f"{count:,} {name}" for name, count in counts.items())
-
-
-def _value(value: float | None, unit: str) -> str:
-    return f"{value:.3f}" if unit == "ratio" and value is not None else duration(value)
-
-
-def _named(data: Data) -> list[tuple[str, Data]]:
-    """The whole, and then each model if there are several."""
-    models = [(safe(model), group) for model, group in data["models"].items()]
-    return models if len(models) == 1 else [(ALL, data["all"]), *models]
-
-
-def _conditions(figure: Data) -> list[str]:
-    tokens, chunks, load = (figure.get(name) for name in ("output_tokens", "chunks", "concurrency"))
-    if tokens and (not chunks or tokens["requests"] >= chunks["requests"]):
-        output = f"{tokens['p50']:.0f} tok"
-    else:
-        output = f"{chunks['p50']:.0f} ch" if chunks else "-"
-    return [output, f"{load['p50']:.0f}" if load else "-"]
-
-
-def _logs(report: Data, label: str = "") -> Parts:
-    for log in report["logs"]:
-        yield Text(f"{label}{safe(log['name'])}: {_count(log['records'], 'record')}")
-        for skipped in log["skipped"]:
-            count, numbers = skipped["count"], skipped["first_lines"]
-            where = ", ".join(map(str, numbers)) + (", ..." if count > len(numbers) else "")
-            noun = "line" if count == 1 else "lines"
-            yield Text(f"  skipped {count:,} {noun} ({skipped['reason']}): {noun} {where}", "yellow")
-        if "damage" in log:
-            yield Text(f"  stopped after line {log['lines']}: {log['damage']}", "yellow")
-
-
-def _overview(report: Data) -> Parts:
+def _overview(report: Report) -> Parts:
     yield from _logs(report)
-    whole = report["all"]
-    if whole["requests"]:
-        period = f"{report['first_request']} to {report['last_request']}"
-        yield Text(f"{_count(whole['requests'], 'request')} to models, {period}")
-        yield Text(f"Outcomes: {_listed(whole['outcomes'])}")
-    if whole["verdicts"]:
-        yield Text(f"Verdicts of {_count(whole['streams'], 'stream')}: {_listed(whole['verdicts'])}")
-    for count, noun, why in (
-        (report["left_out"], "request", "outside --model, --since or --until"),
-        (report["other_requests"], "request", "not for generation, such as health checks and embeddings"),
-        (whole["unmeasured_streams"], "stream", "relayed but not understood, so with no TTFT or gaps"),
-        (whole["ended_waiting"], "request", "given up before any output, which TTFT cannot count"),
-    ):
-        if count:
-            yield Text(f"Left out: {_count(count, noun)} {why}")
+    if report.all.requests:
+        period = f"{report.first_request} to {report.last_request}"
+        yield Text(f"{count(report.all.requests, 'request')} to models, {period}")
 
 
-def _budget(row: Data) -> Text:
-    if "value_ms" not in row:
-        return Text("no samples", "dim")
-    word = {"pass": "pass", "fail": "FAIL", "unknown": "close"}[row["result"]]
-    return Text(f"{duration(row['value_ms'])} {word}", _RESULT_STYLES[row["result"]])
+def _share(goodput: Goodput) -> Text:
+    if not goodput.callers:
+        return Text("-")
+    return Text(percent(goodput.good, goodput.callers), "green" if goodput.met else "bold red")
 
 
-def _budgets(report: Data) -> Parts:
-    result, whole = report["result"], report["all"]
-    yield Text.assemble(_heading("Budgets: "), (result.upper(), _RESULT_STYLES[result]))
-    names = [f"{row['figure'].upper()} {row['statistic']}" for row in whole["budgets"]]
-    limits = ["budget", *(duration(row["budget_ms"]) for row in whole["budgets"])]
-    groups = [(name, g["budgets"]) for name, g in _named(report) if g["streams"] or g is whole]
-    cells: list[list[str | Text]] = [[name, *map(_budget, rows)] for name, rows in groups]
-    yield _table(["", *names], [limits, *cells])
-    if any(row["result"] == "unknown" and "value_ms" in row for _, rows in groups for row in rows):
-        yield Text("close: the log rounds gaps up to two digits, and the budget is within that rounding.")
-    if buffered := whole["verdicts"].get("upstream_buffer"):
-        note = "came through a buffer. That makes most gaps zero and flatters TBT: see max gap."
-        yield Text(f"{_count(buffered, 'stream')} {note}", "yellow")
-
-
-def _figure_rows(figures: Data, statistics: tuple[str, ...]) -> Iterator[list[str]]:
-    yield ["", "per", "weight", "n", *statistics, "output", "load"]
-    for key, figure in figures.items():
-        meaning = (MEANINGS[key].title, figure["per"], figure["weighted_by"])
-        values = (_value(figure[statistic], figure["unit"]) for statistic in statistics)
-        yield [*meaning, _brief(figure["samples"]), *values, *_conditions(figure)]
-
-
-def _figures(name: str, group: Data) -> Parts:
-    failed = group["requests"] - group["outcomes"].get("ok", 0)
-    yield _heading(f"Figures for {name}: {_count(group['requests'], 'request')}, {failed:,} not ok")
-    times = {key: figure for key, figure in group["figures"].items() if key != "fluidity"}
-    names, *rows = _figure_rows(times, _STATISTICS)
-    table = _table(names, rows, left=3)
-    if fluidity := group["figures"].get("fluidity"):  # low is bad, so it has statistics of its own
-        names, row = _figure_rows({"fluidity": fluidity}, ("p50", "p5", "p1", "min"))
-        table.add_row(*(name if name.startswith(("p5", "p1", "min")) else "" for name in names), style="dim")
-        table.add_row(*row)
-    if table.row_count:
-        yield table
-
-
-def _stalls(report: Data) -> Parts:
-    whole = report["all"]
-    if not whole["streams"]:
+def _goodput(report: Report) -> Parts:
+    whole = report.all.goodput
+    if not whole.callers:
         return
-    yield _heading(
-        f"Stall time by cause: {whole['stalled_streams']:,} of {whole['streams']:,} streams stalled"
+    yield Text.assemble(
+        heading("Goodput: "), _share(whole), f" of {count(whole.callers, 'caller')} were served well"
     )
-    rows: list[list[str | Text]] = [
+    harms = [result for result in Result if result is not Result.GOOD and report.all.results[result]]
+    rows: list[Row] = [
         [
+            safe(each.model),
+            _share(each.goodput),
+            percent(each.goodput.objective),
+            Text("pass", "green") if each.goodput.met else Text("FAIL", "bold red"),
+            f"{each.goodput.callers:,}",
+            *(f"{each.results[harm]:,}" if each.results[harm] else "-" for harm in harms),
+        ]
+        for each in report.diagnosis.models
+        if each.goodput.callers
+    ]
+    yield table(["", "goodput", "objective", "", "callers", *harms], rows)
+
+
+def _blocker(blocker: Blocker) -> Text:
+    facts = [f"held up {blocker.callers:,}", *map("=".join, (blocker.tags or {}).items())]
+    if blocker.input_tokens:
+        facts.append(count(blocker.input_tokens, "input token"))
+    if blocker.upstream_id:
+        facts.append(f"server's id {blocker.upstream_id}")
+    return Text(safe(f"  {blocker.id}: {', '.join(facts)}"))
+
+
+def _lines(finding: Finding) -> Iterator[Text]:
+    yield prose(finding.text, "bold" if finding.level == "bad" else "")
+    chosen = options(finding.where)
+    if isinstance(finding, Period):
+        chosen = f"--since {finding.since} --until {finding.until} {chosen}"
+        yield from map(_blocker, finding.blockers)
+    elif finding.requests:
+        yield Text(safe(f"Behind: {' '.join(finding.requests)}"))
+    if finding.advice:
+        yield prose(finding.advice)
+    if chosen:
+        yield Text(safe(f"--list {chosen}"), "dim")
+
+
+def _findings(findings: Iterable[Finding]) -> Parts:
+    rows = ((Text(each.level, _LEVEL_STYLES[each.level]), Text("\n").join(_lines(each))) for each in findings)
+    yield Padding(hanging(*rows), (0, 0, 0, 1))
+
+
+def judgement(report: Report) -> Parts:
+    """Were callers served well, and if not, when, why, and what to do."""
+    yield from _overview(report)
+    yield from _goodput(report)
+    if report.periods:
+        worst = sorted(report.periods, key=lambda each: -(each.callers or 0))[:PERIODS]
+        some = f": the {PERIODS} worst of {len(report.periods):,}" if len(report.periods) > PERIODS else ""
+        yield heading(f"Bad periods{some}")
+        yield from _findings(each for each in report.periods if each in worst)
+    elif report.all.goodput.callers:
+        yield Text.assemble(heading("Bad periods: "), "none stands out")
+    yield heading("Findings, over the whole time")
+    yield from _findings(report.diagnosis.findings)
+
+
+def _slices(title: str, slices: Iterable[tuple[str, Slice]]) -> Parts:
+    def row(name: str, each: Slice) -> Row:
+        spreads = (
+            duration(spread.get(at)) for spread in (each.ttft_ms, each.tbt_ms) for at in ("p50", "p99")
+        )
+        return [
+            name,
+            brief(each.requests),
+            _share(each.goodput),
+            *spreads,
+            f"{each.concurrency:,}",
+            duration(sum(each.stall_ms.values()) or None),
+            each.harm.replace("/", " ") if each.harm else "denied" if each.denied else "",
+        ]
+
+    names = [title, "n", "goodput", "TTFT p50", "p99", "TBT p50", "p99", "load", "stalls", "commonest harm"]
+    yield table(names, (row(*each) for each in slices), (0, 9))
+
+
+def _split(report: Report) -> Parts:
+    if by := report.by:
+        some = f": the {VALUES} most harmed of {len(by.values):,}" if len(by.values) > VALUES else ""
+        yield heading(f"By {safe(by.name)}{some}")
+        yield from _slices("", ((safe(each.name) or "(none)", each) for each in by.values[:VALUES]))
+
+
+def _over_time(report: Report) -> Parts:
+    if len(steps := report.all.steps) > 1:
+        name = named(report.all, report.models)[0][0]
+        yield heading(
+            f"Over time, {name}: requests by when they began, in steps of {span(report.step_seconds)}"
+        )
+        start = len("2026-12-25T") if steps[0].name[:10] == steps[-1].name[:10] else len("2026-")
+        end = -len(":00Z" if report.step_seconds >= 60 else "Z")
+        yield from _slices("UTC", ((each.name[start:end].replace("T", " "), each) for each in steps))
+
+
+def _budget(row: Budget, usual: Budget) -> Text:
+    if row.value_ms is None:
+        return Text("no samples", "dim")
+    word = {"pass": "pass", "fail": "FAIL", "unknown": "close"}[row.result]
+    own = f" ({duration(row.budget_ms)})" if row.budget_ms != usual.budget_ms else ""
+    return Text(f"{duration(row.value_ms)} {word}{own}", _MARK_STYLES[row.result])
+
+
+def _budgets(report: Report) -> Parts:
+    whole = report.all
+    hidden = report.periods and report.result != "fail"
+    but = f" over the whole time, but with {count(len(report.periods), 'bad period')}" if hidden else ""
+    yield Text.assemble(heading("Budgets: "), (report.result.upper(), _MARK_STYLES[report.result]), but)
+    groups = [(name, group) for name, group in named(whole, report.models) if group.streams]
+    rows: list[Row] = [["budget", "", *(duration(row.budget_ms) for row in whole.budgets)]]
+    rows += (
+        [name, brief(group.streams), *map(_budget, group.budgets, whole.budgets)] for name, group in groups
+    )
+    if groups:
+        yield table(
+            ["", "streams", *(f"{row.figure.upper()} {row.statistic}" for row in whole.budgets)], rows
+        )
+    else:
+        yield Text("No stream gave a sample of TTFT or TBT.")
+    if any(row.reason == ROUNDED for _, group in groups for row in group.budgets):
+        yield Text(f"close: {ROUNDED}, and the budget is within that rounding.")
+    if buffered := report.diagnosis.verdicts[Verdict.UPSTREAM_BUFFER]:
+        note = "came through a buffer. That makes most gaps zero and flatters TBT: see max gap."
+        yield Text(f"{count(buffered, 'stream')} {note}", "yellow")
+
+
+def _judged(report: Report) -> list[tuple[str, Figures]]:
+    return named(report.diagnosis, {each.model or "": each for each in report.diagnosis.models})
+
+
+def _stall_rows(name: str, figures: Figures) -> Iterator[Row]:
+    for cause in filter(figures.stall_ms.get, Cause):
+        ms, spent = figures.stall_ms[cause], figures.stall_reason_ms
+        reasons = sorted(filter(spent.get, REASONS.get(cause, ())), key=lambda reason: -spent[reason])
+        yield [
             name,
             Text(cause, VERDICT_STYLES[cause]),
-            duration(s["total_ms"]),
-            f"{s['share']:.0%}",
-            f"{s['streams']:,}",
+            duration(ms),
+            percent(ms, sum(figures.stall_ms.values())),
+            f"{figures.stalls[cause]:,}",
+            ", ".join(f"{reason} {duration(spent[reason])}" for reason in reasons),
         ]
-        for name, group in _named(report)
-        for cause, s in group["stalls"].items()
-    ]
-    if rows:
-        yield _table(["", "cause", "total", "share", "streams"], rows, left=2)
-    if worst := report["worst_streams"]:
-        yield _heading("Worst streams")
-        texts = ("id", "time", "model", "verdict")
-        cells = [[*(safe(stream[key]) for key in texts), duration(stream["max_gap_ms"])] for stream in worst]
-        yield _table([*texts, "max gap"], cells, left=4)
 
 
-def _band(band: Data | None) -> str:
-    if band is None:
-        return "not reported"
-    span = f"{band['from']}" if band["from"] == band["to"] else f"{band['from']}-{band['to']}"
-    return f"{span} {_UNITS[band['of']]}"
+def _stalls(report: Report) -> Parts:
+    whole = report.all
+    if not whole.streams:
+        return
+    yield heading(
+        f"Stall time by cause: {whole.stalled_streams:,} of {count(whole.streams, 'stream')} stalled"
+    )
+    if rows := [row for each in _judged(report) for row in _stall_rows(*each)]:
+        yield table(["", "cause", "total", "share", "stalls", "reasons"], rows, (0, 1, 5))
+    if worst := report.worst_streams:
+        yield heading("Worst streams")
+        cells = [[*map(safe, (s.id, s.time, s.model, s.verdict)), duration(s.max_gap_ms)] for s in worst]
+        yield table(["id", "time", "model", "verdict", "max gap"], cells, range(4))
 
 
-def _breakdowns(report: Data) -> Parts:
-    name = _named(report)[0][0]
-    for key, title in _BREAKDOWNS.items():
+def _ttft_parts(report: Report) -> Parts:
+    if parts := [part for part, ms in report.diagnosis.ttft_parts_ms.items() if ms]:
+        yield heading("Where the wait for the first token went (server: not explained further)")
         rows = [
-            [
-                _band(row.get("band")),
-                f"{row['requests']:,}",
-                _brief(row["samples"]),
-                *(duration(row[statistic]) for statistic in _STATISTICS),
-                *_conditions(row),
-            ]
-            for row in report["all"][key]
+            [name, *(percent(each.ttft_parts_ms[part], total_ms) for part in parts)]
+            for name, each in _judged(report)
+            if (total_ms := sum(each.ttft_parts_ms.values()))
         ]
-        if rows:
-            yield _heading(f"{title}, {name}")
-            yield _table(["", "streams", "n", *_STATISTICS, "output", "load"], rows)
+        yield table(["", *parts], rows)
 
 
-def _estimates(report: Data) -> Parts:
-    if "estimate" not in report["all"]:
-        return
-    yield _heading(
-        f"Estimate for {_count(report['all']['estimate']['tokens'], 'token')}: TTFT + TPOT x (tokens - 1)"
-    )
-    rows, notes, extrapolated = [], [], []
-    for name, group in _named(report):
-        estimate = group["estimate"]
-        for statistic in ("p50", "p99"):
-            if at := estimate.get(statistic):
-                times = [duration(at[key]) for key in ("ttft_ms", "tpot_ms", "response_ms")]
-                rows.append([name, statistic, *times, f"{at['tokens_per_second']:.1f}"])
-        if "reason" in estimate and (group["streams"] or not report["all"]["streams"]):
-            notes.append(f"{name}: {estimate['reason']}")
-        elif estimate.get("extrapolated"):
-            extrapolated.append(name)
-    if extrapolated:
-        notes.append(
-            f"No answer this long was measured for {', '.join(extrapolated)}; TPOT may be higher there."
-        )
-    if rows:
-        yield _table(["", "both at", "TTFT", "TPOT", "response time", "tokens/s"], rows, left=2)
-    yield from map(Text, notes)
+def _counts(report: Report) -> Parts:
+    whole = report.all
+    yield Text()
+    if whole.requests:
+        yield Text(f"Outcomes: {_listed(whole.outcomes)}")
+    if verdicts := {str(verdict): streams for verdict, streams in whole.verdicts.items()}:
+        yield Text(f"Verdicts of {count(whole.streams, 'stream')}: {_listed(verdicts)}")
+    yield from (Text(safe(note)) for note in notes.left_out(report))
 
 
-def _change(row: Data) -> list[str | Text]:
-    figure = row["figure"]
-    title = (
-        MEANINGS[figure].title if figure in MEANINGS else figure.replace("_stall", " stall").replace("_", " ")
-    )
-    change = Text("-")
-    if "change" in row:
-        worse = (row["change"] > 0) != (figure == "fluidity")
-        change = Text(
-            f"{row['change']:+.1%}", "" if abs(row["change"]) < 0.05 else "red" if worse else "green"
-        )
+def _comparison(report: Report) -> Parts:
+    if report.baseline and report.comparison:
+        yield Text()
+        yield from _logs(report.baseline, "Baseline ")
+        yield from tables.changes(report.comparison)
+
+
+def _request(record: Record) -> Row:
+    worst = max(record.stalls or (), key=lambda stall: stall.gap_ms, default=None)
+    reason = (worst and worst.reason) or record.buffer_reason
     return [
-        title,
-        row["statistic"],
-        *(_value(row.get(side), row["unit"]) for side in ("before", "after")),
-        change,
+        *map(safe, (record.id, record.upstream_id or "-", iso_time(record.started), record.model)),
+        Text.assemble(state(record), f" ({reason})" if reason else ""),
+        *map(duration, (record.ttft_ms, record.max_gap_ms or None, record.duration_ms)),
     ]
 
 
-def _comparison(report: Data) -> Parts:
-    if not (comparison := report.get("comparison")):
-        return
-    yield Text()
-    yield from _logs(report["baseline"], "Baseline ")
-    unshared = [(side, comparison[f"only_{side}"]) for side in ("before", "after")]
-    groups = _named(comparison)
-    if len(groups) == 1 and comparison["models"] and any(models for _, models in unshared):
-        groups.insert(0, (ALL, comparison["all"]))
-    for name, group in groups:
-        if not group["changes"]:
-            continue
-        streams = group["streams"]
-        yield _heading(f"Before and after for {name}: {streams['before']:,} and {streams['after']:,} streams")
-        yield _table(["", "", "before", "after", "change"], map(_change, group["changes"]), left=2)
-        for condition, seen in group["median_conditions"].items():
-            what = condition.replace("_", " ")
-            line = f"Median {what}: {seen['before']:.0f} before, {seen['after']:.0f} after"
-            yield (
-                Text(line, "dim")
-                if seen["alike"]
-                else Text(f"{line}; this alone can move the figures", "yellow")
-            )
-    for side, models in unshared:
-        if models:
-            yield Text(f"Only {side}: {safe(', '.join(models))}")
+def requests(report: Report) -> Parts:
+    listing = report.listing or Listing(matched=0, requests=[])
+    yield from _logs(report)
+    shown = len(listing.requests)
+    some = f"The {shown:,} worst of " if shown < listing.matched else ""
+    yield heading(
+        f"{some}{count(listing.matched, 'request')}{'; --limit shows more' if some else ', worst first'}"
+    )
+    names = ["id", "server's id", "began", "model", "result", "TTFT", "max gap", "total"]
+    yield table(names, map(_request, listing.requests), range(5))
 
 
-def _legend(report: Data) -> Parts:
-    if not (figures := report["all"]["figures"]):
-        return
-    yield _heading("Measured at the proxy, so a buffer after it does not show")
-    rows = [(MEANINGS[key].title, MEANINGS[key].measured) for key in figures]
-    rows.append(("output", "median length of those answers, in tokens (tok) or else chunks (ch)"))
-    rows.append(("load", "median number of requests running as those began"))
-    table = _table(["", ""], rows, left=2)
-    table.show_header = False
-    yield table
-
-
-def render(report: Data) -> Parts:
-    yield from _overview(report)
-    yield from _budgets(report)
-    for name, group in _named(report):
-        if group["requests"]:
-            yield from _figures(name, group)
-    for section in (_stalls, _breakdowns, _estimates, _comparison, _legend):
+def render(report: Report) -> Parts:
+    yield from judgement(report)
+    for section in (
+        _split,
+        _over_time,
+        _budgets,
+        _stalls,
+        _ttft_parts,
+        _counts,
+        tables.figures,
+        tables.breakdowns,
+        tables.estimates,
+        _comparison,
+        tables.legend,
+    ):
         yield from section(report)

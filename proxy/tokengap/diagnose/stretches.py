@@ -1,0 +1,78 @@
+"""Tell bad stretches of time from bad luck.
+
+The likeliest course of the harmed share is fitted to the callers' counts, with a price on each change. So a
+few unlucky callers in a row make no bad time, and one bad minute stands out from a good month.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from typing import NamedTuple
+
+LULL_SECONDS = 120  # a shorter one does not end a period
+_ODDS = (0.5, 2, 8, 32, 256)  # the levels of harm, against the odds that are allowed; the first is health
+
+
+class Stretch(NamedTuple):
+    start: int
+    end: int
+    harmed: int
+    callers: int
+
+    @property
+    def share(self) -> float:
+        return self.harmed / self.callers
+
+    def holds(self, at: int) -> bool:
+        return self.start <= at < self.end
+
+    def overlap(self, other: "Stretch") -> float:
+        """The time in both, over the time in either."""
+        both = min(self.end, other.end) - max(self.start, other.start)
+        return max(0, both) / (max(self.end, other.end) - min(self.start, other.start))
+
+
+def joined(stretches: Sequence[Stretch]) -> Stretch:
+    starts, ends, harmed, callers = zip(*stretches, strict=True)
+    return Stretch(min(starts), max(ends), sum(harmed), sum(callers))
+
+
+def _levels(stretches: Sequence[Stretch], allowed: float) -> list[int]:
+    """The likeliest level of each, by Viterbi's algorithm. All begins and ends in health."""
+    odds = [factor * allowed / (1 - allowed) for factor in _ODDS]
+    costs = [(math.log1p(1 / each), math.log1p(each)) for each in odds]  # of a caller harmed, and of one not
+    change = 1 + math.log(sum(each.callers for each in stretches)) / 2  # more callers give chance more tries
+    totals, trail = [0.0] + [math.inf] * (len(costs) - 1), []
+    for _, _, harmed, callers in stretches:
+        best = min(totals)
+        trail.append((totals.index(best), [total <= best + change for total in totals]))
+        totals = [
+            min(total, best + change) + harmed * bad + (callers - harmed) * good
+            for total, (bad, good) in zip(totals, costs, strict=True)
+        ]
+    totals[0] -= change
+    levels = [totals.index(min(totals))]
+    for source, stayed in reversed(trail[1:]):
+        levels.append(levels[-1] if stayed[levels[-1]] else source)
+    return levels[::-1]
+
+
+def bad_runs(stretches: Sequence[Stretch], allowed: float) -> Iterator[list[Stretch]]:
+    """Each bad time, as its parts at one level."""
+    run: list[Stretch] = []
+    lull: list[Stretch] = []
+    fitted = zip(_levels(stretches, allowed), stretches, strict=True)
+    for level, group in groupby(fitted, key=lambda each: each[0]):
+        part = joined([stretch for _, stretch in group])
+        if not level:
+            lull = [part]
+            continue
+        if run and lull:
+            if part.start - run[-1].end > LULL_SECONDS or joined([*run, *lull, part]).share <= allowed:
+                yield run
+                run = []
+            else:
+                run += lull
+        run, lull = [*run, part], []
+    if run:
+        yield run
