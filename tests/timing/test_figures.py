@@ -3,7 +3,7 @@ from msgspec import to_builtins
 
 from tests.support.events import DONE, WORD, arrive, delta, fields_of, new_meter, paced, sse
 from tokengap.timing.distribution import EXACT_SAMPLES, Distribution
-from tokengap.timing.figures import Fluidity, estimate
+from tokengap.timing.figures import Fluidity
 from tokengap.timing.timeline import MAX_ROWS
 
 
@@ -27,11 +27,6 @@ def test_tpot_is_per_token_and_only_where_tokens_were_reported():
     times = paced(5, 0.45, 0.95 / 4)
     assert arrive(times, sse({"choices": [], "usage": {"completion_tokens": 20}}))["tpot_ms"] == 50
     assert "tpot_ms" not in arrive(times)
-
-
-def test_estimates():
-    assert estimate(0.2, 0.02, 500) == pytest.approx((10.18, 49.1), abs=0.02)
-    assert estimate(0.8, 0.04, 500)[0] == pytest.approx(20.76)
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import heapq
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable
 
-from tokengap.diagnose.results import came_at_once, waited_ms
+from tokengap.diagnose.results import badness, came_at_once
 from tokengap.ipc.messages import Finished
 from tokengap.model.record import Record
 from tokengap.model.terms import Outcome, Result, Verdict
@@ -26,18 +26,10 @@ def _gap_ms(record: Record) -> float:
     return record.ttft_ms or 0.0 if came_at_once(record) or not record.stall_count else record.max_gap_ms
 
 
-def _harm(record: Record) -> float:
-    """Callers who got no whole answer come first, and then by their longest wait."""
-    if record.result in (None, Result.GOOD):
-        return 0.0
-    unanswered = record.result in (Result.FAILED, Result.REFUSED, Result.ABANDONED)
-    return 1e9 * unanswered + max(record.max_gap_ms, record.ttft_ms or waited_ms(record))
-
-
 RANKS: dict[str, Callable[[Record], float]] = {
     "gap": _gap_ms,
     "ttft": lambda record: record.ttft_ms or 0.0,
-    "harm": _harm,
+    "harm": badness,
 }
 
 

@@ -16,7 +16,7 @@ from tokengap.tools.report import html, text
 from tokengap.tools.report.build import Reading
 from tokengap.tools.report.choice import Choice
 from tokengap.tools.report.compare import compare
-from tokengap.tools.report.summary import BudgetsOf, Summary
+from tokengap.tools.report.summary import MAX_STEPS, BudgetsOf, Summary
 from tokengap.tools.report.worst import RANKS, Worst
 from tokengap.tools.terminal.output import console, json_option, print_json, safe
 from tokengap.tools.terminal.parts import print_trimmed
@@ -131,9 +131,7 @@ def command(
     except LogError as error:
         click.echo(f"tokengap: {safe(error)}", err=True)
         sys.exit(2)
-    if not (as_json or page):
-        summary.fit_steps(text.STEPS)
-    report = reading.report(tokens)
+    report = reading.report(tokens, MAX_STEPS if as_json or page else text.STEPS)
     if earlier:
         report.baseline = earlier.report()
         report.comparison = compare(report.baseline, report)

@@ -229,7 +229,8 @@ class Course:
         for tag, callers in sorted(harmed.items()):
             usual = sum(each.tag_answers.get(tag, 0) for each in traffic) / max(1, everyone)
             if callers >= FEW_CALLERS and callers / all_harmed >= max(0.75, 1.5 * usual):
-                yield f"{percent(callers, all_harmed)} of those had {quoted(tag)}, against {percent(usual)} of callers overall."
+                had = f"{percent(callers, all_harmed)} of them had {quoted(tag)}"
+                yield f"{had}, against {percent(usual)} of callers overall."
 
     def _when(self, stretch: Stretch, dated: bool) -> str:
         """To the minute if it is long."""

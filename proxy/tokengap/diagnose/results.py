@@ -81,6 +81,14 @@ def harm_of(record: Record, budgets: Budgets) -> str | None:
     return judge(record, budgets)[1]
 
 
+def badness(record: Record) -> float:
+    """Callers who got no whole answer come first, and then by their longest wait."""
+    if record.result in (None, Result.GOOD):
+        return 0.0
+    unanswered = record.result in (Result.FAILED, Result.REFUSED, Result.ABANDONED)
+    return 1e9 * unanswered + max(record.max_gap_ms, record.ttft_ms or waited_ms(record))
+
+
 def hang_of(waiting: bool, silent_ms: float, budgets: Budgets) -> str | None:
     """For a running stream, before its first token or after."""
     if waiting:

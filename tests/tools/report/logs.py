@@ -1,11 +1,15 @@
 """Logs whose right figures are known, and the command run in this process."""
 
 import json
+from datetime import datetime
+from functools import cache
 
+import msgspec
 from click.testing import CliRunner
 
 from tests.support.processes import ROOT
 from tokengap.cli import main
+from tokengap.model.units import iso_time
 from tokengap.timing.distribution import Distribution
 
 SAMPLE = ROOT / "tests" / "formats" / "log-v1.jsonl"
@@ -21,23 +25,42 @@ REQUEST = {
 }
 
 
-def stream(gaps_ms=(20,) * 9, ttft_ms=200, **fields):
+def at(seconds):
+    """The time so long after REQUEST's."""
+    return iso_time(datetime.fromisoformat(REQUEST["time"]).timestamp() + seconds)
+
+
+@cache
+def _gap_fields(gaps_ms):
     gaps = Distribution()
     gaps.add([gap / 1000 for gap in gaps_ms])
-    return (
-        REQUEST
-        | {
-            "stream": True,
-            "chunks": len(gaps_ms) + 1,
-            "ttft_ms": ttft_ms,
-            "duration_ms": ttft_ms + sum(gaps_ms),
-            "gap_ms": gaps.summary_ms(),
-            "gap_buckets_ms": gaps.buckets_ms(),
-            "verdict": "smooth",
-            "stall_count": 0,
-        }
-        | fields
-    )
+    return {"gap_ms": msgspec.to_builtins(gaps.statistics()), "gap_buckets_ms": gaps.buckets_ms()}
+
+
+def stream(gaps_ms=(20,) * 9, ttft_ms=200, **fields):
+    timed = {"chunks": len(gaps_ms) + 1, "ttft_ms": ttft_ms, "duration_ms": ttft_ms + sum(gaps_ms)}
+    smooth = {"stream": True, "verdict": "smooth", "stall_count": 0, "stall_ms": {}, "stalls": []}
+    return REQUEST | timed | _gap_fields(tuple(gaps_ms)) | smooth | fields
+
+
+def stalled(gap_ms=900, blocked_by=None, **fields):
+    stall = {
+        "at_ms": 200,
+        "chunk": 1,
+        "gap_ms": gap_ms,
+        "model_ms": gap_ms,
+        "buffering_ms": 0,
+        "cause": "model",
+    }
+    if blocked_by:
+        stall |= {"reason": "prefill", "blocked_by": blocked_by}
+        fields["stall_reason_ms"] = {"prefill": gap_ms}
+    stalls = {"verdict": "model", "stall_count": 1, "stall_ms": {"model": gap_ms}, "stalls": [stall]}
+    return stream([gap_ms] + [20] * 138, **stalls | fields)
+
+
+def answered(status, **fields):
+    return REQUEST | {"status": status, "stream": False, "chunks": 0, "duration_ms": 3} | fields
 
 
 def as_log(*records):

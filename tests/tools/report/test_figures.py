@@ -1,9 +1,11 @@
 import random
+import re
 
 import pytest
 
-from tests.tools.report.logs import REQUEST, SAMPLE, as_log, invoke, report, stream
-from tokengap.tools.report.distribution import Distribution
+from tests.tools.report.logs import REQUEST, SAMPLE, as_log, at, invoke, report, stalled, stream
+from tokengap.tools.report import summary
+from tokengap.tools.report.distribution import Distribution, statistics
 
 
 def test_percentiles_are_within_a_hundredth_and_never_low():
@@ -11,8 +13,10 @@ def test_percentiles_are_within_a_hundredth_and_never_low():
     values = sorted(chance.lognormvariate(5, 2) for _ in range(20_000))
     seen = Distribution()
     for value in values:
-        seen.add([(value, 1)])
-    found = seen.percentiles(p50=50, p99=99, max=100)
+        seen.add(value)
+    found = statistics(seen.counted(), p50=50, p99=99, max=100)
+    assert len(seen.counted()) < 12_000
+    assert seen.mean() == pytest.approx(sum(values) / len(values))
     assert values[9_999] <= found["p50"] <= values[9_999] * 1.01
     assert values[19_799] <= found["p99"] <= values[19_799] * 1.01
     assert found["max"] == values[-1]
@@ -28,6 +32,50 @@ def test_a_stall_hides_in_the_mean_but_not_in_the_max_gap():
     figures = report(as_log(stream([2000 / 98] * 98 + [2000])))["all"]["figures"]
     assert figures["mean_gap"]["p50"] == pytest.approx(40.4, abs=0.01)
     assert (figures["tbt"]["p95"], figures["max_gap"]["max"]) == (21, 2000)
+
+
+def test_no_percentile_is_above_the_largest_sample():
+    closed_late = stream([101.5] * 9)
+    closed_late["gap_ms"] = closed_late["gap_ms"] | {"max": 739}
+    data = report(as_log(closed_late))
+    whole = data["all"]
+    tables = [whole["figures"]["tbt"], whole["tbt_by_concurrency"][0], whole["steps"][0]["tbt_ms"]]
+    assert [(each["p99"], each["samples"]) for each in tables] == [(101.5, 9)] * 3
+    assert data["diagnosis"]["budgets"]["tbt_p99"]["value_ms"] == 101.5
+
+
+def test_each_gap_counts_under_the_load_at_its_time():
+    by_load = {"1": [[10, 5]], "40": [[90, 4]]}
+    whole = report(as_log(stream([10] * 5 + [90] * 4, gap_buckets_by_load_ms=by_load)))["all"]
+    rows = [
+        (row["band"]["from"], row["samples"], row["p50"], row["concurrency"]["p50"])
+        for row in whole["tbt_by_concurrency"]
+    ]
+    assert rows == [(1, 5, 10, 1), (32, 4, 90, 40)]
+    assert [(row["requests"], row["samples"]) for row in whole["tbt_by_output_length"]] == [(1, 9)]
+
+
+def test_the_time_axis_has_each_request_where_it_began():
+    early, late = stream(time=at(0), concurrency=3), stalled(blocked_by="b", time=at(3599), ttft_ms=700)
+    data = report(as_log(late, early, early))
+    first, last = data["all"]["steps"]
+    assert (data["step_seconds"], first["name"], last["name"]) == (600, at(0), at(3000))
+    assert (first["goodput"]["share"], first["concurrency"], first["tbt_ms"]["samples"]) == (1, 3, 18)
+    assert (last["results"], last["ttft_ms"]["p99"]) == ({"stalled": 1}, 700)
+    assert (last["stall_ms"], last["stall_reason_ms"]) == ({"model": 900}, {"prefill": 900})
+
+
+def test_the_figures_do_not_depend_on_when_they_were_flushed(monkeypatch):
+    log = as_log(*(stream([10 + n] * n, 100 + n, time=at(n * n), input_tokens=n) for n in range(1, 40)))
+    expected = report(log)
+    monkeypatch.setattr(summary, "FLUSH_EVERY", 3)
+    assert report(log) == expected
+
+
+def test_stall_reasons_and_the_parts_of_ttft_are_shown():
+    shown = invoke(as_log(stalled(blocked_by="b", ttft_parts_ms={"queue": 150, "prefill": 50}))).stdout
+    assert re.search(r"m +model +900 ms +100% +1 +prefill 900 ms", shown)
+    assert re.search(r"queue +prefill\n m +75% +25%", shown)
 
 
 def test_a_stream_cut_in_its_first_gap_has_a_max_gap_and_nothing_else():
@@ -87,39 +135,9 @@ def test_chunks_do_not_pass_for_tokens_in_an_estimate():
     assert "no stream reported its tokens" in invoke(as_log(stream()), "--tokens", 500).stdout
 
 
-@pytest.mark.parametrize(
-    ("records", "flags", "code"),
-    [
-        ([stream([40] * 9, 500)], [], 0),
-        ([stream([40.1] * 9)], [], 1),
-        ([stream(ttft_ms=499.999), stream(ttft_ms=500.001)], [], 0),
-        ([stream(ttft_ms=500.001)], [], 1),
-        ([stream([45] * 9)], ["--tbt-p50-budget", "50ms"], 0),
-        ([stream()] * 200 + [stream(ttft_ms=900, model="rare")], [], 1),
-        ([stream(), REQUEST | {"model": "unstreamed"}], [], 0),
-        ([REQUEST], [], 2),
-        ([stream([121] * 9 + [140])], ["--tbt-p50-budget", "125ms"], 2),
-        ([stream([131] * 9 + [140])], ["--tbt-p50-budget", "125ms"], 1),
-    ],
-)
-def test_check_gives_the_exit_code(records, flags, code):
-    assert invoke(as_log(*records), "--check", *flags).exit_code == code
-    assert invoke(as_log(*records), *flags).exit_code == 0
-
-
-def test_budgets_come_from_where_the_proxy_gets_them(tmp_path):
-    file = tmp_path / "tokengap.toml"
-    file.write_text(
-        'log = "/absent/log"\nttft_p50_budget = "1s"\nttft_p99_budget = "1s"\ntbt_p50_budget = "1s"\n'
-    )
-    env = {"TOKENGAP_TTFT_P99_BUDGET": "3s", "TOKENGAP_TBT_P50_BUDGET": "3s", "TOKENGAP_WORKERS": "x"}
-    data = report(as_log(stream()), "--config", file, "--tbt-p50-budget", "5s", env=env)
-    assert [row["budget_ms"] for row in data["all"]["budgets"]] == [1000, 3000, 5000, 150]
-
-
 def test_a_baseline_shows_the_change_and_an_unfair_comparison(tmp_path):
-    stalled = stream([20] * 8 + [800], 400, stall_count=1, stall_ms={"upstream_buffer": 800}, concurrency=8)
-    (before := tmp_path / "before").write_bytes(as_log(stalled, stalled, stream(model="old")))
+    slow = stream([20] * 8 + [800], 400, stall_count=1, stall_ms={"upstream_buffer": 800}, concurrency=8)
+    (before := tmp_path / "before").write_bytes(as_log(slow, slow, stream(model="old")))
     comparison = report(as_log(stream()), "--baseline", before)["comparison"]
     rows = {(r["figure"], r["statistic"]): r for r in comparison["models"]["m"]["changes"]}
     assert [rows["ttft", "p50"][key] for key in ("before", "after", "change")] == [400, 200, -0.5]

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from tokengap.diagnose.diagnosis import diagnose
 from tokengap.diagnose.results import result_of
+from tokengap.model.budgets import FEW_CALLERS
 from tokengap.model.record import Record
 from tokengap.model.summary import Figures, ModelTraffic
 from tokengap.model.units import iso_time
@@ -16,9 +17,10 @@ from tokengap.tools.report.document import Group, Listing, Report, Split, WorstS
 from tokengap.tools.report.estimate import estimate
 from tokengap.tools.report.group import GroupSum
 from tokengap.tools.report.measures import Measure
-from tokengap.tools.report.summary import MAX_MODELS, OTHER_MODELS, Summary
+from tokengap.tools.report.summary import MAX_MODELS, MAX_STEPS, OTHER_MODELS, Summary
 from tokengap.tools.report.worst import Worst
 
+FEW_STEPS = 24
 NAMED = 10  # models and tags, in a message
 
 
@@ -76,8 +78,10 @@ class Reading:
                 f" its models include {', '.join(sorted(self._models)[:NAMED])}"
             )
 
-    def report(self, tokens: int | None = None) -> Report:
+    def report(self, tokens: int | None = None, steps: int = MAX_STEPS) -> Report:
         summary, everything = self.summary, GroupSum()
+        requests = sum(log.records for log in self._logs) - self._left_out - summary.other_requests
+        summary.fit_steps(min(steps, max(FEW_STEPS, requests // FEW_CALLERS)))  # or each step would be noise
         measures, models = {}, {}
         for name, sums in summary.groups.items():
             everything.merge(sums)

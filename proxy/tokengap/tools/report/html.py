@@ -6,15 +6,16 @@ import html
 import io
 import json
 import re
-from collections import Counter
 from importlib.resources import files
 from string import Template
 
 import msgspec
+from msgspec.structs import asdict, replace
 from rich.console import Console
 
 from tokengap import __version__
 from tokengap.diagnose.explain import explain
+from tokengap.model.budgets import Budgets
 from tokengap.model.record import Record
 from tokengap.model.summary import Explained
 from tokengap.model.units import ms
@@ -22,7 +23,7 @@ from tokengap.tools.report import notes, text
 from tokengap.tools.report.document import Report
 from tokengap.tools.report.summary import Summary
 
-PICTURES = 4
+HARMS, PICTURES = 6, 4  # the commonest
 _IMPORT = re.compile(r'(?<=from ")\./([\w-]+\.js)')
 _FOLDERS = (files("tokengap.tools.report") / "page", files("tokengap.admin") / "page")
 
@@ -45,19 +46,9 @@ def _modules(name: str, found: dict[str, str]) -> dict[str, str]:
     return found
 
 
-def _pictured(summary: Summary) -> list[Explained]:
-    """The worst request of each of the commonest harms, or else the longest stalls."""
-    harms = Counter({harm: worst.seen for harm, worst in summary.worst_by_harm.items()})
-    records = [summary.worst_by_harm[harm].records()[0] for harm, _ in harms.most_common()]
-    unique: dict[str, Record] = {each.id: each for each in records or summary.worst_streams.records()}
-    return [
-        Explained(
-            **msgspec.structs.asdict(each),
-            explanation=explain(each, summary.budgets_of(each.model)),
-            stall_threshold_ms=ms(summary.budgets_of(each.model).stall_threshold),
-        )
-        for each in list(unique.values())[:PICTURES]
-    ]
+def _explained(record: Record, budgets: Budgets) -> Explained:
+    threshold_ms = ms(budgets.stall_threshold)
+    return Explained(**asdict(record), explanation=explain(record, budgets), stall_threshold_ms=threshold_ms)
 
 
 def _as_text(report: Report) -> str:
@@ -69,10 +60,13 @@ def _as_text(report: Report) -> str:
 
 
 def page(report: Report, summary: Summary) -> str:
+    harms = sorted(summary.worst_by_harm.values(), key=lambda worst: -worst.seen)[:HARMS]
+    worst = [harm.records() for harm in harms]
+    pictured = [records[0] for records in worst] or summary.worst_streams.records()
     data = {
         "report": report,
-        "pictured": _pictured(summary),
-        "worst": [msgspec.structs.replace(each, timeline=None) for each in summary.worst_callers.records()],
+        "pictured": [_explained(each, summary.budgets_of(each.model)) for each in pictured[:PICTURES]],
+        "worst": [replace(each, timeline=None) for records in worst for each in records],
         "troubles": list(notes.troubles(report)),
         "left_out": list(notes.left_out(report)),
         "version": __version__,

@@ -20,7 +20,7 @@ MAX_FAILED_MODELS = 20  # so that mistyped names cannot crowd out real ones
 MAX_VALUES = 1000
 MAX_STEPS = 120
 WORST_STREAMS = 5
-WORST_CALLERS = 10
+WORST_OF_A_HARM = 3
 OTHER_MODELS, OTHER_VALUES = "(other models)", "(other values)"
 _GOOD, _RESULTS = Result.GOOD, {str(result): result for result in Result}
 
@@ -38,8 +38,7 @@ class Summary:
         self.first, self.last = sys.maxsize, 0
         self.other_requests = self.rejudged = 0
         self.worst_streams = Worst(WORST_STREAMS, lambda record: (record.max_gap_ms,))
-        self.worst_callers = Worst(WORST_CALLERS)
-        self.worst_by_harm: defaultdict[str, Worst] = defaultdict(lambda: Worst(1))
+        self.worst_by_harm: defaultdict[str, Worst] = defaultdict(lambda: Worst(WORST_OF_A_HARM))
         self._failed_models = 0
         self._values_of = values_of(by) if by else None
         self._unflushed = 0
@@ -76,7 +75,6 @@ class Summary:
         self.rejudged += record.result not in (None, result)
         record.result = result
         if fate and result is not _GOOD:
-            self.worst_callers.add(record)
             self.worst_by_harm[fate].add(record)
         if record.stall_count and record.gap_ms:
             self.worst_streams.add(record)

@@ -4,21 +4,20 @@ import heapq
 from collections.abc import Callable
 from copy import copy
 
+from tokengap.diagnose.results import badness
 from tokengap.model.record import Record
-from tokengap.model.terms import Result
 from tokengap.tools.report.measures import MEANINGS, sample_of
 
 Rank = Callable[[Record], tuple[float, ...]]  # the higher, the worse
 
 
-def longest_wait_ms(record: Record) -> float:
-    """For its first output, for the next, or in vain."""
-    return record.duration_ms if record.ttft_ms is None else max(record.ttft_ms, record.max_gap_ms)
-
-
 def by_harm(record: Record) -> tuple[float, ...]:
-    """Callers who were not served well, then those with no result, then the rest; each by their wait."""
-    return 0 if record.result is Result.GOOD else 2 if record.result else 1, longest_wait_ms(record)
+    """After the harmed come those with no result, and then the rest, each by their longest wait."""
+    return (
+        badness(record),
+        record.result is None,
+        max(record.max_gap_ms, record.ttft_ms or record.duration_ms),
+    )
 
 
 def _by_figure(name: str) -> Rank:

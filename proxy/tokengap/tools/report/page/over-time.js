@@ -24,24 +24,25 @@ function plots({ all, periods, step_seconds }, group, model) {
     }));
     const keys = new Set(columns.flatMap((column) => Object.keys(column.values).filter((key) => column.values[key] > 0)));
     if (!keys.size) return null;
+    const top = options?.budget ? undefined : Math.max(...columns.map((column) => sum(column.values)));
     keys.delete("idle");
-    return card("over-time", h("header", null, h("h2", null, title), legend([...keys])), bars({ columns, caption, labels, ...options }));
+    return card("over-time", h("header", null, h("h2", null, title), legend([...keys])), bars({ columns, caption, labels, top, ...options }));
   };
   const latency = (title, figure) => {
     const { budget_ms: budget } = group.budgets.find((row) => row.figure === figure && row.statistic === "p99");
-    return plot(`${title}, p99`, `(the dashed line is the budget, ${duration(budget)})`, (each) => ({ idle: each[`${figure}_ms`].p99 ?? 0 }), { budget });
+    return plot(`${title}, p99`, `at the top; the dashed line is the budget of ${duration(budget)}`, (each) => ({ idle: each[`${figure}_ms`].p99 ?? 0 }), { budget });
   };
   const results = ({ results: counts }) => Object.fromEntries(Object.entries(goodFirst(counts)).map(([key, n]) => [key, n / (sum(counts) || 1)]));
-  const per = `per ${span(step_seconds)}`;
+  const per = `in ${span(step_seconds)}, at the peak`;
   return [
     plot("How callers were served", "of callers", results, { format: percent, top: 1 }),
     h("div.pair.even", null,
       latency("Time to first token", "ttft"),
       latency("Time between tokens", "tbt"),
-      plot("Load", "requests at once, at the most", (each) => ({ idle: each.concurrency }), { format: number }),
-      plot("Requests", `begun ${per}`, (each) => ({ idle: each.requests - (each.denied ?? 0), denied: each.denied ?? 0 }), { format: number }),
-      plot("Stall time by cause", per, (each) => each.stall_ms),
-      plot("Stall time by reason, where known", per, (each) => each.stall_reason_ms),
+      plot("Load", "requests at once, at the peak", (each) => ({ idle: each.concurrency }), { format: number }),
+      plot("Requests", `began ${per}`, (each) => ({ idle: each.requests - (each.denied ?? 0), denied: each.denied ?? 0 }), { format: number }),
+      plot("Stall time by cause", `over all streams ${per}`, (each) => each.stall_ms),
+      plot("Stall time by reason, where known", `over all streams ${per}`, (each) => each.stall_reason_ms),
     ),
   ];
 }

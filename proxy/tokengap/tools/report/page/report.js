@@ -49,8 +49,8 @@ function badPeriods() {
       h("p", null, prose(text), " ", !advised.has(advice) && advised.add(advice) && h("span.advised", null, prose(advice ?? ""))),
       blockers && blockerTable(blockers),
     );
-  const some = periods.length > PERIODS ? `the ${PERIODS} worst of ${number(periods.length)}` : null;
-  return card("periods.bad", heading(periods.length > 1 ? "Bad periods" : "The bad period", some), h("ul", null, periods.filter((each) => shown.includes(each)).map(one)));
+  const some = periods.length > PERIODS ? `the ${PERIODS} worst of ${number(periods.length)}` : periods.length > 1 ? "the worst first" : null;
+  return card("periods.bad", heading(periods.length > 1 ? "Bad periods" : "The bad period", some), h("ul", null, shown.map(one)));
 }
 
 function split({ name, values }) {
@@ -124,10 +124,11 @@ const main = fill(document.querySelector("main"),
     h("div.pair.even", null, ttftParts(diagnosis), tagTable(diagnosis.tags)),
     report.comparison && comparison(report.comparison),
   ),
-  listed.length > 0 && section("The worst requests", "By how long each kept its caller waiting.", card("requests", requestTable(listed))),
-  pictured.length > 0 && section("What it looked like", "The worst request of each of the commonest harms.", pictured.map(picture)),
+  listed.length > 0 && section("The worst requests", report.list ? `Of ${count(report.list.matched, "request")}.` : "A few for each of the commonest harms.", card("requests", requestTable(listed))),
+  pictured.length > 0 && section("What it looked like", worst.length ? "The worst request of each of the commonest harms." : "The longest stalls, none of which harmed a caller.", pictured.map(picture)),
   method(),
 );
+main.querySelector(".findings details")?.setAttribute("open", "");
 // The panels link to any request, and this file holds only a few.
 for (const link of main.querySelectorAll("a[href]")) {
   if (!document.getElementById(link.getAttribute("href").slice(1))) link.replaceWith(...link.childNodes);
