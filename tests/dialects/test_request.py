@@ -18,6 +18,7 @@ from tokengap.dialects.request import RequestPeek
         ("/v1/completions", {"prompt": ["a" * 9000, "b"]}, None, False, False),
         ("/v1/completions", {"prompt": [1, 2]}, None, False, True),
         ("/api/chat", {"model": "m"}, "m", True, True),
+        ("/api/pull", {"stream": True}, None, False, True),
         ("/api/generate", {"stream": False}, None, False, True),
         ("/v1beta/models/g:streamGenerateContent", {}, "g", True, True),
         ("/v1beta/models/g:generateContent", {}, "g", False, True),

@@ -8,6 +8,7 @@ from tokengap.dialects.base import safe_name
 from tokengap.dialects.forms import STREAM_PATHS
 from tokengap.dialects.ollama import OllamaGenerate
 from tokengap.dialects.peek import TopLevelKeys
+from tokengap.dialects.unknown import NoOutput
 
 MAX_PEEK_BYTES = 64 << 20
 _KEYS = ("model", "stream", "n", "prompt")
@@ -51,12 +52,14 @@ class RequestPeek:
 
     @property
     def asks_for_stream(self) -> bool:
+        """Of generated output."""
         if STREAM_PATHS.search(self._path):
             return True
-        values = self._values()
-        by_default = issubclass(registry.dialect_of_path(self._path), OllamaGenerate)
-        return values is not None and (
-            values.get("stream") is True or (by_default and values.get("stream") is None)
+        dialect, values = registry.dialect_of_path(self._path), self._values()
+        if values is None or dialect is NoOutput:
+            return False
+        return values.get("stream") is True or (
+            values.get("stream") is None and issubclass(dialect, OllamaGenerate)
         )
 
     @property

@@ -40,10 +40,12 @@ class Unknown(Dialect):
 
 
 class NoOutput(Dialect):
-    """Ollama's progress, a file's lines, MCP messages and image previews."""
+    """Ollama's progress, a count of tokens, a file's lines, MCP messages and image previews."""
 
     api = Api.OTHER
-    paths = re.compile(r"/api/(pull|push|create)$|/files/[^/]+/content$|/batches/[^/]+/results$")
+    paths = re.compile(
+        r"/(api/(pull|push|create)|count_tokens|tokenize|files/[^/]+/content|batches/[^/]+/results)$"
+    )
 
     @staticmethod
     def recognises(event: Event) -> bool:
