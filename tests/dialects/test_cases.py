@@ -64,6 +64,7 @@ def record_through(proxy, case):
     return proxy.record(response.id)
 
 
+@pytest.mark.slow
 def test_the_proxy_relays_and_reads_every_case(start, upstream):
     upstream.script = serve_case
     proxy = start(Proxy, upstream.url)

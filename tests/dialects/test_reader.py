@@ -85,6 +85,12 @@ def test_white_space_is_no_answer():
     assert not reader_of("/health", JSON, [b"\n"]).unfinished
 
 
+def test_no_chunk_is_expected_of_plain_text_or_of_mcp():
+    assert reader_of(CHAT, JSON, [b"\n"]).expects_chunks
+    assert not reader_of(CHAT, "text/plain", [b"Once upon"]).expects_chunks
+    assert not reader_of("/mcp", SSE, [sse({"jsonrpc": "2.0"})]).expects_chunks
+
+
 def running(tokens, **usage):
     return {"usage": {"completion_tokens": tokens, **usage}}
 

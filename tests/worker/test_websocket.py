@@ -50,6 +50,7 @@ class Scripted:
     def __init__(self):
         self.steps, self.received, self.refusal = [], [], None
         self.server = serve(self._follow, "127.0.0.1", 0, max_size=None, process_request=self._refuse)
+        self.url = f"http://127.0.0.1:{self.server.socket.getsockname()[1]}"
         threading.Thread(target=self.server.serve_forever, daemon=True).start()
 
     def _refuse(self, socket, _):
@@ -74,7 +75,7 @@ class Scripted:
 def _pair(start_for_module):
     scripted = Scripted()
     with scripted.server:
-        yield scripted, start_for_module(Proxy, f"http://127.0.0.1:{scripted.server.socket.getsockname()[1]}")
+        yield scripted, start_for_module(Proxy, scripted.url)
 
 
 @pytest.fixture
@@ -237,3 +238,15 @@ def test_past_the_limit_of_open_responses_the_connection_is_only_relayed(server,
             socket.send(json.dumps(CREATE))
         assert hear(socket, 1) == [SESSION]
     assert set(told(responses(socket, 64), "unmeasured")) == {("overload",)}
+
+
+@pytest.mark.slow
+def test_a_silent_response_hangs_while_it_runs_and_is_recorded_at_shutdown(server, start):
+    server.steps = [RECEIVE, created("r"), text()]
+    proxy = start(Proxy, server.url, "--drain-timeout", "100ms")
+    with talk(proxy, "/v1/responses") as socket:
+        socket.send(json.dumps(CREATE))
+        wait_for(lambda: proxy.metric("hanging_requests", model="m") == 1, what="a hanging request")
+        proxy.process.terminate()
+        proxy.process.wait(20)
+    assert sorted(told(proxy.records(), "status", "outcome")) == [(101, "shutdown"), (200, "shutdown")]

@@ -67,9 +67,9 @@ def safe_name(value: object) -> str | None:
 
 
 def count(value: object) -> int | None:
-    if type(value) is float and value.is_integer():  # Cohere's counts
-        value = int(value)
-    return value if type(value) is int and 0 <= value < 10**12 else None
+    if type(value) is int:
+        return value if 0 <= value < 10**12 else None
+    return count(int(value)) if type(value) is float and value.is_integer() else None  # as Cohere sends them
 
 
 def total(*values: object) -> int | None:

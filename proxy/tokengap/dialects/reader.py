@@ -52,9 +52,9 @@ class Reader(Generic[Stamp]):
         return not isinstance(self.dialect, Unknown)
 
     @property
-    def generates(self) -> bool:
-        """False if it is known that no chunk will come."""
-        return not isinstance(self.dialect, NoOutput)
+    def expects_chunks(self) -> bool:
+        """False if its API generates nothing, or it has begun as something other than a stream."""
+        return not isinstance(self.dialect, NoOutput) and (self.stream or not self._whole.data)
 
     @property
     def api(self) -> Api:
@@ -137,7 +137,7 @@ class Reader(Generic[Stamp]):
 
     def _feed_unframed(self, data: bytes, stamp: Stamp) -> None:
         start = self._whole.data
-        if self._whole.large or not (self.stream or self.generates):
+        if self._whole.large or (self._expected is NoOutput and not self.stream):
             self._whole.feed(data)
             return
         seen = len(start)

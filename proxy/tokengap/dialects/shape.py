@@ -1,16 +1,15 @@
 """Read an event without parsing it, when it differs from the one before only in its text.
 
 A JSON string without escapes stands in the bytes as it is. If the text that a dialect took stands there
-only once, that is the place it was taken from. Another such string in that place, and no other change,
+only once, that is the place it was taken from. Any other string in that place, and no other change,
 parses to the same event with another text. The reader uses a shape only until some other read comes.
 """
 
-import re
+import orjson
 
 from tokengap.dialects.base import Output
 
 _MAX_EVENT_BYTES = 2048
-_PLAIN_TEXT = re.compile(rb'[^"\\\x00-\x1f]{1,2048}').fullmatch
 
 
 class Shape:
@@ -18,7 +17,7 @@ class Shape:
 
     def __init__(self, before: bytes, after: bytes, output: Output) -> None:
         self._before, self._after, self._choice, self._kind = before, after, output.choice, output.kind
-        self._text = slice(len(before), -len(after))
+        self._text = slice(len(before) - 1, 1 - len(after))  # with its quotes
 
     @classmethod
     def of(cls, data: bytes, text: object, output: Output) -> "Shape | None":
@@ -34,12 +33,10 @@ class Shape:
         return cls(data[: at + 1], data[at + len(quoted) - 1 :], output)
 
     def read(self, data: bytes) -> Output | None:
-        if (
-            data.startswith(self._before)
-            and data.endswith(self._after)
-            and _PLAIN_TEXT(text := data[self._text])
-        ):
-            return Output(
-                self._choice, self._kind, None, len(text.decode("utf-8", "replace")), None, len(text)
-            )
-        return None
+        if len(data) > _MAX_EVENT_BYTES or not (data.startswith(self._before) and data.endswith(self._after)):
+            return None
+        try:
+            text = orjson.loads(data[self._text])
+        except orjson.JSONDecodeError:
+            return None
+        return Output(self._choice, self._kind, None, len(text), None, len(text.encode())) if text else None

@@ -12,6 +12,7 @@ _WAV_HEADER_BYTES = 128  # the most that encoders write, and under 3 ms of sound
 class Speech(Dialect):
     api = Api.SPEECH
     paths = re.compile(r"/audio/speech$")
+    ends_at_done = True
 
     @staticmethod
     def recognises(event: Event) -> bool:
@@ -44,7 +45,7 @@ class BareAudio(Speech):
 
 class Transcription(Dialect):
     api = Api.OTHER
-    sentences = True
+    sentences = ends_at_done = True
 
     @staticmethod
     def recognises(event: Event) -> bool:

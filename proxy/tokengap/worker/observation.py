@@ -130,7 +130,7 @@ class Observation:
             mislabelled = (
                 not self.stream and response.content_length is None and self.request.peek.asks_for_stream
             )
-            if mislabelled or (self.stream and self._meter.reader.generates):
+            if mislabelled or (self.stream and self._meter.reader.expects_chunks):
                 return True
         self._stop_waiting()
         return self.stream
@@ -180,6 +180,8 @@ class Observation:
                 looked_at = self.flow.collect()
             more = meter.step()
             self._observer.account(self, meter.backlog_bytes + meter.reader.held_bytes)
+            if self.waiting and (meter.unmeasured or not meter.reader.expects_chunks):
+                self._stop_waiting()
         elif self._conversation:
             more = self._conversation.step()
             self._observer.account(self, self._conversation.held_bytes)
@@ -188,8 +190,7 @@ class Observation:
         elif meter is not None and meter.reader.stream:
             meter.note_load(self._observer.load, now)
             self._tally(meter.settle(min(looked_at, self.unsent_since or math.inf)))
-            no_chunk_to_come = meter.unmeasured or not meter.reader.generates
-            if self.waiting and (meter.last_sent_at is not None or no_chunk_to_come):
+            if self.waiting and meter.last_sent_at is not None:
                 self._stop_waiting()
                 self._fix_names()
             if self.flow and not self.waiting:
