@@ -133,7 +133,7 @@ HEALTHY = [
     Scenario("one team has a bad key", GOOD * 30 + answered(401) * 30),
     Scenario("someone mistypes a model", GOOD * 40 + answered(404, model="typo") * 8),
     Scenario("a scanner asks for paths", GOOD * 20 + answered(404, method="GET", path="/.env") * 100),
-    Scenario("a probe's path fails", GOOD * 20 + answered(503, method="GET", path="/health") * 30),
+    Scenario("only a health check fails", GOOD * 20 + HEALTH_CHECK * 5 + HEALTH_CHECK.but(status=503) * 30),
     Scenario("a few fail, within the objective", GOOD * 194 + answered(500) * 6),
     Scenario("goodput is exactly the objective", GOOD * 95 + answered(429) * 5),
     Scenario("brief stalls stay within the budgets", stream(140, stall=0.25) * 40),

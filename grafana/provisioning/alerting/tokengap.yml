@@ -681,6 +681,8 @@ groups:
               1e-6
             ) >= max by (job, model) (tokengap_good_objective_ratio{job=~".*tokengap.*"})
           )
+          unless
+          (sum by (job, model) (increase(tokengap_answers_total{job=~".*tokengap.*", model="unknown"}[5m])) == 0 and on (job) sum by (job) (increase(tokengap_answers_total{job=~".*tokengap.*", result="good"}[5m])) > 0)
         instant: true
         range: false
     - refId: "B"

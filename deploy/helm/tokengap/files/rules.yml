@@ -438,6 +438,8 @@ groups:
           1e-6
         ) >= max by (job, model) (tokengap_good_objective_ratio{__SELECTOR__})
       )
+      unless
+      (sum by (job, model) (increase(tokengap_answers_total{__SELECTOR__, model="unknown"}[5m])) == 0 and on (job) sum by (job) (increase(tokengap_answers_total{__SELECTOR__, result="good"}[5m])) > 0)
     for: "5m"
     labels:
       severity: "critical"

@@ -20,7 +20,7 @@ from tokengap.model.budgets import (
     UNSERVED_SHARE,
     Budgets,
 )
-from tokengap.model.terms import OTHER
+from tokengap.model.terms import OTHER, UNKNOWN_MODEL
 
 Severity = Literal["critical", "warning"]
 
@@ -210,10 +210,13 @@ def _upstream(limits: Thresholds, job: Scope) -> Iterator[Alert]:
         limits.sustained,
         f"{SHARE} of {MODEL} streams are held by a buffer between the model server and the proxy.",
     )
+    failing = too_many("requests_total", 'outcome=~"upstream_.*"', limits.upstream_error_share)
+    no_callers = model.increase("answers_total", f'model="{UNKNOWN_MODEL}"') + " == 0"
+    others_served = job.increase("answers_total", 'result="good"') + " > 0"
     yield Alert(
         "TokengapUpstreamErrors",
         "critical",
-        too_many("requests_total", 'outcome=~"upstream_.*"', limits.upstream_error_share),
+        f"{failing}\nunless\n({no_callers} and {job.on} {others_served})",  # as a failing health check
         limits.sustained,
         f"{SHARE} of {MODEL} requests fail upstream.",
     )

@@ -82,10 +82,8 @@ def _percentiles(histogram: str, *, exemplars: bool = False) -> list[Line]:
 
 
 def _goodput(limits: Thresholds) -> Iterator[Json]:
-    recent, each = (
-        STREAMS.over(limits.window),
-        EACH_MODEL.over(limits.window).by("job"),
-    )  # as the alerts see it
+    recent = STREAMS.over(limits.window)
+    each = recent.by("job", "model")  # as the alerts see it
     lately = f"in the last {limits.window}"
     yield figure(
         "Goodput",
