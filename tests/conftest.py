@@ -33,6 +33,7 @@ def _starter(folder):
     for process in started:
         if isinstance(process, Proxy):
             assert "Traceback" not in process.stderr
+            assert "an internal error" not in process.stderr
             assert "measuring failed" not in process.stderr
 
 

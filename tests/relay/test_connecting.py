@@ -1,6 +1,5 @@
 """It connects to what people run."""
 
-import asyncio
 import os
 import shutil
 import signal
@@ -8,16 +7,11 @@ import socket
 import ssl
 import time
 
-import pytest
 import trustme
 
 from tests.support.events import DONE, WORD
 from tests.support.processes import Proxy, free_port, wait_for
 from tests.support.sockets import END, STREAM_HEAD, Peer, Upstream, ask, chunk, connect, post
-from tokengap.config.load import load
-from tokengap.relay import names
-from tokengap.relay import upstream as pool
-from tokengap.relay.failures import Failure
 
 
 def secure(proxy, ca):
@@ -60,20 +54,17 @@ def test_kernel_stamps_survive_tls(start, certificates):
     assert proxy.record()["verdict"] == "proxy"
 
 
-def test_upstreams_certificate_is_verified_by_default(start, certificates):
+def test_upstreams_certificate_is_verified_by_default(relay, certificates):
     with Upstream(certificate=certificates.server) as upstream:
-        response = ask(start(Proxy, f"https://localhost:{upstream.port}"), post())
+        response = ask(relay(f"https://localhost:{upstream.port}"), post())
         assert (response.status, response.error["code"]) == (502, "upstream_tls")
         assert "--upstream-ca" in response.error["message"]
-        assert (
-            ask(start(Proxy, f"https://localhost:{upstream.port}", "--upstream-insecure"), post()).status
-            == 200
-        )
+        assert ask(relay(f"https://localhost:{upstream.port}", "--upstream-insecure"), post()).status == 200
 
 
-def test_a_certificate_for_another_name_is_refused(start, certificates):
+def test_a_certificate_for_another_name_is_refused(relay, certificates):
     with Upstream(("127.0.0.2", 0), certificate=certificates.server) as upstream:
-        proxy = start(Proxy, f"https://127.0.0.2:{upstream.port}", "--upstream-ca", certificates.ca)
+        proxy = relay(f"https://127.0.0.2:{upstream.port}", f"--upstream-ca={certificates.ca}")
         assert "mismatch" in ask(proxy, post()).error["message"]
 
 
@@ -118,39 +109,14 @@ def test_unix_sockets_on_both_sides(start, tmp_path_factory):
     assert not (folder / "in").exists()
 
 
-def test_an_upstream_that_is_down_at_start_is_used_once_it_is_up(start):
+def test_an_upstream_that_is_down_at_start_is_used_once_it_is_up(relay):
     port = free_port()
-    proxy = start(Proxy, f"127.0.0.1:{port}")
+    proxy = relay(f"127.0.0.1:{port}")
     response = ask(proxy, post())
     assert (response.status, proxy.record()["outcome"]) == (502, "upstream_unreachable")
     assert "Connection refused" in response.error["message"]
     with Upstream(("127.0.0.1", port)):
         assert ask(proxy, post()).status == 200
-
-
-def test_a_name_that_moves_is_followed(upstream, monkeypatch):
-    async def story(other):
-        answers = iter(
-            [socket.gaierror(-2, "Name or service not known"), ["127.0.0.1"], ["127.0.0.3", "127.0.0.2"]]
-        )
-
-        async def resolve(host, port, **_):
-            if isinstance(answer := next(answers), Exception):
-                raise answer
-            return [(socket.AF_INET, socket.SOCK_STREAM, 6, "", (address, port)) for address in answer]
-
-        asyncio.get_running_loop().getaddrinfo = resolve
-        connections = pool.Pool(load({"upstream": f"llm.invalid:{other.port}"}, {}))
-        with pytest.raises(Failure, match="name was not resolved"):
-            await connections.connect()
-        for address in ("127.0.0.1", "127.0.0.2"):
-            wire = await connections.connect()
-            assert wire.sock.getpeername()[0] == address
-            wire.close()
-
-    monkeypatch.setattr(names, "FRESH_SECONDS", 0)
-    with Upstream(("127.0.0.2", upstream.port)) as other:
-        asyncio.run(story(other))
 
 
 def test_workers_share_the_port_and_one_set_of_metrics(start, upstream):

@@ -12,8 +12,7 @@ from tests.support.sockets import END, STREAM_HEAD, ask, chunk, connect, post
 
 START = b"POST / HTTP/1.1\r\nHost: h\r\n"
 MALFORMED = {
-    "not HTTP": b"\x16\x03\x01\x02\x00",
-    "HTTP/2": b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n",
+    "not HTTP": b"\x01\x02\x00",
     "a space in the target": b"GET /a b HTTP/1.1\r\nHost: h\r\n\r\n",
     "a relative target": b"GET @elsewhere.invalid/ HTTP/1.1\r\nHost: h\r\n\r\n",
     "CONNECT": b"CONNECT elsewhere.invalid:443 HTTP/1.1\r\nHost: h\r\n\r\n",
@@ -45,6 +44,33 @@ def test_a_malformed_request_gets_400_and_is_not_forwarded(pair, name):
         response = client.ask(MALFORMED[name])
         assert (response.status, response.error["code"], client.is_closed()) == (400, "bad_request", True)
     assert (proxy.record(response.id)["outcome"], upstream.requests) == ("rejected", [])
+
+
+@pytest.mark.parametrize(
+    ("sent", "named"),
+    [
+        (b"PROXY TCP4 192.0.2.1 192.0.2.2 5000 443\r\n" + post(), "PROXY protocol"),
+        (b"\r\n\r\n\0\r\nQUIT\n\x21\x11\0\x0c", "PROXY protocol"),
+        (b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n", "HTTP/2"),
+        (b"\x16\x03\x01\x02\x00", "TLS"),
+    ],
+    ids=["PROXY 1", "PROXY 2", "h2c", "TLS"],
+)
+def test_another_protocol_is_named_in_the_answer_the_record_and_on_stderr(pair, sent, named):
+    _, proxy = pair
+    response = ask(proxy, sent)
+    assert (response.status, named in response.error["message"]) == (400, True)
+    assert named in proxy.record(response.id)["error"]
+    wait_for(lambda: named in proxy.stderr)
+
+
+@pytest.mark.parametrize(
+    "sent", [post(), b"PROXY TCP4 192.0.2.1 192.0.2.2 5000 443\r\n"], ids=["HTTP", "PROXY"]
+)
+def test_what_is_not_tls_on_a_tls_port_is_named(relay, upstream, certificates, caplog, sent):
+    with connect(relay(upstream.url, f"--tls-cert={certificates.server}")) as client:
+        client.send(sent)
+        wait_for(lambda: "plain HTTP or the PROXY protocol" in caplog.text)
 
 
 def test_a_head_over_the_limit_gets_431(pair):
@@ -79,24 +105,24 @@ def test_an_answer_that_is_not_http_gets_502(pair, answer, code, outcome):
     ("query", "status", "outcome"),
     [("status=429", 429, "ok"), ("status=503", 503, "upstream_error"), ("error_at=2", 200, "upstream_error")],
 )
-def test_upstreams_own_errors_are_forwarded(start, simulator, query, status, outcome):
-    proxy = start(Proxy, simulator.url)
+def test_upstreams_own_errors_are_forwarded(relay, simulator, query, status, outcome):
+    proxy = relay(simulator.url)
     response = ask(proxy, post(f"/v1/chat/completions?{query}"))
     assert (response.status, b"a simulated fault" in response.body) == (status, True)
     assert proxy.record()["outcome"] == outcome
 
 
-def test_connect_timeout(start):
+def test_connect_timeout(relay):
     with socket.create_server(("127.0.0.1", 0)) as silent:  # takes the connection, and never shakes hands
-        proxy = start(Proxy, f"https://127.0.0.1:{silent.getsockname()[1]}", "--connect-timeout=300ms")
+        proxy = relay(f"https://127.0.0.1:{silent.getsockname()[1]}", "--connect-timeout=300ms")
         response = ask(proxy, post())
     assert (response.status, proxy.record()["outcome"]) == (504, "upstream_unreachable")
     assert "300 ms (--connect-timeout)" in response.error["message"]
 
 
-def test_first_byte_timeout(start, upstream):
+def test_first_byte_timeout(relay, upstream):
     upstream.answer(b"")
-    proxy = start(Proxy, upstream.url, "--first-byte-timeout=1s", "--silence-timeout=100ms")
+    proxy = relay(upstream.url, "--first-byte-timeout=1s", "--silence-timeout=100ms")
     response = ask(proxy, post())
     assert (response.status, response.error["code"]) == (504, "first_byte_timeout")
     upstream.answer(STREAM_HEAD)  # vLLM sends the head at once, and then queues the request
@@ -106,9 +132,9 @@ def test_first_byte_timeout(start, upstream):
         assert (record["outcome"], record["duration_ms"] >= 1000) == ("upstream_timeout", True)
 
 
-def test_silence_timeout(start, upstream):
+def test_silence_timeout(relay, upstream):
     upstream.answer(STREAM_HEAD + chunk(WORD))
-    proxy = start(Proxy, upstream.url, "--silence-timeout=500ms")
+    proxy = relay(upstream.url, "--silence-timeout=500ms")
     with pytest.raises(EOFError):
         ask(proxy, post())
     record = proxy.record()
@@ -128,8 +154,8 @@ def test_a_client_that_stops_reading_is_timed_out_and_upstream_is_not_blamed(sta
     assert (record["outcome"], record["verdict"]) == ("client_timeout", "client")
 
 
-def test_a_slow_upload_is_served_and_a_stopped_one_is_timed_out(start, upstream):
-    proxy = start(Proxy, upstream.url, "--client-timeout=1s", "--first-byte-timeout=1s")
+def test_a_slow_upload_is_served_and_a_stopped_one_is_timed_out(relay, upstream):
+    proxy = relay(upstream.url, "--client-timeout=1s", "--first-byte-timeout=1s")
     with connect(proxy) as client:
         client.send(post(body=b"x" * 10)[:-10])
         for _ in range(10):
@@ -139,8 +165,8 @@ def test_a_slow_upload_is_served_and_a_stopped_one_is_timed_out(start, upstream)
         assert client.ask(post()[:-1]).status == 408
 
 
-def test_a_head_that_never_completes_is_timed_out_even_if_it_trickles(start, upstream):
-    proxy = start(Proxy, upstream.url, "--head-timeout=500ms", "--idle-timeout=1500ms")
+def test_a_head_that_never_completes_is_timed_out_even_if_it_trickles(relay, upstream):
+    proxy = relay(upstream.url, "--head-timeout=500ms", "--idle-timeout=1500ms")
     with connect(proxy) as silent, connect(proxy) as idle, connect(proxy) as client:
         idle.ask(post())
         client.send(START)

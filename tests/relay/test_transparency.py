@@ -7,9 +7,7 @@ import random
 import threading
 import time
 
-import httpbin
 import pytest
-from werkzeug.serving import make_server
 
 from tests.support.events import DONE, WORD, delta
 from tests.support.processes import Proxy, wait_for
@@ -109,14 +107,21 @@ def test_300_streams_run_at_once(pair):
             assert client.message().body == WORD
 
 
-def test_a_stream_outlives_every_timeout(start, simulator):
+def test_a_stream_outlives_every_timeout(relay, upstream):
+    def script(peer):
+        peer.message()
+        for piece in [STREAM_HEAD, *[chunk(WORD)] * 25, chunk(DONE) + END]:
+            peer.send(piece)
+            time.sleep(0.05)
+
+    upstream.script = script
     names = ("connect", "first-byte", "silence", "client", "head", "idle", "upstream-idle")
-    proxy = start(Proxy, simulator.url, *(f"--{name}-timeout=1s" for name in names))
-    assert ask(proxy, post("/v1/chat/completions?tokens=70&cadence=50ms")).body.endswith(DONE)
+    proxy = relay(upstream.url, *(f"--{name}-timeout=800ms" for name in names))
+    assert ask(proxy, post()).body.endswith(DONE)
 
 
-def test_cookies_are_passed_on_and_never_kept(start, upstream):
-    proxy = start(Proxy, f"localhost:{upstream.port}")
+def test_cookies_are_passed_on_and_never_kept(relay, upstream):
+    proxy = relay(f"localhost:{upstream.port}")
     upstream.answer(b"HTTP/1.1 200 OK\r\nSet-Cookie: a=1\r\nSet-Cookie: b=2\r\nContent-Length: 0\r\n\r\n")
     assert ask(proxy, GET).headers[:2] == [(b"Set-Cookie", b"a=1"), (b"Set-Cookie", b"b=2")]
     ask(proxy, GET)
@@ -192,11 +197,18 @@ def test_the_method_and_target_are_unchanged(pair, line, forwarded):
     ("prefix", "target", "forwarded"),
     [("/base/", "/v1/x", "/base/v1/x"), ("/v1", "/v1/x", "/v1/x"), ("/api/v1/", "/x", "/api/v1/x")],
 )
-def test_the_upstreams_path_is_a_prefix_but_v1_is_not_doubled(start, upstream, prefix, target, forwarded):
-    proxy = start(Proxy, upstream.url + prefix)
-    ask(proxy, post(target))
+def test_the_upstreams_path_is_a_prefix_but_v1_is_not_doubled(relay, upstream, prefix, target, forwarded):
+    ask(relay(upstream.url + prefix), post(target))
     assert upstream.requests[0].line.split()[1].decode() == forwarded
-    assert ("ends in /v1" in proxy.stderr) == ("v1" in prefix)
+
+
+def test_two_taps_know_each_other_and_the_caller_gets_one_id(pair, start):
+    _, inner = pair
+    outer = start(Proxy, inner.url + "/v1")
+    response = ask(outer, post())
+    assert [name for name, _ in response.headers].count(ID) == 1
+    assert inner.record(outer.record(response.id)["upstream_tap_id"])["path"] == "/v1/chat/completions"
+    assert "ends in /v1" in outer.stderr
 
 
 def test_responses_without_a_body_keep_the_connection_usable(pair):
@@ -309,16 +321,16 @@ def test_a_6_mb_event_passes(pair):
     assert (response.body == body, proxy.record(response.id)["chunks"]) == (True, 3)
 
 
-def test_idle_upstream_connections_are_reused_and_expire_before_five_seconds(start, upstream):
-    proxy = start(Proxy, upstream.url)
+def test_idle_upstream_connections_are_reused_and_expire_before_five_seconds(relay, upstream):
+    proxy = relay(upstream.url)
     ask(proxy, post())
     ask(proxy, post())
     (peer,) = upstream.peers
     wait_for(lambda: peer.file.closed, 4.5)
 
 
-def test_a_connection_that_upstream_has_closed_is_not_used(start, upstream):
-    proxy = start(Proxy, upstream.url)
+def test_a_connection_that_upstream_has_closed_is_not_used(relay, upstream):
+    proxy = relay(upstream.url)
     upstream.answer(OK, close=True)
     for _ in range(3):
         assert ask(proxy, post()).status == 200
@@ -328,18 +340,18 @@ def test_a_connection_that_upstream_has_closed_is_not_used(start, upstream):
 @pytest.mark.parametrize(
     ("request_", "status", "seen"), [(post(), 502, 2), (GET, 200, 3)], ids=["POST", "GET"]
 )
-def test_only_a_safe_request_is_sent_again(start, upstream, request_, status, seen):
+def test_only_a_safe_request_is_sent_again(relay, upstream, request_, status, seen):
     def script(peer):
         upstream.requests.append(peer.message())
         return len(upstream.requests) != 2 and peer.send(OK)
 
     upstream.script = script
-    proxy = start(Proxy, upstream.url)
+    proxy = relay(upstream.url)
     ask(proxy, GET)
     assert (ask(proxy, request_).status, len(upstream.requests)) == (status, seen)
 
 
-def test_a_websocket_is_relayed_both_ways(start, upstream):
+def test_a_websocket_is_relayed_both_ways(relay, upstream):
     def script(peer):
         upstream.requests.append(peer.head())
         peer.send(
@@ -349,12 +361,12 @@ def test_a_websocket_is_relayed_both_ways(start, upstream):
             peer.send(data)
 
     upstream.script, payload = script, random.Random(2).randbytes(8_000_000)
-    proxy = start(Proxy, upstream.url, "--silence-timeout=200ms", "--first-byte-timeout=1s")
+    proxy = relay(upstream.url, "--silence-timeout=200ms", "--first-byte-timeout=600ms")
     with connect(proxy) as client:
         client.send(GET[:-2] + b"Connection: keep-alive, Upgrade\r\nUpgrade: websocket\r\n\r\n")
         head = client.head()
         assert (head.status, head.header(b"upgrade"), client.file.read(5)) == (101, b"websocket", b"hello")
-        time.sleep(1.3)
+        time.sleep(0.8)
         threading.Thread(target=client.send, args=(payload,)).start()
         assert client.file.read(len(payload)) == payload
     assert upstream.requests[0].header(b"upgrade") == b"websocket"
@@ -371,8 +383,8 @@ def test_forwarded_headers_pass_untouched_by_default(pair):
     assert upstream.requests[0].headers[1:] == [(b"X-Forwarded-For", b"192.0.2.1")]
 
 
-def test_the_options_that_change_headers(start, upstream):
-    proxy = start(Proxy, upstream.url, "--preserve-host", "--forwarded-headers", "--unbuffer")
+def test_the_options_that_change_headers(relay, upstream):
+    proxy = relay(upstream.url, "--preserve-host", "--forwarded-headers", "--unbuffer")
     assert ask(proxy, GET).header(b"x-accel-buffering") is None
     upstream.answer(STREAM_HEAD + END)
     response = ask(proxy, GET[:-2] + b"X-Forwarded-For: 192.0.2.1\r\nAccept-Encoding: gzip\r\n\r\n")
@@ -394,10 +406,14 @@ GET /drip?duration=0.1&numbytes=4&delay=0, GET /image/png, GET /encoding/utf8, G
 GET /basic-auth/a/b, GET /response-headers?X-A=1&X-A=2, POST /anything/a%20b, GET /missing"""
 
 
-def test_httpbin_answers_the_same_direct_and_proxied(start):
+@pytest.mark.slow
+def test_httpbin_answers_the_same_direct_and_proxied(relay):
+    import httpbin
+    from werkzeug.serving import make_server
+
     server = make_server("127.0.0.1", 0, httpbin.app, threaded=True)
     threading.Thread(target=server.serve_forever, daemon=True).start()
-    proxy = start(Proxy, f"127.0.0.1:{server.port}", "--preserve-host")
+    proxy = relay(f"127.0.0.1:{server.port}", "--preserve-host")
 
     def seen(port, method, target):
         body = b'{"a": 1}' if method[0] == "P" else None

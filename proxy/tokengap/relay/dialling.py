@@ -2,16 +2,12 @@
 
 import asyncio
 import errno
-import os
 import socket
 import ssl
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
 from enum import Enum, auto
 from http import HTTPStatus
-
-import aiohappyeyeballs
-from aiohappyeyeballs import AddrInfoType
+from time import monotonic
 
 from tokengap.config.settings import Settings
 from tokengap.config.values import ForwardProxy
@@ -19,18 +15,20 @@ from tokengap.core import kernel
 from tokengap.core.tls import Tls
 from tokengap.core.wire import READ_BYTES, Wire
 from tokengap.http import headers, heads
-from tokengap.relay import failures
+from tokengap.relay import failures, handshakes
 from tokengap.relay.failures import Failure
 from tokengap.relay.names import Name
+from tokengap.relay.sockets import open_any, open_unix
 
-NEXT_ADDRESS_SECONDS = 0.25
+_CLOSED = "the connection was closed"
 _TICKS = 10  # in one --connect-timeout
 _FORWARD_PROXY = "the forward proxy (--upstream-proxy)"
-_REFUSAL_HINTS = {407: "; check its credentials", 403: "; it must allow CONNECT to that host and port"}
-
-# To check a chain of certificates takes milliseconds. OpenSSL does it without the GIL, so on a thread a
-# burst of new connections delays no running stream.
-_handshakes = ThreadPoolExecutor(1, "handshakes")
+_CHECK_CREDENTIALS = "; check its credentials"
+_REFUSAL_HINTS = {
+    401: _CHECK_CREDENTIALS,
+    407: _CHECK_CREDENTIALS,
+    403: "; it must allow CONNECT to that port",
+}
 
 
 class Step(Enum):
@@ -73,7 +71,7 @@ class Dialling:
 
     async def _connect(self) -> Wire:
         address = self._settings.upstream.address
-        sock = await (_open_unix(address.socket_path) if address.socket_path else self._open_tcp())
+        sock = await (open_unix(address.socket_path) if address.socket_path else self._open_tcp())
         try:
             kernel.prepare(sock)
             kernel.probe_when_quiet(sock)
@@ -91,16 +89,16 @@ class Dialling:
         addresses = await self._name.addresses()
         self._step = Step.CONNECTING
         try:
-            return await _open_any(addresses)
+            return await open_any(addresses)
         except OSError as error:
             if error.errno in (errno.EMFILE, errno.ENFILE) or not await self._name.have_moved(addresses):
                 raise
-        return await _open_any(await self._name.addresses())
+        return await open_any(await self._name.addresses())
 
     async def _receive(self, sock: socket.socket) -> bytes:
         if data := await self._loop.sock_recv(sock, READ_BYTES):
             return data
-        raise ConnectionResetError(errno.ECONNRESET, "closed")
+        raise ConnectionResetError(errno.ECONNRESET, _CLOSED)
 
     async def _tunnel(self, sock: socket.socket, proxy: ForwardProxy) -> None:
         """Also for plain HTTP: then its refusals cannot pass for upstream's answers, nor can it buffer."""
@@ -122,13 +120,13 @@ class Dialling:
             raise failures.unreachable("upstream_proxy_refused", message)
 
     async def _secure(self, sock: socket.socket, tls: Tls) -> Tls:
-        data = b""
+        data, began_at = b"", monotonic()
         while True:
             self._step = Step.COMPUTING
-            await self._loop.run_in_executor(_handshakes, tls.decrypt, data)
+            await handshakes.advance(tls, data, began_at)
             self._step = Step.SECURING
             if tls.ended:
-                raise tls.error or ConnectionResetError(errno.ECONNRESET, "closed")
+                raise tls.error or ConnectionResetError(errno.ECONNRESET, _CLOSED)
             if answer := tls.output():
                 await self._loop.sock_sendall(sock, answer)
             if tls.established:
@@ -155,7 +153,7 @@ class Dialling:
                 message = f"{_FORWARD_PROXY} made no connection to upstream in {limit}"
             else:
                 message = f"cannot connect to {_FORWARD_PROXY}: "
-                message += f"no answer in {limit}" if timed_out else _reason(error)
+                message += f"no answer in {limit}" if timed_out else str(error.strerror)
             return failures.unreachable("upstream_proxy_unreachable", message, 504 if timed_out else 502)
         if timed_out and step is Step.RESOLVING:
             return failures.unreachable(
@@ -165,29 +163,4 @@ class Dialling:
             return failures.timeout(settings, "connect_timeout")
         if isinstance(error, socket.gaierror):
             return failures.unreachable("upstream_dns", f"upstream's name was not resolved: {error.strerror}")
-        return failures.unreachable("upstream_unreachable", f"cannot connect to upstream: {_reason(error)}")
-
-
-def _reason(error: OSError) -> str:
-    if isinstance(error, socket.gaierror):
-        return str(error.strerror)
-    return os.strerror(error.errno) if error.errno else "every address failed"
-
-
-async def _open_any(addresses: list[AddrInfoType]) -> socket.socket:
-    delay = NEXT_ADDRESS_SECONDS if len(addresses) > 1 else None
-    return await aiohappyeyeballs.start_connection(addresses, happy_eyeballs_delay=delay)
-
-
-async def _open_unix(path: str) -> socket.socket:
-    sock = socket.socket(socket.AF_UNIX)
-    try:
-        sock.setblocking(False)
-        while (code := sock.connect_ex(path)) == errno.EAGAIN:  # a full backlog, for which there is no event
-            await asyncio.sleep(0.005)
-        if code:
-            raise OSError(code, os.strerror(code))
-    except BaseException:
-        sock.close()
-        raise
-    return sock
+        return failures.unreachable("upstream_unreachable", f"cannot connect to upstream: {error.strerror}")

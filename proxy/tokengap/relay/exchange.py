@@ -181,7 +181,8 @@ class Exchange:
         observation.respond(response, has_body=False)
         added = headers.own_fields(observation.id, self._request)
         added += [(b"Connection", b"Upgrade"), (b"Upgrade", response.values.get(b"upgrade", b"websocket"))]
-        tunnel = Tunnel(wire, self._upstream, observation.upgraded(response), self._on_tunnel_end)
+        tap, watch = observation.upgraded(response), self._shared.observer.core.watch
+        tunnel = Tunnel(wire, self._upstream, watch, tap, self._on_tunnel_end)
         self._enter(State.TUNNELLING)
         wire.write(headers.for_client(response, added))
         if early := self._client.take_unread():
@@ -256,7 +257,7 @@ class Exchange:
     def _check_again(self, seconds: float) -> None:
         """No deadline can be set nearer than the shortest timeout, so reads need not touch the alarm."""
         settings = self._shared.settings
-        usual = kernel.PROBE_SECONDS if self._upload.body.done else _UPLOAD_CHECK_SECONDS
+        usual = 2 * kernel.PROBE_SECONDS if self._upload.body.done else _UPLOAD_CHECK_SECONDS
         soonest = min(
             seconds, usual, settings.client_timeout, settings.first_byte_timeout, settings.silence_timeout
         )

@@ -3,11 +3,11 @@
 import asyncio
 import logging
 import socket
+from itertools import chain, zip_longest
 from time import monotonic
 
-from aiohappyeyeballs import AddrInfoType
-
 from tokengap.config.values import Address
+from tokengap.relay.sockets import Endpoint
 
 FRESH_SECONDS = 1.0
 PATIENCE_SECONDS = 0.05  # a look-up that ends this soon is waited for, so that a move is followed at once
@@ -20,12 +20,12 @@ class Name:
 
     def __init__(self, address: Address) -> None:
         self._address = address
-        self._known: list[AddrInfoType] = []
+        self._known: list[Endpoint] = []
         self._error: OSError | None = None  # of the last look-up
         self._lookup: asyncio.Task[None] | None = None
         self._began_at = self._fresh_until = 0.0
 
-    async def addresses(self) -> list[AddrInfoType]:
+    async def addresses(self) -> list[Endpoint]:
         if monotonic() >= self._fresh_until:
             lookup = self._look_up()
             patience = self._began_at + PATIENCE_SECONDS - monotonic()
@@ -35,7 +35,7 @@ class Name:
             raise self._error.with_traceback(None)
         return self._known
 
-    async def have_moved(self, tried: list[AddrInfoType]) -> bool:
+    async def have_moved(self, tried: list[Endpoint]) -> bool:
         """Those took no connection. Whether a look-up that ends soon finds others."""
         self._fresh_until = 0.0
         return set(await self.addresses()) != set(tried)
@@ -49,7 +49,7 @@ class Name:
         host, port = self._address.host, self._address.port
         try:
             found = await asyncio.get_running_loop().getaddrinfo(host, port, type=socket.SOCK_STREAM)
-            self._known, self._error = list(found), None
+            self._known, self._error = _alternate([Endpoint(each[0], each[4]) for each in found]), None
         except OSError as error:
             self._error = error
             if error.errno == socket.EAI_NONAME:  # the name is gone, and its address may be another's by now
@@ -57,3 +57,10 @@ class Name:
             elif self._known:
                 logger.warning("%s was not resolved (%s), so its last address is used", host, error.strerror)
         self._fresh_until = monotonic() + FRESH_SECONDS if self._known else 0.0
+
+
+def _alternate(endpoints: list[Endpoint]) -> list[Endpoint]:
+    """Between IPv6 and IPv4, so that a broken route costs one attempt's wait."""
+    first = [each for each in endpoints if each.family == endpoints[0].family]
+    others = [each for each in endpoints if each not in first]
+    return [each for each in chain(*zip_longest(first, others)) if each]

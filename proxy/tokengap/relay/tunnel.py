@@ -4,23 +4,30 @@ from collections.abc import Callable
 from time import monotonic
 
 from tokengap.core import kernel
+from tokengap.core.arrivals import Arrivals
 from tokengap.core.faults import log_fault
 from tokengap.core.kernel import Ancillary
+from tokengap.core.loop_lag import Watch
 from tokengap.core.wire import Wire
 from tokengap.relay.observing import Tap
-from tokengap.timing.moments import Delay
+from tokengap.timing.moments import Delay, Stamp
 
 
 class Tunnel:
     """Each side is read no faster than the other takes the bytes. `on_end` is told which ended, and how."""
 
     def __init__(
-        self, client: Wire, upstream: Wire, tap: Tap | None, on_end: Callable[[Wire, Exception | None], None]
+        self,
+        client: Wire,
+        upstream: Wire,
+        watch: Watch,
+        tap: Tap | None,
+        on_end: Callable[[Wire, Exception | None], None],
     ) -> None:
         self._client, self._upstream, self._tap, self._on_end = client, upstream, tap, on_end
         self._errors: dict[Wire, Exception | None] = {}  # of those that have ended
-        self._untaken: list[tuple[bytes, float, float]] = []  # by the client: the bytes, arrived and read
-        self._arrived_at = 0.0
+        self._untaken: list[tuple[bytes, Stamp]] = []  # by the client
+        self._arrivals = Arrivals(upstream, watch, since=0.0)
         client.on_data, upstream.on_data = self.from_client, self.from_upstream
         client.on_end = lambda error: self._ended(client, upstream, error)
         upstream.on_end = lambda error: self._ended(upstream, client, error)
@@ -36,17 +43,18 @@ class Tunnel:
 
     def from_upstream(self, data: bytes, ancillary: Ancillary) -> None:
         taken, now = self._client.write(data), monotonic()
-        self._arrived_at = max(self._arrived_at, kernel.arrived_at(ancillary, now))
+        stamp = self._arrivals.stamp(len(data), ancillary, now)
         if taken:
-            self._show(lambda tap: tap.from_upstream(data, (self._arrived_at, now, None)))
+            self._show(lambda tap: tap.from_upstream(data, stamp))
         else:
-            self._upstream.pause()
-            self._untaken.append((data, self._arrived_at, now))
+            self._arrivals.pause(now)
+            self._untaken.append((data, stamp))
 
     def _show_taken(self, tap: Tap) -> None:
         now = monotonic()
-        for data, arrived_at, read_at in self._untaken:
-            delay = Delay(blocked_seconds=now - read_at, undelivered=self._client.broken)
+        for data, (arrived_at, read_at, delay) in self._untaken:
+            delay = delay or Delay()
+            delay.blocked_seconds, delay.undelivered = now - read_at, self._client.broken
             tap.from_upstream(data, (arrived_at, now, delay))
 
     def _show(self, call: Callable[[Tap], None]) -> None:
@@ -72,5 +80,7 @@ class Tunnel:
             self._show(lambda tap: tap.closed(ended is self._client))
             self._tap = None
             self._on_end(ended, self._errors.get(ended))
+        elif source is self._upstream:
+            self._arrivals.resume(monotonic())
         else:
             source.resume()

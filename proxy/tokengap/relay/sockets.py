@@ -1,0 +1,66 @@
+"""Open a socket to an address that is already known.
+
+The loop's own `sock_connect` will not do: uvloop's looks even a numeric address up again, on a pool of
+threads that a slow resolver can fill.
+"""
+
+import asyncio
+import errno
+import os
+import socket
+from collections import deque
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+NEXT_ADDRESS_SECONDS = 0.25
+
+
+class Endpoint(NamedTuple):
+    family: socket.AddressFamily
+    address: tuple[Any, ...]
+
+
+async def _open(family: socket.AddressFamily, address: tuple[Any, ...] | str) -> socket.socket:
+    sock, loop, writable = socket.socket(family), asyncio.get_running_loop(), asyncio.Event()
+    try:
+        sock.setblocking(False)
+        while (code := sock.connect_ex(address)) == errno.EAGAIN:  # a Unix socket's backlog is full
+            await asyncio.sleep(0.005)
+        if code == errno.EINPROGRESS:
+            loop.add_writer(sock.fileno(), writable.set)
+            try:
+                await writable.wait()
+            finally:
+                loop.remove_writer(sock.fileno())
+            code = sock.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR)
+        if code:
+            raise OSError(code, os.strerror(code))
+    except BaseException:
+        sock.close()
+        raise
+    return sock
+
+
+async def open_unix(path: str) -> socket.socket:
+    return await _open(socket.AF_UNIX, path)
+
+
+async def open_any(endpoints: Sequence[Endpoint]) -> socket.socket:
+    """The next is tried when one fails or is slow, and the first to answer wins (RFC 8305)."""
+    if len(endpoints) == 1:
+        return await _open(*endpoints[0])
+    untried, attempts = deque(endpoints), set()
+    try:
+        while True:
+            if untried:
+                attempts.add(asyncio.create_task(_open(*untried.popleft())))
+            patience = NEXT_ADDRESS_SECONDS if untried else None
+            done, _ = await asyncio.wait(attempts, timeout=patience, return_when=asyncio.FIRST_COMPLETED)
+            for attempt in done:
+                attempts.remove(attempt)
+                if not (attempt.exception() and (untried or attempts)):
+                    return attempt.result()
+    finally:
+        for attempt in attempts:
+            if not (attempt.cancel() or attempt.exception()):
+                attempt.result().close()
