@@ -89,6 +89,12 @@ def test_a_pause_between_a_tools_name_and_its_arguments():
     assert (stall.cause, stall.reason, stall.accounted) == ("model", "tool", False)
 
 
+def test_a_pause_among_arguments_that_trickle_is_not_the_tools():
+    piece = delta(tool_calls=[{"function": {"arguments": "word"}}])
+    (stall,) = ended(fed(new_meter(), piece, *paced(20), *paced(20, 2)), 2.4).stalls
+    assert (stall.cause, stall.reason) == ("model", None)
+
+
 @pytest.mark.parametrize("choices", [3, 16])
 @pytest.mark.parametrize("visited", [False, True])
 def test_one_pause_is_one_stall_on_any_number_of_choices(choices, visited):

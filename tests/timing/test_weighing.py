@@ -160,6 +160,15 @@ def test_an_api_that_sends_sentences_is_smooth(count):
     assert (record.verdict, record.sentences, record.buffer_held_ms) == ("smooth", True, None)
 
 
+@pytest.mark.parametrize(("waited", "verdict"), [(0.7, "smooth"), (5, "model")])
+def test_a_caller_who_leaves_between_two_sentences(waited, verdict):
+    meter = new_meter()
+    for at in paced(5, 1, 0.8):
+        meter.feed(delta(content=TOKEN * 40, extra={"model": "gemini-pro"}), at, at)
+    meter.finish(at + waited, complete=False)
+    assert record_of(meter).verdict == verdict
+
+
 def test_it_can_still_stall_or_be_buffered():
     assert gemini(paced(10, 1, 0.8) + paced(10, 14, 0.8)).stall_ms == {"model": 5800}
     assert gemini([*buffered(paced(20, 1, 0.8), 5), 17]).verdict == "upstream_buffer"

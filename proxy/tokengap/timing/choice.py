@@ -8,6 +8,7 @@ from tokengap.timing.moments import Chunk, Stamp
 from tokengap.timing.samples import Samples, Thresholds
 from tokengap.timing.stalls import Stall, share_out
 from tokengap.timing.waits import Waits
+from tokengap.timing.weighing import ENOUGH_BURSTS, LONGEST_TOKEN_BYTES
 
 
 class Choice:
@@ -20,7 +21,7 @@ class Choice:
         self.first: Chunk | None = None
         self.last: Chunk | None = None
         self.last_burst: Chunk | None = None  # the chunk that ended the latest stall, or else the first
-        self.chunks = self.chars = self.reasoning_chunks = self.reasoning_chars = 0
+        self.chunks = self.chars = self.reasoning_chunks = self.reasoning_chars = self._tool_chunks = 0
         self.fluidity = Fluidity(thresholds.ttft_deadline, thresholds.gap_deadline)
         self.delivered = True  # whether the client was sent all that arrived
         self.final_gap = 0.0  # after the last chunk, until the closing event or a cut
@@ -35,7 +36,7 @@ class Choice:
         known_gaps, threshold, received_at = len(samples.tbt), self._thresholds.stall, self._received_at
         last, chunks, chars = self.last, self.chunks, self.chars
         tbts, upstream_gaps, model_gaps = samples.tbt, samples.upstream_gap, samples.model_gap
-        buffering_gaps, holds, reasoning = samples.buffering_gap, samples.hold, Kind.REASONING
+        buffering_gaps, holds, text = samples.buffering_gap, samples.hold, Kind.TEXT
         for chunk in self.placer.settle(now):
             if chunk.delay is not None:
                 if (since := chunk.delay.unread_since) is not None:  # the kernel kept only the last arrival
@@ -53,7 +54,7 @@ class Choice:
                 self.fluidity.begin(sent_at - received_at)
             else:
                 tbt, by_model = sent_at - last.sent_at, chunk.model_gap
-                if tbt > threshold and not (self._sentences and self._is_a_sentences_time(tbt, chunk)):
+                if tbt > threshold and not self._is_a_sentences_time(tbt, chunk):
                     self.chunks, self.chars, self.last_burst = chunks, chars, chunk
                     by_model = self._model_part(chunk)
                     samples.stalls.append(self._stall_before(last, chunk))
@@ -64,14 +65,20 @@ class Choice:
             last, hold = chunk, sent_at - arrived_at
             chunks += 1
             chars += output.chars
-            if output.kind is reasoning:
-                self.reasoning_chunks += 1
-                self.reasoning_chars += output.chars
+            if output.kind is not text:
+                self._count_kind(output)
             holds.append(hold)
             rows += (chunks, sent_at - received_at, hold, arrived_at - chunk.produced_at, chars)
         self.last, self.chunks, self.chars = last, chunks, chars
         self.fluidity.add(tbts[known_gaps:])
         return rows
+
+    def _count_kind(self, output: Output) -> None:
+        if output.kind is Kind.REASONING:
+            self.reasoning_chunks += 1
+            self.reasoning_chars += output.chars
+        elif output.kind is Kind.TOOL_CALL:  # a chunk without text is the name of a new call
+            self._tool_chunks = self._tool_chunks + 1 if output.chars else 0
 
     def end(self, stamp: Stamp, samples: Samples, *, closing: bool) -> None:
         """Count the wait for the closing event, or else the one that it was cut in. Call last of all."""
@@ -91,16 +98,16 @@ class Choice:
 
     def _count_final_gap(self, last: Chunk, end: Chunk, samples: Samples, *, closing: bool) -> None:
         self.final_gap = max(0.0, end.sent_at - last.sent_at)
-        if self.final_gap > self._thresholds.stall:
+        if self.final_gap > self._thresholds.stall and not self._is_a_sentences_time(self.final_gap, last):
             stall = self._stall(last, end, assembling=closing and last.output.kind is Kind.TOOL_CALL)
             stall.closing, stall.open = closing, not closing
             stall.unsure = stall.cause is Cause.UPSTREAM_BUFFER
             samples.stalls.append(stall)
 
     def _is_a_sentences_time(self, gap: float, chunk: Chunk) -> bool:
-        """Whether the model spent the gap on a chunk that its API sends whole by design."""
+        """Whether the model spent the gap on a chunk like this, which its API sends whole by design."""
         threshold, weight = self._thresholds.stall, chunk.weight
-        if weight is None:
+        if weight is None or not self._sentences:
             return False
         # Audio has no tokens to count, and only its usual rhythm to go by.
         spacing = min(weight.spacing, threshold) if chunk.output.chars else weight.spacing
@@ -114,12 +121,16 @@ class Choice:
 
     def _stall_before(self, last: Chunk, chunk: Chunk) -> Stall:
         before, after, weight = last.output.kind, chunk.output.kind, chunk.weight
-        stall = self._stall(last, chunk, assembling=after is Kind.TOOL_CALL)
-        stall.burst_chunks = weight.burst.chunks if weight else 1
+        together = weight.burst.chunks if weight else 1
+        # If arguments that had been trickling just trickle on, then nothing was being put together.
+        one_token = together == 1 and 0 < chunk.output.text_bytes <= LONGEST_TOKEN_BYTES
+        trickles_on = one_token and self._tool_chunks >= ENOUGH_BURSTS
+        stall = self._stall(last, chunk, assembling=after is Kind.TOOL_CALL and not trickles_on)
+        stall.burst_chunks = together
         if before is not after:
             stall.kind_before, stall.kind_after = before, after
         if weight:
-            if round(weight.tokens) > weight.burst.chunks:
+            if round(weight.tokens) > together:
                 stall.burst_tokens = round(weight.tokens)
             if stall.cause in (Cause.MODEL, Cause.UPSTREAM_BUFFER) and not stall.accounted:
                 stall.unsure = weight.unsure
