@@ -34,7 +34,7 @@ PLACES = [(kind, "after") for kind in KINDS] + [("nginx", "before"), ("haproxy",
 
 @pytest.fixture(scope="module")
 def probed(start_for_module, certificates):
-    """Each path's answer, from all its URLs and from the last with --admin. Probes mostly wait, so they overlap."""
+    """Each path probed through all its URLs, and through the last with --admin. They overlap."""
     start, plans = start_for_module, {}
     model = start(Simulator, "--ttft", "50ms", "--cadence", "15ms", "--tokens", "80", "--pad", "50")
     direct = start(Proxy, model.url)
