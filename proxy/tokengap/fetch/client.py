@@ -15,13 +15,12 @@ import aiohttp
 import orjson
 
 from tokengap import __version__
-from tokengap.diagnose.path.recording import Recording
+from tokengap.diagnose.path.recording import FREEZE_SECONDS, Recording
 from tokengap.fetch.apis import Body, Target
 from tokengap.model.units import duration
 
 CONNECT_SECONDS = 10
 _TICK_SECONDS = 0.005
-_FREEZE_SECONDS = 0.025
 
 
 @dataclass(frozen=True)
@@ -105,7 +104,7 @@ async def _watch(freezes: list[tuple[float, float]]) -> None:
         try:
             await asyncio.sleep(_TICK_SECONDS)
         finally:
-            if (now := monotonic()) - before > _FREEZE_SECONDS:
+            if (now := monotonic()) - before > FREEZE_SECONDS:
                 # A read takes several turns of the loop, so it may wait through adjoining freezes.
                 adjoins = freezes and before - freezes[-1][1] < _TICK_SECONDS
                 freezes.append((freezes.pop()[0] if adjoins else before, now))

@@ -11,6 +11,7 @@ from tokengap.diagnose.path.judgement import judge
 from tokengap.diagnose.path.recording import Recording
 from tokengap.diagnose.path.run import KEPT_FROM_RUNNING, Run
 from tokengap.diagnose.path.run import measure as measure_answer
+from tokengap.diagnose.path.signature import Signature
 from tokengap.dialects import compression
 from tokengap.dialects.base import Unmeasurable
 from tokengap.model.canary import CHUNKS, HEADER, MARK
@@ -82,15 +83,7 @@ def path_of(hop: Hop, last: Path | None, unix_time: float) -> Path | None:
 
     latest = hop.runs[-1]
     if finding := judge([hop]).finding:
-        found = finding.signature
-        fix = buffers.GATEWAY.hint if found.shape is Reason.MERGED else found.fix
-        if not found.product and found.shape is not Reason.MERGED:
-            fix += ". " + buffers.usual_fixes(found.shape, buffers.IN_FRONT).removesuffix(".")
-        if found.product == buffers.NGINX.product and latest.recording.header(HEADER) == "unseen":
-            fix += (
-                ". No real stream has passed yet, to show whether the server turns nginx's buffer off itself"
-            )
-        return path(finding.seen, fix, finding.held_ms, buffered=True)
+        return path(finding.seen, _fix(finding.signature, latest.recording), finding.held_ms, buffered=True)
     if hop.state is State.CLEAR:
         held = min(run.seen.longest_ms for run in hop.usable if run.seen)
         return path(f"not buffered, held up to {duration(held)}", None, held)
@@ -103,6 +96,19 @@ def path_of(hop: Hop, last: Path | None, unix_time: float) -> Path | None:
         return last
     # What follows the semicolon speaks of the probe's options.
     return path((latest.flaw or "").partition("; ")[0], _down_fix(latest.recording))
+
+
+def _fix(found: Signature, recording: Recording) -> str:
+    """No model server is on a canary's way, so none is a suspect."""
+    if found.shape is Reason.MERGED:
+        return buffers.GATEWAY.hint
+    if not found.product:
+        return f"{found.fix}. {buffers.usual_fixes(found.shape, buffers.IN_FRONT).removesuffix('.')}"
+    if found.product == buffers.NGINX.product and recording.header(HEADER) == "unseen":
+        return (
+            f"{found.fix}. No real stream has passed yet, to show whether the server sends X-Accel-Buffering"
+        )
+    return found.fix
 
 
 def _down_fix(recording: Recording) -> str:

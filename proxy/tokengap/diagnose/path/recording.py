@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-_AFTER_FREEZE_SECONDS = 0.01  # what came in a freeze is read within this long of its end
+FREEZE_SECONDS = 0.025  # a shorter pause goes unnoted, so one may also lie between a freeze and its read
 
 
 @dataclass
@@ -31,7 +31,7 @@ class Recording:
 
     def unread_since(self, at: float) -> float | None:
         """If a read at this time had to wait for the probe, the earliest that it can have come."""
-        return next((start for start, end in self.freezes if start < at <= end + _AFTER_FREEZE_SECONDS), None)
+        return next((start for start, end in self.freezes if start < at <= end + FREEZE_SECONDS), None)
 
     def earliest(self, at: float) -> float:
         since = self.unread_since(at)
