@@ -14,7 +14,7 @@ THRESHOLDS = ROOT / "deploy/alerts/thresholds.toml"
 def files(toml: str) -> dict[str, str]:
     """By path. A chart cannot read outside its folder, so it gets copies, with blanks that it fills."""
     limits = thresholds.load(toml)
-    for_chart = thresholds.load(toml, selector="__SELECTOR__", runbook_url="__RUNBOOK_URL__")
+    for_chart = thresholds.load(toml, selector='job="__RELEASE__"', runbook_url="__RUNBOOK_URL__")
     return {
         "deploy/prometheus/rules.yml": for_prometheus(limits),
         "deploy/helm/tokengap/files/rules.yml": for_prometheus(for_chart),

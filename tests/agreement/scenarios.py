@@ -37,7 +37,7 @@ def denied(model):
 GOOD, LEFT = stream(), Outcome.CLIENT_ABORT
 WHOLE = stream(chunks=80, burst=80)
 HUNG = broken_off(LEFT, silence=60, running=True)
-HEALTH_CHECK = answered(200, method="GET", path="/health")
+HEALTH_CHECK = events((0.01, b"{}"), method="GET", path="/health", stream=False)
 UNREACHABLE = unanswered(0.01, Outcome.UPSTREAM_UNREACHABLE)
 BATCH = """[models.m]
 ttft_p50_budget = "10s"

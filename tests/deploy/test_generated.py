@@ -75,6 +75,7 @@ def test_flags_beat_a_file_of_some_thresholds_and_any_text_survives(tmp_path):
         (b"slow_burn = {}", "factor"),
         (b"window = 30s", "line 1"),
         (b'window = "5 minutes"', "window"),
+        (b'selector = "job=edge"', "label matchers"),
         (b"buffered_share = 10", "buffered_share"),
         ("min_gaps = 1".encode("utf-16"), "UTF-8"),
     ],

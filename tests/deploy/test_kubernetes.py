@@ -113,7 +113,7 @@ def test_no_peers_means_no_one_reaches_the_admin_port():
 def test_the_charts_rules_are_the_same_rules_for_this_release(everything):
     (relabeling,) = everything["ServiceMonitor", "edge-tokengap"]["spec"]["endpoints"][0]["relabelings"]
     selector = f'job="{relabeling["replacement"]}", namespace="llm"'
-    text = (CHART / "files/rules.yml").read_text().replace("__SELECTOR__", selector)
+    text = (CHART / "files/rules.yml").read_text().replace('job="__RELEASE__"', selector)
     expected = yaml.safe_load(text.replace("__RUNBOOK_URL__", "https://wiki.example/runbook"))
     rules = expected["groups"][0]["rules"]
     rules[:] = [rule for rule in rules if rule["alert"] != "TokengapTtftMedianOverBudget"]

@@ -8,43 +8,43 @@ groups:
       (
         round(
           1 - sum by (job, model) (
-            max_over_time(tokengap_answers_total{__SELECTOR__, result!="good"}[5m])
-            unless max_over_time(tokengap_answers_total{__SELECTOR__, result!="good"}[1h] offset 5m)
-            or increase(tokengap_answers_total{__SELECTOR__, result!="good"}[5m])
-            or label_replace(tokengap_hanging_requests{__SELECTOR__}, "result", "hanging", "", "")
+            max_over_time(tokengap_answers_total{job="__RELEASE__", result!="good"}[5m])
+            unless max_over_time(tokengap_answers_total{job="__RELEASE__", result!="good"}[1h] offset 5m)
+            or increase(tokengap_answers_total{job="__RELEASE__", result!="good"}[5m])
+            or label_replace(tokengap_hanging_requests{job="__RELEASE__"}, "result", "hanging", "", "")
           )
           / sum by (job, model) (
-            max_over_time(tokengap_answers_total{__SELECTOR__}[5m])
-            unless max_over_time(tokengap_answers_total{__SELECTOR__}[1h] offset 5m)
-            or increase(tokengap_answers_total{__SELECTOR__}[5m])
-            or label_replace(tokengap_hanging_requests{__SELECTOR__}, "result", "hanging", "", "")
+            max_over_time(tokengap_answers_total{job="__RELEASE__"}[5m])
+            unless max_over_time(tokengap_answers_total{job="__RELEASE__"}[1h] offset 5m)
+            or increase(tokengap_answers_total{job="__RELEASE__"}[5m])
+            or label_replace(tokengap_hanging_requests{job="__RELEASE__"}, "result", "hanging", "", "")
           ),
           1e-6
-        ) < max by (job, model) (tokengap_good_objective_ratio{__SELECTOR__})
+        ) < max by (job, model) (tokengap_good_objective_ratio{job="__RELEASE__"})
         and
         sum by (job, model) (
-          max_over_time(tokengap_answers_total{__SELECTOR__, result!="good"}[5m])
-          unless max_over_time(tokengap_answers_total{__SELECTOR__, result!="good"}[1h] offset 5m)
-          or increase(tokengap_answers_total{__SELECTOR__, result!="good"}[5m])
-          or label_replace(tokengap_hanging_requests{__SELECTOR__}, "result", "hanging", "", "")
+          max_over_time(tokengap_answers_total{job="__RELEASE__", result!="good"}[5m])
+          unless max_over_time(tokengap_answers_total{job="__RELEASE__", result!="good"}[1h] offset 5m)
+          or increase(tokengap_answers_total{job="__RELEASE__", result!="good"}[5m])
+          or label_replace(tokengap_hanging_requests{job="__RELEASE__"}, "result", "hanging", "", "")
         ) >= 5
       )
       * on (job, model) group_right ()
       (
         sgn(
           (sum by (job, model, result) (
-            max_over_time(tokengap_answers_total{__SELECTOR__, result!="good"}[5m])
-            unless max_over_time(tokengap_answers_total{__SELECTOR__, result!="good"}[1h] offset 5m)
-            or increase(tokengap_answers_total{__SELECTOR__, result!="good"}[5m])
-            or label_replace(tokengap_hanging_requests{__SELECTOR__}, "result", "hanging", "", "")
+            max_over_time(tokengap_answers_total{job="__RELEASE__", result!="good"}[5m])
+            unless max_over_time(tokengap_answers_total{job="__RELEASE__", result!="good"}[1h] offset 5m)
+            or increase(tokengap_answers_total{job="__RELEASE__", result!="good"}[5m])
+            or label_replace(tokengap_hanging_requests{job="__RELEASE__"}, "result", "hanging", "", "")
           ))
           >= on (job, model) group_left ()
           (0.75 * max by (job, model) (
             sum by (job, model, result) (
-              max_over_time(tokengap_answers_total{__SELECTOR__, result!="good"}[5m])
-              unless max_over_time(tokengap_answers_total{__SELECTOR__, result!="good"}[1h] offset 5m)
-              or increase(tokengap_answers_total{__SELECTOR__, result!="good"}[5m])
-              or label_replace(tokengap_hanging_requests{__SELECTOR__}, "result", "hanging", "", "")
+              max_over_time(tokengap_answers_total{job="__RELEASE__", result!="good"}[5m])
+              unless max_over_time(tokengap_answers_total{job="__RELEASE__", result!="good"}[1h] offset 5m)
+              or increase(tokengap_answers_total{job="__RELEASE__", result!="good"}[5m])
+              or label_replace(tokengap_hanging_requests{job="__RELEASE__"}, "result", "hanging", "", "")
             )
           ) > 0)
         )
@@ -53,35 +53,35 @@ groups:
       (
         (
           sum by (job, model) (
-            max_over_time(tokengap_answers_total{__SELECTOR__, result="good"}[1h])
-            unless max_over_time(tokengap_answers_total{__SELECTOR__, result="good"}[1h] offset 1h)
-            or increase(tokengap_answers_total{__SELECTOR__, result="good"}[1h])
+            max_over_time(tokengap_answers_total{job="__RELEASE__", result="good"}[1h])
+            unless max_over_time(tokengap_answers_total{job="__RELEASE__", result="good"}[1h] offset 1h)
+            or increase(tokengap_answers_total{job="__RELEASE__", result="good"}[1h])
           ) == 0
-        ) < max by (job, model) (tokengap_good_objective_ratio{__SELECTOR__})
+        ) < max by (job, model) (tokengap_good_objective_ratio{job="__RELEASE__"})
         and
         sum by (job, model) (
-          max_over_time(tokengap_answers_total{__SELECTOR__, result!="good"}[1h])
-          unless max_over_time(tokengap_answers_total{__SELECTOR__, result!="good"}[1h] offset 1h)
-          or increase(tokengap_answers_total{__SELECTOR__, result!="good"}[1h])
-          or label_replace(tokengap_hanging_requests{__SELECTOR__}, "result", "hanging", "", "")
+          max_over_time(tokengap_answers_total{job="__RELEASE__", result!="good"}[1h])
+          unless max_over_time(tokengap_answers_total{job="__RELEASE__", result!="good"}[1h] offset 1h)
+          or increase(tokengap_answers_total{job="__RELEASE__", result!="good"}[1h])
+          or label_replace(tokengap_hanging_requests{job="__RELEASE__"}, "result", "hanging", "", "")
         ) >= 5
       )
       * on (job, model) group_right ()
       (
         sgn(
           (sum by (job, model, result) (
-            max_over_time(tokengap_answers_total{__SELECTOR__, result!="good"}[1h])
-            unless max_over_time(tokengap_answers_total{__SELECTOR__, result!="good"}[1h] offset 1h)
-            or increase(tokengap_answers_total{__SELECTOR__, result!="good"}[1h])
-            or label_replace(tokengap_hanging_requests{__SELECTOR__}, "result", "hanging", "", "")
+            max_over_time(tokengap_answers_total{job="__RELEASE__", result!="good"}[1h])
+            unless max_over_time(tokengap_answers_total{job="__RELEASE__", result!="good"}[1h] offset 1h)
+            or increase(tokengap_answers_total{job="__RELEASE__", result!="good"}[1h])
+            or label_replace(tokengap_hanging_requests{job="__RELEASE__"}, "result", "hanging", "", "")
           ))
           >= on (job, model) group_left ()
           (0.75 * max by (job, model) (
             sum by (job, model, result) (
-              max_over_time(tokengap_answers_total{__SELECTOR__, result!="good"}[1h])
-              unless max_over_time(tokengap_answers_total{__SELECTOR__, result!="good"}[1h] offset 1h)
-              or increase(tokengap_answers_total{__SELECTOR__, result!="good"}[1h])
-              or label_replace(tokengap_hanging_requests{__SELECTOR__}, "result", "hanging", "", "")
+              max_over_time(tokengap_answers_total{job="__RELEASE__", result!="good"}[1h])
+              unless max_over_time(tokengap_answers_total{job="__RELEASE__", result!="good"}[1h] offset 1h)
+              or increase(tokengap_answers_total{job="__RELEASE__", result!="good"}[1h])
+              or label_replace(tokengap_hanging_requests{job="__RELEASE__"}, "result", "hanging", "", "")
             )
           ) > 0)
         )
@@ -96,41 +96,41 @@ groups:
     expr: |-
       round(
         1 - sum by (job, model) (
-          max_over_time(tokengap_answers_total{__SELECTOR__, result!="good"}[1h])
-          unless max_over_time(tokengap_answers_total{__SELECTOR__, result!="good"}[1h] offset 1h)
-          or increase(tokengap_answers_total{__SELECTOR__, result!="good"}[1h])
-          or label_replace(tokengap_hanging_requests{__SELECTOR__}, "result", "hanging", "", "")
+          max_over_time(tokengap_answers_total{job="__RELEASE__", result!="good"}[1h])
+          unless max_over_time(tokengap_answers_total{job="__RELEASE__", result!="good"}[1h] offset 1h)
+          or increase(tokengap_answers_total{job="__RELEASE__", result!="good"}[1h])
+          or label_replace(tokengap_hanging_requests{job="__RELEASE__"}, "result", "hanging", "", "")
         )
         / sum by (job, model) (
-          max_over_time(tokengap_answers_total{__SELECTOR__}[1h])
-          unless max_over_time(tokengap_answers_total{__SELECTOR__}[1h] offset 1h)
-          or increase(tokengap_answers_total{__SELECTOR__}[1h])
-          or label_replace(tokengap_hanging_requests{__SELECTOR__}, "result", "hanging", "", "")
+          max_over_time(tokengap_answers_total{job="__RELEASE__"}[1h])
+          unless max_over_time(tokengap_answers_total{job="__RELEASE__"}[1h] offset 1h)
+          or increase(tokengap_answers_total{job="__RELEASE__"}[1h])
+          or label_replace(tokengap_hanging_requests{job="__RELEASE__"}, "result", "hanging", "", "")
         ),
         1e-6
-      ) < max by (job, model) (tokengap_good_objective_ratio{__SELECTOR__})
+      ) < max by (job, model) (tokengap_good_objective_ratio{job="__RELEASE__"})
       and
       round(
         1 - sum by (job, model) (
-          max_over_time(tokengap_answers_total{__SELECTOR__, result!="good"}[30m])
-          unless max_over_time(tokengap_answers_total{__SELECTOR__, result!="good"}[1h] offset 30m)
-          or increase(tokengap_answers_total{__SELECTOR__, result!="good"}[30m])
-          or label_replace(tokengap_hanging_requests{__SELECTOR__}, "result", "hanging", "", "")
+          max_over_time(tokengap_answers_total{job="__RELEASE__", result!="good"}[30m])
+          unless max_over_time(tokengap_answers_total{job="__RELEASE__", result!="good"}[1h] offset 30m)
+          or increase(tokengap_answers_total{job="__RELEASE__", result!="good"}[30m])
+          or label_replace(tokengap_hanging_requests{job="__RELEASE__"}, "result", "hanging", "", "")
         )
         / sum by (job, model) (
-          max_over_time(tokengap_answers_total{__SELECTOR__}[30m])
-          unless max_over_time(tokengap_answers_total{__SELECTOR__}[1h] offset 30m)
-          or increase(tokengap_answers_total{__SELECTOR__}[30m])
-          or label_replace(tokengap_hanging_requests{__SELECTOR__}, "result", "hanging", "", "")
+          max_over_time(tokengap_answers_total{job="__RELEASE__"}[30m])
+          unless max_over_time(tokengap_answers_total{job="__RELEASE__"}[1h] offset 30m)
+          or increase(tokengap_answers_total{job="__RELEASE__"}[30m])
+          or label_replace(tokengap_hanging_requests{job="__RELEASE__"}, "result", "hanging", "", "")
         ),
         1e-6
-      ) < max by (job, model) (tokengap_good_objective_ratio{__SELECTOR__})
+      ) < max by (job, model) (tokengap_good_objective_ratio{job="__RELEASE__"})
       and
       sum by (job, model) (
-        max_over_time(tokengap_answers_total{__SELECTOR__, result!="good"}[1h])
-        unless max_over_time(tokengap_answers_total{__SELECTOR__, result!="good"}[1h] offset 1h)
-        or increase(tokengap_answers_total{__SELECTOR__, result!="good"}[1h])
-        or label_replace(tokengap_hanging_requests{__SELECTOR__}, "result", "hanging", "", "")
+        max_over_time(tokengap_answers_total{job="__RELEASE__", result!="good"}[1h])
+        unless max_over_time(tokengap_answers_total{job="__RELEASE__", result!="good"}[1h] offset 1h)
+        or increase(tokengap_answers_total{job="__RELEASE__", result!="good"}[1h])
+        or label_replace(tokengap_hanging_requests{job="__RELEASE__"}, "result", "hanging", "", "")
       ) >= 5
     for: "1h"
     labels:
@@ -142,69 +142,69 @@ groups:
     expr: |-
       (
         sum by (job, model) (
-          max_over_time(tokengap_denied_total{__SELECTOR__, model!="other"}[5m])
-          unless max_over_time(tokengap_denied_total{__SELECTOR__, model!="other"}[1h] offset 5m)
-          or increase(tokengap_denied_total{__SELECTOR__, model!="other"}[5m])
+          max_over_time(tokengap_denied_total{job="__RELEASE__", model!="other"}[5m])
+          unless max_over_time(tokengap_denied_total{job="__RELEASE__", model!="other"}[1h] offset 5m)
+          or increase(tokengap_denied_total{job="__RELEASE__", model!="other"}[5m])
         )
         / sum by (job, model) (
-          max_over_time(tokengap_asked_total{__SELECTOR__}[5m])
-          unless max_over_time(tokengap_asked_total{__SELECTOR__}[1h] offset 5m)
-          or increase(tokengap_asked_total{__SELECTOR__}[5m])
+          max_over_time(tokengap_asked_total{job="__RELEASE__"}[5m])
+          unless max_over_time(tokengap_asked_total{job="__RELEASE__"}[1h] offset 5m)
+          or increase(tokengap_asked_total{job="__RELEASE__"}[5m])
         ) >= 0.9
         and
         sum by (job, model) (
-          max_over_time(tokengap_denied_total{__SELECTOR__, model!="other"}[5m])
-          unless max_over_time(tokengap_denied_total{__SELECTOR__, model!="other"}[1h] offset 5m)
-          or increase(tokengap_denied_total{__SELECTOR__, model!="other"}[5m])
+          max_over_time(tokengap_denied_total{job="__RELEASE__", model!="other"}[5m])
+          unless max_over_time(tokengap_denied_total{job="__RELEASE__", model!="other"}[1h] offset 5m)
+          or increase(tokengap_denied_total{job="__RELEASE__", model!="other"}[5m])
         ) >= 5
       )
       or
       (
         sum by (job, model) (
-          max_over_time(tokengap_denied_total{__SELECTOR__, model="other"}[5m])
-          unless max_over_time(tokengap_denied_total{__SELECTOR__, model="other"}[1h] offset 5m)
-          or increase(tokengap_denied_total{__SELECTOR__, model="other"}[5m])
+          max_over_time(tokengap_denied_total{job="__RELEASE__", model="other"}[5m])
+          unless max_over_time(tokengap_denied_total{job="__RELEASE__", model="other"}[1h] offset 5m)
+          or increase(tokengap_denied_total{job="__RELEASE__", model="other"}[5m])
         )
         / sum by (job, model) (
-          max_over_time(tokengap_asked_total{__SELECTOR__}[5m])
-          unless max_over_time(tokengap_asked_total{__SELECTOR__}[1h] offset 5m)
-          or increase(tokengap_asked_total{__SELECTOR__}[5m])
+          max_over_time(tokengap_asked_total{job="__RELEASE__"}[5m])
+          unless max_over_time(tokengap_asked_total{job="__RELEASE__"}[1h] offset 5m)
+          or increase(tokengap_asked_total{job="__RELEASE__"}[5m])
         ) >= 0.9
         and
         sum by (job, model) (
-          max_over_time(tokengap_denied_total{__SELECTOR__, model="other"}[5m])
-          unless max_over_time(tokengap_denied_total{__SELECTOR__, model="other"}[1h] offset 5m)
-          or increase(tokengap_denied_total{__SELECTOR__, model="other"}[5m])
+          max_over_time(tokengap_denied_total{job="__RELEASE__", model="other"}[5m])
+          unless max_over_time(tokengap_denied_total{job="__RELEASE__", model="other"}[1h] offset 5m)
+          or increase(tokengap_denied_total{job="__RELEASE__", model="other"}[5m])
         ) >= 20
         and
         sum by (job, model) (
-          max_over_time(tokengap_denied_total{__SELECTOR__, model="other"}[5m])
-          unless max_over_time(tokengap_denied_total{__SELECTOR__, model="other"}[1h] offset 5m)
-          or increase(tokengap_denied_total{__SELECTOR__, model="other"}[5m])
+          max_over_time(tokengap_denied_total{job="__RELEASE__", model="other"}[5m])
+          unless max_over_time(tokengap_denied_total{job="__RELEASE__", model="other"}[1h] offset 5m)
+          or increase(tokengap_denied_total{job="__RELEASE__", model="other"}[5m])
         )
         / on (job) group_left () sum by (job) (
-          max_over_time(tokengap_asked_total{__SELECTOR__}[5m])
-          unless max_over_time(tokengap_asked_total{__SELECTOR__}[1h] offset 5m)
-          or increase(tokengap_asked_total{__SELECTOR__}[5m])
+          max_over_time(tokengap_asked_total{job="__RELEASE__"}[5m])
+          unless max_over_time(tokengap_asked_total{job="__RELEASE__"}[1h] offset 5m)
+          or increase(tokengap_asked_total{job="__RELEASE__"}[5m])
         ) >= 0.1
       )
       or on (job)
       label_replace(
         sum by (job) (
-          max_over_time(tokengap_denied_total{__SELECTOR__}[5m])
-          unless max_over_time(tokengap_denied_total{__SELECTOR__}[1h] offset 5m)
-          or increase(tokengap_denied_total{__SELECTOR__}[5m])
+          max_over_time(tokengap_denied_total{job="__RELEASE__"}[5m])
+          unless max_over_time(tokengap_denied_total{job="__RELEASE__"}[1h] offset 5m)
+          or increase(tokengap_denied_total{job="__RELEASE__"}[5m])
         )
         / sum by (job) (
-          max_over_time(tokengap_asked_total{__SELECTOR__}[5m])
-          unless max_over_time(tokengap_asked_total{__SELECTOR__}[1h] offset 5m)
-          or increase(tokengap_asked_total{__SELECTOR__}[5m])
+          max_over_time(tokengap_asked_total{job="__RELEASE__"}[5m])
+          unless max_over_time(tokengap_asked_total{job="__RELEASE__"}[1h] offset 5m)
+          or increase(tokengap_asked_total{job="__RELEASE__"}[5m])
         ) >= 0.9
         and
         sum by (job) (
-          max_over_time(tokengap_denied_total{__SELECTOR__}[5m])
-          unless max_over_time(tokengap_denied_total{__SELECTOR__}[1h] offset 5m)
-          or increase(tokengap_denied_total{__SELECTOR__}[5m])
+          max_over_time(tokengap_denied_total{job="__RELEASE__"}[5m])
+          unless max_over_time(tokengap_denied_total{job="__RELEASE__"}[1h] offset 5m)
+          or increase(tokengap_denied_total{job="__RELEASE__"}[5m])
         ) >= 5,
         "model", "all", "", ""
       )
@@ -216,16 +216,16 @@ groups:
       runbook_url: "__RUNBOOK_URL__#tokengaprequestsdenied"
   - alert: "TokengapTtftMedianOverBudget"
     expr: |-
-      histogram_quantile(0.5, sum by (job, model, le) (rate(tokengap_ttft_seconds_bucket{__SELECTOR__}[5m])))
+      histogram_quantile(0.5, sum by (job, model, le) (rate(tokengap_ttft_seconds_bucket{job="__RELEASE__"}[5m])))
       and
-      sum by (job, model) (rate(tokengap_budget_exceeded_total{__SELECTOR__, budget="ttft_p50"}[5m])) / sum by (job, model) (rate(tokengap_budget_samples_total{__SELECTOR__, budget="ttft_p50"}[5m])) > 0.5
+      sum by (job, model) (rate(tokengap_budget_exceeded_total{job="__RELEASE__", budget="ttft_p50"}[5m])) / sum by (job, model) (rate(tokengap_budget_samples_total{job="__RELEASE__", budget="ttft_p50"}[5m])) > 0.5
       and
-      sum by (job, model) (increase(tokengap_budget_samples_total{__SELECTOR__, budget="ttft_p50"}[5m])) >= 20
+      sum by (job, model) (increase(tokengap_budget_samples_total{job="__RELEASE__", budget="ttft_p50"}[5m])) >= 20
       and
       (
-        sum by (job, model) (increase(tokengap_budget_exceeded_total{__SELECTOR__, budget="ttft_p50"}[5m])) >= 5
+        sum by (job, model) (increase(tokengap_budget_exceeded_total{job="__RELEASE__", budget="ttft_p50"}[5m])) >= 5
         or
-        sum by (job, model) (increase(tokengap_budget_exceeded_total{__SELECTOR__, budget="ttft_p50"}[5m])) and on (job) sum by (job) (rate(tokengap_budget_exceeded_total{__SELECTOR__, budget="ttft_p50"}[5m])) / sum by (job) (rate(tokengap_budget_samples_total{__SELECTOR__, budget="ttft_p50"}[5m])) > 0.5
+        sum by (job, model) (increase(tokengap_budget_exceeded_total{job="__RELEASE__", budget="ttft_p50"}[5m])) and on (job) sum by (job) (rate(tokengap_budget_exceeded_total{job="__RELEASE__", budget="ttft_p50"}[5m])) / sum by (job) (rate(tokengap_budget_samples_total{job="__RELEASE__", budget="ttft_p50"}[5m])) > 0.5
       )
     for: "5m"
     labels:
@@ -235,16 +235,16 @@ groups:
       runbook_url: "__RUNBOOK_URL__#tokengapttftmedianoverbudget"
   - alert: "TokengapTtftP99OverBudget"
     expr: |-
-      histogram_quantile(0.99, sum by (job, model, le) (rate(tokengap_ttft_seconds_bucket{__SELECTOR__}[5m])))
+      histogram_quantile(0.99, sum by (job, model, le) (rate(tokengap_ttft_seconds_bucket{job="__RELEASE__"}[5m])))
       and
-      sum by (job, model) (rate(tokengap_budget_exceeded_total{__SELECTOR__, budget="ttft_p99"}[5m])) / sum by (job, model) (rate(tokengap_budget_samples_total{__SELECTOR__, budget="ttft_p99"}[5m])) > 0.01
+      sum by (job, model) (rate(tokengap_budget_exceeded_total{job="__RELEASE__", budget="ttft_p99"}[5m])) / sum by (job, model) (rate(tokengap_budget_samples_total{job="__RELEASE__", budget="ttft_p99"}[5m])) > 0.01
       and
-      sum by (job, model) (increase(tokengap_budget_samples_total{__SELECTOR__, budget="ttft_p99"}[5m])) >= 20
+      sum by (job, model) (increase(tokengap_budget_samples_total{job="__RELEASE__", budget="ttft_p99"}[5m])) >= 20
       and
       (
-        sum by (job, model) (increase(tokengap_budget_exceeded_total{__SELECTOR__, budget="ttft_p99"}[5m])) >= 5
+        sum by (job, model) (increase(tokengap_budget_exceeded_total{job="__RELEASE__", budget="ttft_p99"}[5m])) >= 5
         or
-        sum by (job, model) (increase(tokengap_budget_exceeded_total{__SELECTOR__, budget="ttft_p99"}[5m])) and on (job) sum by (job) (rate(tokengap_budget_exceeded_total{__SELECTOR__, budget="ttft_p99"}[5m])) / sum by (job) (rate(tokengap_budget_samples_total{__SELECTOR__, budget="ttft_p99"}[5m])) > 0.01
+        sum by (job, model) (increase(tokengap_budget_exceeded_total{job="__RELEASE__", budget="ttft_p99"}[5m])) and on (job) sum by (job) (rate(tokengap_budget_exceeded_total{job="__RELEASE__", budget="ttft_p99"}[5m])) / sum by (job) (rate(tokengap_budget_samples_total{job="__RELEASE__", budget="ttft_p99"}[5m])) > 0.01
       )
     for: "5m"
     labels:
@@ -254,16 +254,16 @@ groups:
       runbook_url: "__RUNBOOK_URL__#tokengapttftp99overbudget"
   - alert: "TokengapTbtMedianOverBudget"
     expr: |-
-      histogram_quantile(0.5, sum by (job, model, le) (rate(tokengap_tbt_seconds_bucket{__SELECTOR__}[5m])))
+      histogram_quantile(0.5, sum by (job, model, le) (rate(tokengap_tbt_seconds_bucket{job="__RELEASE__"}[5m])))
       and
-      sum by (job, model) (rate(tokengap_budget_exceeded_total{__SELECTOR__, budget="tbt_p50"}[5m])) / sum by (job, model) (rate(tokengap_budget_samples_total{__SELECTOR__, budget="tbt_p50"}[5m])) > 0.5
+      sum by (job, model) (rate(tokengap_budget_exceeded_total{job="__RELEASE__", budget="tbt_p50"}[5m])) / sum by (job, model) (rate(tokengap_budget_samples_total{job="__RELEASE__", budget="tbt_p50"}[5m])) > 0.5
       and
-      sum by (job, model) (increase(tokengap_budget_samples_total{__SELECTOR__, budget="tbt_p50"}[5m])) >= 200
+      sum by (job, model) (increase(tokengap_budget_samples_total{job="__RELEASE__", budget="tbt_p50"}[5m])) >= 200
       and
       (
-        sum by (job, model) (increase(tokengap_budget_exceeded_total{__SELECTOR__, budget="tbt_p50"}[5m])) >= 5
+        sum by (job, model) (increase(tokengap_budget_exceeded_total{job="__RELEASE__", budget="tbt_p50"}[5m])) >= 5
         or
-        sum by (job, model) (increase(tokengap_budget_exceeded_total{__SELECTOR__, budget="tbt_p50"}[5m])) and on (job) sum by (job) (rate(tokengap_budget_exceeded_total{__SELECTOR__, budget="tbt_p50"}[5m])) / sum by (job) (rate(tokengap_budget_samples_total{__SELECTOR__, budget="tbt_p50"}[5m])) > 0.5
+        sum by (job, model) (increase(tokengap_budget_exceeded_total{job="__RELEASE__", budget="tbt_p50"}[5m])) and on (job) sum by (job) (rate(tokengap_budget_exceeded_total{job="__RELEASE__", budget="tbt_p50"}[5m])) / sum by (job) (rate(tokengap_budget_samples_total{job="__RELEASE__", budget="tbt_p50"}[5m])) > 0.5
       )
     for: "5m"
     labels:
@@ -274,27 +274,27 @@ groups:
   - alert: "TokengapTbtP99OverBudget"
     expr: |-
       (
-        histogram_quantile(0.99, sum by (job, model, le) (rate(tokengap_tbt_seconds_bucket{__SELECTOR__}[5m])))
+        histogram_quantile(0.99, sum by (job, model, le) (rate(tokengap_tbt_seconds_bucket{job="__RELEASE__"}[5m])))
         and
-        sum by (job, model) (rate(tokengap_budget_exceeded_total{__SELECTOR__, budget="tbt_p99"}[5m])) / sum by (job, model) (rate(tokengap_budget_samples_total{__SELECTOR__, budget="tbt_p99"}[5m])) > 0.01
+        sum by (job, model) (rate(tokengap_budget_exceeded_total{job="__RELEASE__", budget="tbt_p99"}[5m])) / sum by (job, model) (rate(tokengap_budget_samples_total{job="__RELEASE__", budget="tbt_p99"}[5m])) > 0.01
         and
-        sum by (job, model) (increase(tokengap_budget_samples_total{__SELECTOR__, budget="tbt_p99"}[5m])) >= 200
+        sum by (job, model) (increase(tokengap_budget_samples_total{job="__RELEASE__", budget="tbt_p99"}[5m])) >= 200
         and
         (
-          sum by (job, model) (increase(tokengap_budget_exceeded_total{__SELECTOR__, budget="tbt_p99"}[5m])) >= 5
+          sum by (job, model) (increase(tokengap_budget_exceeded_total{job="__RELEASE__", budget="tbt_p99"}[5m])) >= 5
           or
-          sum by (job, model) (increase(tokengap_budget_exceeded_total{__SELECTOR__, budget="tbt_p99"}[5m])) and on (job) sum by (job) (rate(tokengap_budget_exceeded_total{__SELECTOR__, budget="tbt_p99"}[5m])) / sum by (job) (rate(tokengap_budget_samples_total{__SELECTOR__, budget="tbt_p99"}[5m])) > 0.01
+          sum by (job, model) (increase(tokengap_budget_exceeded_total{job="__RELEASE__", budget="tbt_p99"}[5m])) and on (job) sum by (job) (rate(tokengap_budget_exceeded_total{job="__RELEASE__", budget="tbt_p99"}[5m])) / sum by (job) (rate(tokengap_budget_samples_total{job="__RELEASE__", budget="tbt_p99"}[5m])) > 0.01
         )
       )
       * on (job, model) group_right ()
       (
         sgn(
-          (sum by (job, model, cause) (rate(tokengap_stall_seconds_sum{__SELECTOR__}[5m])))
+          (sum by (job, model, cause) (rate(tokengap_stall_seconds_sum{job="__RELEASE__"}[5m])))
           >= on (job, model) group_left ()
-          (0.75 * max by (job, model) (sum by (job, model, cause) (rate(tokengap_stall_seconds_sum{__SELECTOR__}[5m]))) > 0)
+          (0.75 * max by (job, model) (sum by (job, model, cause) (rate(tokengap_stall_seconds_sum{job="__RELEASE__"}[5m]))) > 0)
         )
         or on (job, model)
-        label_replace(group by (job, model) (tokengap_stall_seconds_count{__SELECTOR__}), "cause", "none", "", "")
+        label_replace(group by (job, model) (tokengap_stall_seconds_count{job="__RELEASE__"}), "cause", "none", "", "")
       )
     for: "5m"
     labels:
@@ -305,38 +305,38 @@ groups:
   - alert: "TokengapFreezesFastBurn"
     expr: |-
       (
-        1 - sum by (job, model) (rate(tokengap_max_gap_seconds_bucket{__SELECTOR__, le="1.0"}[1h])) / sum by (job, model) (rate(tokengap_max_gap_seconds_count{__SELECTOR__}[1h])) > 0.144
+        1 - sum by (job, model) (rate(tokengap_max_gap_seconds_bucket{job="__RELEASE__", le="1.0"}[1h])) / sum by (job, model) (rate(tokengap_max_gap_seconds_count{job="__RELEASE__"}[1h])) > 0.144
         and
-        1 - sum by (job, model) (rate(tokengap_max_gap_seconds_bucket{__SELECTOR__, le="1.0"}[5m])) / sum by (job, model) (rate(tokengap_max_gap_seconds_count{__SELECTOR__}[5m])) > 0.144
+        1 - sum by (job, model) (rate(tokengap_max_gap_seconds_bucket{job="__RELEASE__", le="1.0"}[5m])) / sum by (job, model) (rate(tokengap_max_gap_seconds_count{job="__RELEASE__"}[5m])) > 0.144
         and
-        sum by (job, model) (increase(tokengap_max_gap_seconds_count{__SELECTOR__}[1h])) >= 20
+        sum by (job, model) (increase(tokengap_max_gap_seconds_count{job="__RELEASE__"}[1h])) >= 20
         unless (
           round(
             1 - sum by (job, model) (
-              max_over_time(tokengap_answers_total{__SELECTOR__, result!="good"}[5m])
-              unless max_over_time(tokengap_answers_total{__SELECTOR__, result!="good"}[1h] offset 5m)
-              or increase(tokengap_answers_total{__SELECTOR__, result!="good"}[5m])
-              or label_replace(tokengap_hanging_requests{__SELECTOR__}, "result", "hanging", "", "")
+              max_over_time(tokengap_answers_total{job="__RELEASE__", result!="good"}[5m])
+              unless max_over_time(tokengap_answers_total{job="__RELEASE__", result!="good"}[1h] offset 5m)
+              or increase(tokengap_answers_total{job="__RELEASE__", result!="good"}[5m])
+              or label_replace(tokengap_hanging_requests{job="__RELEASE__"}, "result", "hanging", "", "")
             )
             / sum by (job, model) (
-              max_over_time(tokengap_answers_total{__SELECTOR__}[5m])
-              unless max_over_time(tokengap_answers_total{__SELECTOR__}[1h] offset 5m)
-              or increase(tokengap_answers_total{__SELECTOR__}[5m])
-              or label_replace(tokengap_hanging_requests{__SELECTOR__}, "result", "hanging", "", "")
+              max_over_time(tokengap_answers_total{job="__RELEASE__"}[5m])
+              unless max_over_time(tokengap_answers_total{job="__RELEASE__"}[1h] offset 5m)
+              or increase(tokengap_answers_total{job="__RELEASE__"}[5m])
+              or label_replace(tokengap_hanging_requests{job="__RELEASE__"}, "result", "hanging", "", "")
             ),
             1e-6
-          ) >= max by (job, model) (tokengap_good_objective_ratio{__SELECTOR__})
+          ) >= max by (job, model) (tokengap_good_objective_ratio{job="__RELEASE__"})
         )
       )
       * on (job, model) group_right ()
       (
         sgn(
-          (sum by (job, model, cause) (increase(tokengap_stall_seconds_count{__SELECTOR__}[5m])) - sum by (job, model, cause) (increase(tokengap_stall_seconds_bucket{__SELECTOR__, le="1.0"}[5m])))
+          (sum by (job, model, cause) (increase(tokengap_stall_seconds_count{job="__RELEASE__"}[5m])) - sum by (job, model, cause) (increase(tokengap_stall_seconds_bucket{job="__RELEASE__", le="1.0"}[5m])))
           >= on (job, model) group_left ()
-          (0.75 * max by (job, model) (sum by (job, model, cause) (increase(tokengap_stall_seconds_count{__SELECTOR__}[5m])) - sum by (job, model, cause) (increase(tokengap_stall_seconds_bucket{__SELECTOR__, le="1.0"}[5m]))) > 0)
+          (0.75 * max by (job, model) (sum by (job, model, cause) (increase(tokengap_stall_seconds_count{job="__RELEASE__"}[5m])) - sum by (job, model, cause) (increase(tokengap_stall_seconds_bucket{job="__RELEASE__", le="1.0"}[5m]))) > 0)
         )
         or on (job, model)
-        label_replace(group by (job, model) (tokengap_stall_seconds_count{__SELECTOR__}), "cause", "none", "", "")
+        label_replace(group by (job, model) (tokengap_stall_seconds_count{job="__RELEASE__"}), "cause", "none", "", "")
       )
     for: "2m"
     labels:
@@ -347,38 +347,38 @@ groups:
   - alert: "TokengapFreezesSlowBurn"
     expr: |-
       (
-        1 - sum by (job, model) (rate(tokengap_max_gap_seconds_bucket{__SELECTOR__, le="1.0"}[6h])) / sum by (job, model) (rate(tokengap_max_gap_seconds_count{__SELECTOR__}[6h])) > 0.06
+        1 - sum by (job, model) (rate(tokengap_max_gap_seconds_bucket{job="__RELEASE__", le="1.0"}[6h])) / sum by (job, model) (rate(tokengap_max_gap_seconds_count{job="__RELEASE__"}[6h])) > 0.06
         and
-        1 - sum by (job, model) (rate(tokengap_max_gap_seconds_bucket{__SELECTOR__, le="1.0"}[30m])) / sum by (job, model) (rate(tokengap_max_gap_seconds_count{__SELECTOR__}[30m])) > 0.06
+        1 - sum by (job, model) (rate(tokengap_max_gap_seconds_bucket{job="__RELEASE__", le="1.0"}[30m])) / sum by (job, model) (rate(tokengap_max_gap_seconds_count{job="__RELEASE__"}[30m])) > 0.06
         and
-        sum by (job, model) (increase(tokengap_max_gap_seconds_count{__SELECTOR__}[6h])) >= 20
+        sum by (job, model) (increase(tokengap_max_gap_seconds_count{job="__RELEASE__"}[6h])) >= 20
         unless (
           round(
             1 - sum by (job, model) (
-              max_over_time(tokengap_answers_total{__SELECTOR__, result!="good"}[30m])
-              unless max_over_time(tokengap_answers_total{__SELECTOR__, result!="good"}[1h] offset 30m)
-              or increase(tokengap_answers_total{__SELECTOR__, result!="good"}[30m])
-              or label_replace(tokengap_hanging_requests{__SELECTOR__}, "result", "hanging", "", "")
+              max_over_time(tokengap_answers_total{job="__RELEASE__", result!="good"}[30m])
+              unless max_over_time(tokengap_answers_total{job="__RELEASE__", result!="good"}[1h] offset 30m)
+              or increase(tokengap_answers_total{job="__RELEASE__", result!="good"}[30m])
+              or label_replace(tokengap_hanging_requests{job="__RELEASE__"}, "result", "hanging", "", "")
             )
             / sum by (job, model) (
-              max_over_time(tokengap_answers_total{__SELECTOR__}[30m])
-              unless max_over_time(tokengap_answers_total{__SELECTOR__}[1h] offset 30m)
-              or increase(tokengap_answers_total{__SELECTOR__}[30m])
-              or label_replace(tokengap_hanging_requests{__SELECTOR__}, "result", "hanging", "", "")
+              max_over_time(tokengap_answers_total{job="__RELEASE__"}[30m])
+              unless max_over_time(tokengap_answers_total{job="__RELEASE__"}[1h] offset 30m)
+              or increase(tokengap_answers_total{job="__RELEASE__"}[30m])
+              or label_replace(tokengap_hanging_requests{job="__RELEASE__"}, "result", "hanging", "", "")
             ),
             1e-6
-          ) >= max by (job, model) (tokengap_good_objective_ratio{__SELECTOR__})
+          ) >= max by (job, model) (tokengap_good_objective_ratio{job="__RELEASE__"})
         )
       )
       * on (job, model) group_right ()
       (
         sgn(
-          (sum by (job, model, cause) (increase(tokengap_stall_seconds_count{__SELECTOR__}[30m])) - sum by (job, model, cause) (increase(tokengap_stall_seconds_bucket{__SELECTOR__, le="1.0"}[30m])))
+          (sum by (job, model, cause) (increase(tokengap_stall_seconds_count{job="__RELEASE__"}[30m])) - sum by (job, model, cause) (increase(tokengap_stall_seconds_bucket{job="__RELEASE__", le="1.0"}[30m])))
           >= on (job, model) group_left ()
-          (0.75 * max by (job, model) (sum by (job, model, cause) (increase(tokengap_stall_seconds_count{__SELECTOR__}[30m])) - sum by (job, model, cause) (increase(tokengap_stall_seconds_bucket{__SELECTOR__, le="1.0"}[30m]))) > 0)
+          (0.75 * max by (job, model) (sum by (job, model, cause) (increase(tokengap_stall_seconds_count{job="__RELEASE__"}[30m])) - sum by (job, model, cause) (increase(tokengap_stall_seconds_bucket{job="__RELEASE__", le="1.0"}[30m]))) > 0)
         )
         or on (job, model)
-        label_replace(group by (job, model) (tokengap_stall_seconds_count{__SELECTOR__}), "cause", "none", "", "")
+        label_replace(group by (job, model) (tokengap_stall_seconds_count{job="__RELEASE__"}), "cause", "none", "", "")
       )
     for: "15m"
     labels:
@@ -388,27 +388,27 @@ groups:
       runbook_url: "__RUNBOOK_URL__#tokengapfreezesslowburn"
   - alert: "TokengapUpstreamBuffering"
     expr: |-
-      sum by (job, model) (rate(tokengap_streams_total{__SELECTOR__, verdict="upstream_buffer"}[5m])) / sum by (job, model) (rate(tokengap_streams_total{__SELECTOR__}[5m])) > 0.1
+      sum by (job, model) (rate(tokengap_streams_total{job="__RELEASE__", verdict="upstream_buffer"}[5m])) / sum by (job, model) (rate(tokengap_streams_total{job="__RELEASE__"}[5m])) > 0.1
       and
-      sum by (job, model) (increase(tokengap_streams_total{__SELECTOR__}[5m])) >= 20
+      sum by (job, model) (increase(tokengap_streams_total{job="__RELEASE__"}[5m])) >= 20
       unless (
         round(
           1 - sum by (job, model) (
-            max_over_time(tokengap_answers_total{__SELECTOR__, result!="good"}[5m])
-            unless max_over_time(tokengap_answers_total{__SELECTOR__, result!="good"}[1h] offset 5m)
-            or increase(tokengap_answers_total{__SELECTOR__, result!="good"}[5m])
-            or label_replace(tokengap_hanging_requests{__SELECTOR__}, "result", "hanging", "", "")
+            max_over_time(tokengap_answers_total{job="__RELEASE__", result!="good"}[5m])
+            unless max_over_time(tokengap_answers_total{job="__RELEASE__", result!="good"}[1h] offset 5m)
+            or increase(tokengap_answers_total{job="__RELEASE__", result!="good"}[5m])
+            or label_replace(tokengap_hanging_requests{job="__RELEASE__"}, "result", "hanging", "", "")
           )
           / sum by (job, model) (
-            max_over_time(tokengap_answers_total{__SELECTOR__}[5m])
-            unless max_over_time(tokengap_answers_total{__SELECTOR__}[1h] offset 5m)
-            or increase(tokengap_answers_total{__SELECTOR__}[5m])
-            or label_replace(tokengap_hanging_requests{__SELECTOR__}, "result", "hanging", "", "")
+            max_over_time(tokengap_answers_total{job="__RELEASE__"}[5m])
+            unless max_over_time(tokengap_answers_total{job="__RELEASE__"}[1h] offset 5m)
+            or increase(tokengap_answers_total{job="__RELEASE__"}[5m])
+            or label_replace(tokengap_hanging_requests{job="__RELEASE__"}, "result", "hanging", "", "")
           ),
           1e-6
-        ) >= max by (job, model) (tokengap_good_objective_ratio{__SELECTOR__})
+        ) >= max by (job, model) (tokengap_good_objective_ratio{job="__RELEASE__"})
         and
-        sum by (job, model) (rate(tokengap_budget_exceeded_total{__SELECTOR__, budget="tbt_p99"}[5m])) / sum by (job, model) (rate(tokengap_budget_samples_total{__SELECTOR__, budget="tbt_p99"}[5m])) <= 0.01
+        sum by (job, model) (rate(tokengap_budget_exceeded_total{job="__RELEASE__", budget="tbt_p99"}[5m])) / sum by (job, model) (rate(tokengap_budget_samples_total{job="__RELEASE__", budget="tbt_p99"}[5m])) <= 0.01
       )
     for: "5m"
     labels:
@@ -418,28 +418,28 @@ groups:
       runbook_url: "__RUNBOOK_URL__#tokengapupstreambuffering"
   - alert: "TokengapUpstreamErrors"
     expr: |-
-      sum by (job, model) (rate(tokengap_requests_total{__SELECTOR__, outcome=~"upstream_.*"}[5m])) / sum by (job, model) (rate(tokengap_requests_total{__SELECTOR__}[5m])) > 0.05
+      sum by (job, model) (rate(tokengap_requests_total{job="__RELEASE__", outcome=~"upstream_.*"}[5m])) / sum by (job, model) (rate(tokengap_requests_total{job="__RELEASE__"}[5m])) > 0.05
       and
-      sum by (job, model) (increase(tokengap_requests_total{__SELECTOR__}[5m])) >= 20
+      sum by (job, model) (increase(tokengap_requests_total{job="__RELEASE__"}[5m])) >= 20
       unless (
         round(
           1 - sum by (job, model) (
-            max_over_time(tokengap_answers_total{__SELECTOR__, result!="good"}[5m])
-            unless max_over_time(tokengap_answers_total{__SELECTOR__, result!="good"}[1h] offset 5m)
-            or increase(tokengap_answers_total{__SELECTOR__, result!="good"}[5m])
-            or label_replace(tokengap_hanging_requests{__SELECTOR__}, "result", "hanging", "", "")
+            max_over_time(tokengap_answers_total{job="__RELEASE__", result!="good"}[5m])
+            unless max_over_time(tokengap_answers_total{job="__RELEASE__", result!="good"}[1h] offset 5m)
+            or increase(tokengap_answers_total{job="__RELEASE__", result!="good"}[5m])
+            or label_replace(tokengap_hanging_requests{job="__RELEASE__"}, "result", "hanging", "", "")
           )
           / sum by (job, model) (
-            max_over_time(tokengap_answers_total{__SELECTOR__}[5m])
-            unless max_over_time(tokengap_answers_total{__SELECTOR__}[1h] offset 5m)
-            or increase(tokengap_answers_total{__SELECTOR__}[5m])
-            or label_replace(tokengap_hanging_requests{__SELECTOR__}, "result", "hanging", "", "")
+            max_over_time(tokengap_answers_total{job="__RELEASE__"}[5m])
+            unless max_over_time(tokengap_answers_total{job="__RELEASE__"}[1h] offset 5m)
+            or increase(tokengap_answers_total{job="__RELEASE__"}[5m])
+            or label_replace(tokengap_hanging_requests{job="__RELEASE__"}, "result", "hanging", "", "")
           ),
           1e-6
-        ) >= max by (job, model) (tokengap_good_objective_ratio{__SELECTOR__})
+        ) >= max by (job, model) (tokengap_good_objective_ratio{job="__RELEASE__"})
       )
       unless
-      (sum by (job, model) (increase(tokengap_answers_total{__SELECTOR__, model="unknown"}[5m])) == 0 and on (job) sum by (job) (increase(tokengap_answers_total{__SELECTOR__, result="good"}[5m])) > 0)
+      (sum by (job, model) (increase(tokengap_answers_total{job="__RELEASE__", model="unknown"}[5m])) == 0 and on (job) sum by (job) (increase(tokengap_answers_total{job="__RELEASE__", result="good"}[5m])) > 0)
     for: "5m"
     labels:
       severity: "critical"
@@ -448,29 +448,29 @@ groups:
       runbook_url: "__RUNBOOK_URL__#tokengapupstreamerrors"
   - alert: "TokengapStreamsHung"
     expr: |-
-      max by (job, model) (tokengap_longest_stall_seconds{__SELECTOR__}) > 30
+      max by (job, model) (tokengap_longest_stall_seconds{job="__RELEASE__"}) > 30
       and
-      sum by (job, model) (tokengap_stalled_streams{__SELECTOR__}) / sum by (job, model) (tokengap_active_streams{__SELECTOR__}) >= 0.1
+      sum by (job, model) (tokengap_stalled_streams{job="__RELEASE__"}) / sum by (job, model) (tokengap_active_streams{job="__RELEASE__"}) >= 0.1
       and
-      sum by (job, model) (tokengap_hanging_requests{__SELECTOR__}) > 0
+      sum by (job, model) (tokengap_hanging_requests{job="__RELEASE__"}) > 0
       unless (
         round(
           1 - sum by (job, model) (
-            max_over_time(tokengap_answers_total{__SELECTOR__, result!="good"}[5m])
-            unless max_over_time(tokengap_answers_total{__SELECTOR__, result!="good"}[1h] offset 5m)
-            or increase(tokengap_answers_total{__SELECTOR__, result!="good"}[5m])
-            or label_replace(tokengap_hanging_requests{__SELECTOR__}, "result", "hanging", "", "")
+            max_over_time(tokengap_answers_total{job="__RELEASE__", result!="good"}[5m])
+            unless max_over_time(tokengap_answers_total{job="__RELEASE__", result!="good"}[1h] offset 5m)
+            or increase(tokengap_answers_total{job="__RELEASE__", result!="good"}[5m])
+            or label_replace(tokengap_hanging_requests{job="__RELEASE__"}, "result", "hanging", "", "")
           )
           / sum by (job, model) (
-            max_over_time(tokengap_answers_total{__SELECTOR__}[5m])
-            unless max_over_time(tokengap_answers_total{__SELECTOR__}[1h] offset 5m)
-            or increase(tokengap_answers_total{__SELECTOR__}[5m])
-            or label_replace(tokengap_hanging_requests{__SELECTOR__}, "result", "hanging", "", "")
+            max_over_time(tokengap_answers_total{job="__RELEASE__"}[5m])
+            unless max_over_time(tokengap_answers_total{job="__RELEASE__"}[1h] offset 5m)
+            or increase(tokengap_answers_total{job="__RELEASE__"}[5m])
+            or label_replace(tokengap_hanging_requests{job="__RELEASE__"}, "result", "hanging", "", "")
           ),
           1e-6
-        ) >= max by (job, model) (tokengap_good_objective_ratio{__SELECTOR__})
+        ) >= max by (job, model) (tokengap_good_objective_ratio{job="__RELEASE__"})
         and
-        sum by (job, model) (tokengap_hanging_requests{__SELECTOR__}) < 5
+        sum by (job, model) (tokengap_hanging_requests{job="__RELEASE__"}) < 5
       )
     for: "1m"
     labels:
@@ -480,13 +480,13 @@ groups:
       runbook_url: "__RUNBOOK_URL__#tokengapstreamshung"
   - alert: "TokengapRequestsStuck"
     expr: |-
-      sum by (job) (min_over_time(tokengap_waiting_requests{__SELECTOR__}[5m])) >= 3
+      sum by (job) (min_over_time(tokengap_waiting_requests{job="__RELEASE__"}[5m])) >= 3
       and
-      group by (job) (tokengap_waiting_requests{__SELECTOR__} offset 5m)
+      group by (job) (tokengap_waiting_requests{job="__RELEASE__"} offset 5m)
       unless
-      sum by (job) (rate(tokengap_hold_seconds_count{__SELECTOR__}[5m])) > 0
+      sum by (job) (rate(tokengap_hold_seconds_count{job="__RELEASE__"}[5m])) > 0
       unless
-      sum by (job) (rate(tokengap_requests_total{__SELECTOR__, outcome="ok", api!="other"}[5m])) > 0
+      sum by (job) (rate(tokengap_requests_total{job="__RELEASE__", outcome="ok", api!="other"}[5m])) > 0
     for: "1m"
     labels:
       severity: "critical"
@@ -495,7 +495,7 @@ groups:
       runbook_url: "__RUNBOOK_URL__#tokengaprequestsstuck"
   - alert: "TokengapPathBuffered"
     expr: |-
-      max by (job, url) (tokengap_path_buffered{__SELECTOR__}) == 1
+      max by (job, url) (tokengap_path_buffered{job="__RELEASE__"}) == 1
     for: "2m"
     labels:
       severity: "critical"
@@ -504,7 +504,7 @@ groups:
       runbook_url: "__RUNBOOK_URL__#tokengappathbuffered"
   - alert: "TokengapPathDown"
     expr: |-
-      max by (job, url) (tokengap_path_up{__SELECTOR__}) == 0
+      max by (job, url) (tokengap_path_up{job="__RELEASE__"}) == 0
     for: "2m"
     labels:
       severity: "critical"
@@ -513,7 +513,7 @@ groups:
       runbook_url: "__RUNBOOK_URL__#tokengappathdown"
   - alert: "TokengapProxyStalling"
     expr: |-
-      sum by (job, instance, cause) (increase(tokengap_stall_seconds_count{__SELECTOR__, cause="proxy"}[5m])) >= 10
+      sum by (job, instance, cause) (increase(tokengap_stall_seconds_count{job="__RELEASE__", cause="proxy"}[5m])) >= 10
     for: "5m"
     labels:
       severity: "critical"
@@ -522,9 +522,9 @@ groups:
       runbook_url: "__RUNBOOK_URL__#tokengapproxystalling"
   - alert: "TokengapDown"
     expr: |-
-      max by (job, instance) (up{__SELECTOR__}) == 0
+      max by (job, instance) (up{job="__RELEASE__"}) == 0
       or
-      max by (job, instance) (tokengap_ready_workers{__SELECTOR__}) == 0
+      max by (job, instance) (tokengap_ready_workers{job="__RELEASE__"}) == 0
     for: "1m"
     labels:
       severity: "critical"
@@ -533,7 +533,7 @@ groups:
       runbook_url: "__RUNBOOK_URL__#tokengapdown"
   - alert: "TokengapAbsent"
     expr: |-
-      absent(up{__SELECTOR__})
+      absent(up{job="__RELEASE__"})
     for: "5m"
     labels:
       severity: "critical"
@@ -542,7 +542,7 @@ groups:
       runbook_url: "__RUNBOOK_URL__#tokengapabsent"
   - alert: "TokengapReloadFailed"
     expr: |-
-      max by (job, instance) (tokengap_config_reload_successful{__SELECTOR__}) == 0
+      max by (job, instance) (tokengap_config_reload_successful{job="__RELEASE__"}) == 0
     for: "5m"
     labels:
       severity: "warning"
@@ -551,11 +551,11 @@ groups:
       runbook_url: "__RUNBOOK_URL__#tokengapreloadfailed"
   - alert: "TokengapStreamsUnmeasured"
     expr: |-
-      sum by (job, model) (increase(tokengap_unmeasured_streams_total{__SELECTOR__}[5m]))
-      / (sum by (job, model) (increase(tokengap_unmeasured_streams_total{__SELECTOR__}[5m])) + sum by (job, model) (increase(tokengap_streams_total{__SELECTOR__}[5m])))
+      sum by (job, model) (increase(tokengap_unmeasured_streams_total{job="__RELEASE__"}[5m]))
+      / (sum by (job, model) (increase(tokengap_unmeasured_streams_total{job="__RELEASE__"}[5m])) + sum by (job, model) (increase(tokengap_streams_total{job="__RELEASE__"}[5m])))
       > 0.1
       and
-      (sum by (job, model) (increase(tokengap_unmeasured_streams_total{__SELECTOR__}[5m])) + sum by (job, model) (increase(tokengap_streams_total{__SELECTOR__}[5m]))) >= 20
+      (sum by (job, model) (increase(tokengap_unmeasured_streams_total{job="__RELEASE__"}[5m])) + sum by (job, model) (increase(tokengap_streams_total{job="__RELEASE__"}[5m]))) >= 20
     for: "5m"
     labels:
       severity: "warning"

@@ -1,7 +1,7 @@
 {{- if .Values.prometheusRule.enabled }}
 {{- $values := .Values.prometheusRule }}
 {{- $selector := printf "job=%q, namespace=%q" (include "tokengap.name" .) .Release.Namespace }}
-{{- $group := first (.Files.Get "files/rules.yml" | replace "__SELECTOR__" $selector | fromYaml).groups }}
+{{- $group := first (.Files.Get "files/rules.yml" | replace `job="__RELEASE__"` $selector | fromYaml).groups }}
 {{- $rules := list }}
 {{- $names := list }}
 {{- range $group.rules }}

@@ -1,5 +1,6 @@
 """The numbers in the alerts. thresholds.toml has the defaults, and explains each."""
 
+import re
 import tomllib
 from importlib.resources import files
 from typing import Annotated
@@ -11,7 +12,7 @@ DEFAULTS = files(__package__).joinpath("thresholds.toml").read_text()
 
 Duration = Annotated[str, Meta(pattern=r"^(\d+(ms|s|m|h|d|w))+$")]  # as Prometheus writes one
 Share = Annotated[float, Meta(ge=0, le=1)]
-Text = Annotated[str, Meta(min_length=1)]
+_MATCHER = r"""\s*\w+\s*(=~?|![=~])\s*("(\\.|[^"\\])*"|'(\\.|[^'\\])*')\s*"""
 
 
 class Burn(Struct, frozen=True, forbid_unknown_fields=True):
@@ -22,9 +23,9 @@ class Burn(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Thresholds(Struct, frozen=True, forbid_unknown_fields=True):
-    selector: Text
+    selector: str
     runbook_url: str
-    grafana_datasource_uid: Text
+    grafana_datasource_uid: Annotated[str, Meta(min_length=1)]
     evaluation_interval: Duration
     window: Duration
     sustained: Duration
@@ -45,6 +46,10 @@ class Thresholds(Struct, frozen=True, forbid_unknown_fields=True):
     freeze_share: Share
     fast_burn: Burn
     slow_burn: Burn
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(f"{_MATCHER}(,{_MATCHER})*", self.selector):
+            raise ValueError("""the selector is not label matchers without braces, such as 'job="edge"'""")
 
     @property
     def not_frozen(self) -> str:
