@@ -123,7 +123,7 @@ def _outlasting(calls: list[Call]) -> list[Call]:
 
 
 def _notes(calls: list[Call]) -> list[str]:
-    notes = []
+    notes = ["Time outside any call is the application's."] * (len(calls) > 1)
     if any(after.at_ms < before.end_ms for before, after in pairwise(calls)):
         notes.append("Where calls overlap, the time goes to the one that ends last.")
     if whole := sum(call.record.ttft_ms is None and not call.record.live for call in calls):

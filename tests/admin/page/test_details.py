@@ -98,7 +98,7 @@ def test_a_request_shows_its_reason_its_wait_and_its_inner_request_and_leads_on(
     expect(page.locator(".ttft-parts")).to_contain_text("queue80 ms80%")
     expect(page.locator(".facts")).to_contain_text("Inner tap's id0123456789abcdef")
     page.locator(".reason a").click()
-    expect(page.locator(".crumbs")).to_contain_text(guilty.id)
+    expect(page.locator(".requests")).to_contain_text(re.compile(f"1 request stalled behind.*{record.id}"))
     page.go_back()
     page.get_by_role("link", name="The whole run").click()
     expect(page.locator("h1")).to_have_text("2 calls in 10 s, 77% of it outside any call")

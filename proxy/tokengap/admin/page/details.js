@@ -3,7 +3,7 @@
 import { linkTo } from "./address.js";
 import { ApiError, apiUrl, ask } from "./api.js";
 import { card, h, heading, link, traceLink, update } from "./dom.js";
-import { badges } from "./format.js";
+import { badges, count } from "./format.js";
 import { requestTable } from "./lists.js";
 import { RequestPanels, advice } from "./request.js";
 import { runPanels } from "./run.js";
@@ -30,8 +30,9 @@ const missing = (what, places) => card("story.idle.missing", h("h1", null, `This
 
 export function streamView(id, back) {
   const path = `streams/${encodeURIComponent(id)}`;
-  const state = h("span.verdict"), instead = h("div.stack"), panels = new RequestPanels();
-  const element = frame(id, path, back, state, [instead, panels.element]);
+  const state = h("span.verdict"), instead = h("div.stack"), victims = h("div.stack"), panels = new RequestPanels();
+  const own = h("div.stack", null, instead, panels.element);
+  const element = frame(id, path, back, state, [own, victims]);
   let last = null;
 
   async function load() {
@@ -54,7 +55,12 @@ export function streamView(id, back) {
     }
   }
 
-  return { element, feeds: [{ element, load, draw }] };
+  function drawVictims({ recent, matched }) {
+    update(victims, matched > 0 && card("requests", heading(`${count(matched, "request")} stalled behind this one's prefill`), requestTable(recent)));
+  }
+
+  const loadVictims = () => ask("streams", { blocked_by: id.toLowerCase().slice(0, 128), limit: MOST_MATCHES, live_limit: 0 });
+  return { element, feeds: [{ element: victims, load: loadVictims, draw: drawVictims }, { element: own, load, draw }] };
 }
 
 export function traceView(id, back) {

@@ -78,7 +78,7 @@ export function prose(text, ids = []) {
 /** A link, where there is somewhere to go. */
 export const link = (href, kind, ...children) => h(`${href ? "a" : "span"}.${kind}`, { href }, children);
 export const heading = (title, note) => h("header", null, h("h2", null, title), note && h("span.note", null, note));
-export const card = (kind, ...children) => h(`section.card.${kind}`, { "data-key": kind }, children);
+export const card = (kind, ...children) => h(`section.card.${kind}`, { "data-key": kind.split(".")[0] }, children);
 
 /** Each column is [heading, class, cell]. On a phone, each row of a table that `stacks` becomes a block. */
 export function table(columns, rows, { key, stacks } = {}) {

@@ -17,7 +17,7 @@ export function findings(all, linkTo) {
         h("strong", null, prose(text, requests)), " ",
         advice && h("span.advised", null, prose(advice, requests)), " ",
         requests.filter((id) => !`${text}${advice}`.includes(id)).map((id) => [h("a", { href: streamLink(id) }, h("code", null, id)), " "]),
-        linkTo && Object.keys(where).length > 0 && link(linkTo(where), "onward", "List them"),
+        linkTo && Object.keys(where).some((name) => name !== "model") && link(linkTo(where), "onward", "List them"),
       ),
     );
   const rest = all.slice(SHOWN);
@@ -31,7 +31,7 @@ export function paths({ paths: all, unix_time }) {
   const one = ({ url, up, buffered, text, unix_time: checked }) =>
     h(`div.finding.${up && !buffered ? "good" : "bad"}`, null,
       mark(up && !buffered ? "good" : "bad"),
-      h("p", null, h("strong", null, "Canary through ", h("code", null, url)), ": ", prose(text), " ", h("span.note", null, `${span(unix_time - checked)} ago`)),
+      h("p", null, h("strong", null, "Canary through ", h("code", null, url)), ": ", prose(text), ". ", h("span.note", null, `${span(unix_time - checked)} ago`)),
     );
   return all.length > 0 && card("paths", all.map(one));
 }

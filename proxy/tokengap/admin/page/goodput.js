@@ -16,6 +16,7 @@ export function goodput(figures, linkTo) {
     h("header", null, h("h2", null, "Served well"), callers > 0 && h("span.state", null, met ? "meets its objective" : missed)),
     h("p.value", null, callers ? percent(good, callers) : ABSENT, h("span.note", null, `objective ${percent(objective)}`)),
     h("p.note", null, callers ? `${number(good)} of ${count(callers, "caller")}` : "No callers yet"),
+    figures.paths?.some((path) => path.buffered || !path.up) && h("p.note.over", null, "As far as this proxy: the canary found trouble after it."),
     figures.steps
       ? bars({ columns: stepColumns(figures, (step) => goodFirst(step.results)), format: number })
       : shares(goodFirst(figures.results)),

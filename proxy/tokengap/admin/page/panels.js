@@ -7,7 +7,7 @@ import { goodFirst } from "./goodput.js";
 
 const FIGURES = { ttft: ["First token", "stream"], tbt: ["Between tokens", "gap"] };
 const SHOWN_ROWS = 6;
-export const TTFT_PARTS = { server: "server, unexplained", hold: "held here" };
+export const TTFT_PARTS = { server: "server, unexplained", hold: "held on its way" };
 
 export function budgetTiles(figures) {
   const tile = ([name, figure]) => {

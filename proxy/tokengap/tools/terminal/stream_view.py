@@ -71,7 +71,7 @@ def _stalls(record: Record, notes: list[str]) -> RenderableType:
             f"{stall.chunk:,}",
             Text(duration(stall.gap_ms), "bold"),
             duration(stall.model_ms),
-            parts.prose(note),
+            parts.prose(f"{note}: {stall.blocked_by}" if stall.blocked_by else note),
         )
     if (shorter := (record.stall_count or 0) - len(notes)) > 0:
         return Group(made, Text(f"and {count(shorter, 'shorter stall')}, not drawn", "dim"))
