@@ -38,7 +38,7 @@ def test_stalls_beyond_the_listed_ones_are_not_taken_for_generating():
 def test_an_unstreamed_call_is_all_waiting_and_the_run_says_so():
     run = agent_run({"a": [request(stream=False, duration_ms=900)]})
     assert run.parts_ms["waiting"] == 900
-    assert "counts as waiting" in run.notes[0]
+    assert "counts as waiting" in run.notes[-1]
 
 
 def test_a_call_that_hangs_now_is_stalled():

@@ -82,7 +82,16 @@ def test_a_stream_held_whole_is_shared_out_at_its_first_token():
     inner = stream(paced(50))
     hops = share_out(Pair(behind(inner, [1080] * 50), inner, ""))
     assert hops.first_token.shares_ms == {"server": 100, "hop": 1010, "edge": 0}
-    assert hops.headline.startswith("The hop between the taps made 91%")
+    assert hops.headline.startswith("Nothing stalled. The hop between the taps made 91%")
+
+
+def test_a_hop_that_is_late_to_start_is_named_beside_the_servers_stall():
+    inner = stream(paced(20, stalls={10: 2000}))
+    hops = share_out(Pair(behind(inner, paced(20, 4970, stalls={10: 600})), inner, ""))
+    assert hops.headline == (
+        "The server made 100% of the 600 ms in 1 stall."
+        " The hop between the taps made 98% of the 5 s before the first token."
+    )
 
 
 def test_a_gap_that_the_inner_log_does_not_place_makes_the_share_unsure():

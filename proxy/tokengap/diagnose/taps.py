@@ -71,7 +71,7 @@ _KEYS = ("upstream_tap_id", "upstream_id", "request_id", "trace_id")
 _CULPRITS = {Party.SERVER: "The server", Party.HOP: "The hop between the taps", Party.EDGE: "The edge"}
 _ADVICE = {
     Party.SERVER: "The inner tap's record says why: `tokengap show {inner}`.",
-    Party.HOP: "Give `tokengap probe` the inner tap's URL, then the hop's: it names the buffer and its fix.",
+    Party.HOP: "Read the hop's log, and give `tokengap probe` the inner tap's URL and then the hop's.",
     Party.EDGE: "Look at the outer tap's CPU, and at how fast its client reads.",
 }
 
@@ -229,25 +229,31 @@ def _stalls(pair: Pair) -> list[Wait]:
 
 
 def _first_token(edge: Record, inner: Record) -> Wait | None:
-    if edge.ttft_ms is None or inner.ttft_ms is None:
+    if not (edge.ttft_ms and inner.ttft_ms):
         return None
     return _wait(0.0, edge.ttft_ms, inner.ttft_ms, edge.ttft_ms - (edge.upstream_ttft_ms or edge.ttft_ms))
+
+
+def _culprit(shares_ms: dict[Party, float]) -> Party:
+    return max(Party, key=shares_ms.__getitem__)
+
+
+def _blame(shares_ms: dict[Party, float], when: str) -> str:
+    who, whole = _culprit(shares_ms), sum(shares_ms.values())
+    return f"{_CULPRITS[who]} made {percent(shares_ms[who], whole)} of the {duration(whole)} {when}."
 
 
 def share_out(pair: Pair) -> Hops:
     first, stalls = _first_token(pair.edge, pair.inner), _stalls(pair)
     totals = {who: round(sum(wait.shares_ms[who] for wait in stalls), 3) for who in Party}
-    shares, what = totals, f"in {count(len(stalls), 'stall')}"
-    if first and not stalls:
-        shares, what = first.shares_ms, "before the first token, and nothing stalled"
-    culprit, whole = max(Party, key=shares.__getitem__), sum(shares.values())
-    headline, advice = "No output reached the edge, so there is no wait to share out", []
-    if whole:
-        headline = (
-            f"{_CULPRITS[culprit]} made {percent(shares[culprit], whole)} of the {duration(whole)} {what}"
-        )
-    if stalls or (whole and culprit is Party.HOP):
-        advice.append(_ADVICE[culprit].format(inner=pair.inner.id))
+    blames, culprits = ["Nothing stalled."], []
+    if stalls:
+        blames, culprits = [_blame(totals, f"in {count(len(stalls), 'stall')}")], [_culprit(totals)]
+    if first:
+        blames.append(_blame(first.shares_ms, "before the first token"))
+        if (who := _culprit(first.shares_ms)) not in (Party.SERVER, *culprits):  # the server's is usual
+            culprits.append(who)
+    advice = [_ADVICE[who].format(inner=pair.inner.id) for who in culprits]
     if any(wait.unsure for wait in stalls):
         advice.append(
             "The inner record lacks some long gaps. Run that tap with `--log-timelines` to be sure."
@@ -259,7 +265,7 @@ def share_out(pair: Pair) -> Hops:
     return Hops(
         inner_id=pair.inner.id,
         joined_by=pair.key,
-        headline=headline,
+        headline=" ".join(blames),
         advice=advice,
         first_token=first,
         stalls=stalls,

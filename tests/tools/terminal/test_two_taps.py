@@ -31,7 +31,7 @@ class LiteLlm(Process):
         )
 
     def ready(self):
-        self.wait_until(lambda: accepts(self.port), 170)
+        self.wait_until(lambda: accepts(self.port), 300)
 
 
 @pytest.fixture(scope="module")
@@ -82,6 +82,7 @@ def test_a_servers_stall_is_the_servers_even_if_nginx_drops_our_header(joined, s
 
 
 @pytest.mark.skipif(not shutil.which("litellm"), reason="LiteLLM is large; make test-gateway installs it")
+@pytest.mark.timeout(400)
 def test_a_servers_stall_is_the_servers_through_litellm(joined, start, inner):
     for hops in joined(start(LiteLlm, inner.url), STALL):
         assert share(max(hops["stalls"], key=lambda wait: wait["gap_ms"]), "server") > 0.85

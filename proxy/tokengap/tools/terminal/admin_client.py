@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import TypeVar
 from urllib.parse import quote
 
 import aiohttp
@@ -15,7 +15,7 @@ from tokengap.model.summary import Explained, Lists, Summary
 
 DEFAULT_ADMIN = "http://127.0.0.1:9470"
 TIMEOUT_SECONDS = 10
-_NOT_ADMIN = "{} is not a tokengap admin port; that is --admin-listen, 9470 by default"
+_NOT_ADMIN = "{} is not a tokengap admin port; that is --admin-listen, 9470 by default, of the same version"
 
 Answer = TypeVar("Answer")
 
@@ -39,40 +39,8 @@ class AdminError(click.ClickException):
     exit_code = 2
 
 
-async def fetch(
-    admin: str, path: str, token: str | None = None, query: Mapping[str, str] | None = None
-) -> Any:
-    """The route's JSON, or None for a 404. `path` is already percent-encoded."""
-    try:
-        where = values.upstream(admin)
-    except ValueError:
-        raise AdminError(f'--admin "{admin}" is not a URL; try {DEFAULT_ADMIN}') from None
-    socket_path = where.address.socket_path
-    base = "http://localhost" if socket_path else str(where)
-    try:
-        async with (
-            aiohttp.ClientSession(
-                connector=aiohttp.UnixConnector(socket_path) if socket_path else None,
-                headers={"Authorization": f"Bearer {token}"} if token else None,
-                timeout=aiohttp.ClientTimeout(TIMEOUT_SECONDS),
-            ) as session,
-            session.get(base + path, params=query) as response,
-        ):
-            status, body = response.status, await response.read()
-    except (aiohttp.ClientError, TimeoutError) as error:
-        reason = str(error) or "no answer"
-        raise AdminError(f"cannot reach the admin port at {where}: {reason}; set --admin") from None
-    if status == 401:
-        raise AdminError(f"{where} wants its admin token; set TOKENGAP_ADMIN_TOKEN or --admin-token")
-    try:
-        answer = msgspec.json.decode(body)
-    except msgspec.DecodeError:
-        answer = None
-    if not isinstance(answer, dict) or "X-Tokengap-Id" in response.headers:
-        raise AdminError(_NOT_ADMIN.format(where))
-    if status not in (200, 404):
-        raise AdminError(f"{where} answered {status}: {answer.get('error')}")
-    return answer if status == 200 else None
+class _Refusal(msgspec.Struct):
+    error: str
 
 
 @dataclass(frozen=True)
@@ -80,14 +48,43 @@ class Admin:
     name: str  # as it was typed
     token: str | None
 
-    async def _get(self, kind: type[Answer], path: str, query: Mapping[str, str]) -> Answer | None:
-        answer = await fetch(
-            self.name, path, self.token, {key: value for key, value in query.items() if value}
-        )
+    async def _fetch(self, path: str, query: Mapping[str, str]) -> tuple[aiohttp.ClientResponse, bytes]:
         try:
-            return None if answer is None else msgspec.convert(answer, kind, str_keys=True)
-        except msgspec.ValidationError as error:
-            raise AdminError(f"{self.name} is no admin port of this version of tokengap: {error}") from None
+            where = values.upstream(self.name)
+        except ValueError:
+            raise AdminError(f'--admin "{self.name}" is not a URL; try {DEFAULT_ADMIN}') from None
+        socket_path = where.address.socket_path
+        base = "http://localhost" if socket_path else str(where)
+        try:
+            async with (
+                aiohttp.ClientSession(
+                    connector=aiohttp.UnixConnector(socket_path) if socket_path else None,
+                    headers={"Authorization": f"Bearer {self.token}"} if self.token else None,
+                    timeout=aiohttp.ClientTimeout(TIMEOUT_SECONDS),
+                ) as session,
+                session.get(base + path, params=query) as response,
+            ):
+                return response, await response.read()
+        except (aiohttp.ClientError, TimeoutError) as error:
+            reason = str(error) or "no answer"
+            raise AdminError(f"cannot reach the admin port at {where}: {reason}; set --admin") from None
+
+    async def _get(self, kind: type[Answer], path: str, query: Mapping[str, str]) -> Answer | None:
+        """None for a 404. `path` is already percent-encoded."""
+        response, body = await self._fetch(path, {name: value for name, value in query.items() if value})
+        if response.status == 401:
+            raise AdminError(f"{self.name} wants its admin token; set TOKENGAP_ADMIN_TOKEN or --admin-token")
+        try:
+            if "X-Tokengap-Id" in response.headers:  # the port that it relays on
+                raise AdminError(_NOT_ADMIN.format(self.name))
+            if response.status == 200:
+                return msgspec.json.decode(body, type=kind)
+            refusal = msgspec.json.decode(body, type=_Refusal)
+        except (msgspec.DecodeError, UnicodeError):
+            raise AdminError(_NOT_ADMIN.format(self.name)) from None
+        if response.status != 404:
+            raise AdminError(f"{self.name} answered {response.status}: {refusal.error}")
+        return None
 
     async def _need(self, kind: type[Answer], path: str, query: Mapping[str, str]) -> Answer:
         if (answer := await self._get(kind, path, query)) is None:
