@@ -5,13 +5,12 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from tokengap.model import record
-from tokengap.model.terms import Cause, Kind, Reason, Verdict
+from tokengap.model.terms import Cause, Kind, Reason
 from tokengap.model.units import ms
 
 LISTED_STALLS = 20
 _COMPARED_STALLS = 64  # other choices settle a pause within this many stalls of the first
-CAUSES = tuple(Cause)
-VERDICTS = tuple(Verdict)
+_CAUSES = tuple(Cause)
 
 
 class Shares(NamedTuple):
@@ -69,7 +68,7 @@ class Stall:
     def cause(self) -> Cause:
         """Of equal shares, the first: a tie is the model's. Rounding keeps arithmetic from breaking one."""
         shares = [round(share, 6) for share in self.shares]
-        return CAUSES[shares.index(max(shares))]
+        return _CAUSES[shares.index(max(shares))]
 
     def repeats(self, other: "Stall") -> bool:
         """Whether it is the same pause, seen on another choice."""
