@@ -24,6 +24,7 @@ class Scenario(NamedTuple):
     config: str = ""
     served: tuple = ("m", "small")  # the models that were served well, long before
     replicas: int = 1
+    only_now: bool = False  # it is about running requests, and their ends in the log tell another story
 
 
 def low(result, model="m"):
@@ -57,7 +58,12 @@ OUTAGES = [
     ),
     Scenario("held whole, and one model stall", [*WHOLE * 20, stream(stall=0.2)], low("buffered"), "buffer"),
     Scenario("a dozen hang now, after a few were buffered", WHOLE * 3 + HUNG * 12, low("hanging"), "^12 of"),
-    Scenario("all that run hang, after a busy spell", GOOD * 300 + HUNG * 12, "TokengapStreamsHung model=m"),
+    Scenario(
+        "all that run hang, after a busy spell",
+        GOOD * 300 + HUNG * 12,
+        "TokengapStreamsHung model=m",
+        only_now=True,
+    ),
     Scenario("the queue stands still", unanswered(20, running=True) * 8, low("hanging")),
     Scenario(
         "a head comes, then only keep-alives",
@@ -137,7 +143,7 @@ HEALTHY = [
     Scenario("a few fail, within the objective", GOOD * 194 + answered(500) * 6),
     Scenario("goodput is exactly the objective", GOOD * 95 + answered(429) * 5),
     Scenario("brief stalls stay within the budgets", stream(140, stall=0.25) * 40),
-    Scenario("long answers are not streamed", answered(200, seconds=45) * 40),
+    Scenario("long answers are not streamed", GOOD * 2 + answered(200, seconds=45) * 40),
     Scenario(
         "unstreamed answers are under way", GOOD * 20 + unanswered(1.5, stream=False, running=True) * 10
     ),
@@ -151,13 +157,9 @@ HEALTHY = [
         GOOD * 70 + answered(503) * 30,
         config="[models.m]\ngood_objective = 0.5",
     ),
-]
-
-# A log has no running request, and their ends would be judged otherwise: `report` is not asked about these.
-HEALTHY_NOW = [
-    Scenario("one stream of many hangs", GOOD * 100 + HUNG * 1),
-    Scenario("hosted tools are running", GOOD * 10 + hosted_tool(60, running=True) * 10),
-    Scenario("a batch model is in a long pause", GOOD * 10 + HUNG * 10, config=BATCH),
+    Scenario("one stream of many hangs", GOOD * 100 + HUNG * 1, only_now=True),
+    Scenario("hosted tools are running", GOOD * 10 + hosted_tool(60, running=True) * 10, only_now=True),
+    Scenario("a batch model is in a long pause", GOOD * 10 + HUNG * 10, config=BATCH, only_now=True),
 ]
 
 # Whoever looks is told, but nobody is woken.

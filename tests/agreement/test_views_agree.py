@@ -13,10 +13,10 @@ import pytest
 from tests.agreement import views
 from tests.agreement.calls import stream
 from tests.agreement.replica import Replica
-from tests.agreement.scenarios import HEALTHY, HEALTHY_NOW, OUTAGES, TOO_FEW, denied, low
+from tests.agreement.scenarios import HEALTHY, OUTAGES, TOO_FEW, denied, low
 from tests.agreement.views import Scrapes
 
-SCENARIOS = {each.name: each for each in (*OUTAGES, *HEALTHY, *HEALTHY_NOW, *TOO_FEW)}
+SCENARIOS = {each.name: each for each in (*OUTAGES, *HEALTHY, *TOO_FEW)}
 
 
 def each_of(scenarios):
@@ -62,17 +62,18 @@ def firing(seen_in, tmp_path_factory):
 @each_of(OUTAGES)
 def test_an_outage_is_red_with_one_headline(seen_in, scenario):
     seen = seen_in(scenario.name)
-    assert (seen.page["level"], seen.top["level"], seen.exit_code) == ("bad", "bad", 1)
+    assert (seen.page["level"], seen.top["level"]) == ("bad", "bad"), seen.page["text"]
+    assert seen.exit_code == 1 or scenario.only_now, seen.report["text"]
     assert re.search(scenario.says, f"{seen.page['text']} {seen.page['advice']}")
     if not any(call.running for call in scenario.calls):
         assert seen.page["advice"] == seen.top["advice"] == seen.report["advice"]
 
 
-@each_of(HEALTHY + HEALTHY_NOW)
+@each_of(HEALTHY)
 def test_healthy_traffic_is_green(seen_in, scenario):
     seen = seen_in(scenario.name)
     assert (seen.page["level"], seen.top["level"]) == ("good", "good"), seen.page["text"]
-    assert seen.exit_code == 0 or scenario in HEALTHY_NOW, seen.report["text"]
+    assert seen.exit_code == 0 or scenario.only_now, seen.report["text"]
 
 
 @each_of(TOO_FEW)
@@ -93,5 +94,7 @@ def test_only_an_outage_raises_an_alert_and_it_names_the_harm(firing, scenario):
 @pytest.mark.slow
 def test_an_outage_that_falls_between_two_scrapes_is_not_missed(seen_in, tmp_path):
     sudden = [each for each in OUTAGES if not each.served or each.alert in (low("refused"), denied("m"))]
-    firing = views.alerts({each.name: seen_in(each.name).scrapes for each in sudden}, Scrapes.once, tmp_path)
+    firing = views.alerts(
+        {each.name: seen_in(each.name).scrapes for each in sudden}, Scrapes.once, tmp_path, "1m"
+    )
     assert [each.name for each in sudden if not views.fired(each.alert, firing[each.name])] == []

@@ -30,7 +30,7 @@ def top(admins):
 def check(*args):
     """The exit code of `report --check`, and the headline."""
     done = CliRunner().invoke(main, ["report", "--check", "--json", *map(str, args)], catch_exceptions=False)
-    return done.exit_code, json.loads(done.stdout)["findings"][0]
+    return done.exit_code, json.loads(done.stdout)["diagnosis"]["findings"][0]
 
 
 def scrape(admin):
@@ -66,7 +66,7 @@ def _inputs(job, replicas, shape):
                 yield {"series": f"{name}{{{target},{labels}}}", "values": shape(scrapes, series)}
 
 
-def alerts(traffic, shape, folder):
+def alerts(traffic, shape, folder, every="4m"):
     """The labels of the alerts that fire in the end. `traffic` has its replicas' Scrapes for each name."""
     jobs = {name: f"tokengap-{number}" for number, name in enumerate(traffic)}
     # promtool prints a query's result only when it is not what was expected, which here is nothing.
@@ -76,7 +76,7 @@ def alerts(traffic, shape, folder):
         for name, job in jobs.items()
     ]
     file = folder / "rules.test.yml"
-    file.write_text(json.dumps({"rule_files": [str(RULES)], "evaluation_interval": "2m", "tests": cases}))
+    file.write_text(json.dumps({"rule_files": [str(RULES)], "evaluation_interval": every, "tests": cases}))
     done = subprocess.run([need("promtool"), "test", "rules", file], capture_output=True, text=True)
     said = done.stdout + done.stderr
     assert done.returncode == 0 or ("got:" in said and "err:" not in said), said
