@@ -1,15 +1,20 @@
 # Included by the Makefile, which defines $(BIN) and .venv/product. docs/performance.md has the method.
 
-.PHONY: bench bench-quick soak fuzz fuzz-core sanitize test-cores agreement
+.PHONY: bench bench-report bench-quick soak fuzz fuzz-core sanitize test-cores agreement
 
 bench: .venv/product .venv/peers/installed
 	$(BIN)/python -m bench.accuracy
 	PATH="$$PATH:$(CURDIR)/.venv/peers/bin" $(BIN)/python -m bench.overhead $(ARGS)
 
+# Writes a log of 1 GB to the temporary folder.
+bench-report: .venv/product
+	$(BIN)/python -m bench.report $(ARGS)
+
 # Only shows that they still run.
 bench-quick: .venv/product
 	$(BIN)/python -m bench.accuracy --streams 10
 	$(BIN)/python -m bench.overhead --quick
+	$(BIN)/python -m bench.report --records 2000 --rounds 1
 	$(BIN)/python -m bench.soak --seconds 8 --streams 20
 
 soak: .venv/product

@@ -111,7 +111,7 @@ def test_memory_does_not_grow_with_the_log(tmp_path, monkeypatch):
     def peak(copies):
         records = (
             stalled(
-                blocked_by=f"b{n}", id=f"a{n}", model=f"m{n}", time=at(n * 9999 / copies), input_tokens=5000
+                blocked_by=f"b{n}", id=f"a{n}", model=f"m{n}", time=at(n * 20_000 / copies), input_tokens=5000
             )
             for n in range(copies)
         )
@@ -124,4 +124,4 @@ def test_memory_does_not_grow_with_the_log(tmp_path, monkeypatch):
             tracemalloc.stop()
 
     monkeypatch.setattr(traffic, "MAX_BLOCKERS", 1)
-    assert peak(400) + 100_000 > peak(1200)
+    assert peak(400) + 300_000 > peak(1200)

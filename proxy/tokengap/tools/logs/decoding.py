@@ -65,6 +65,7 @@ class _Logged(Record, kw_only=True):
     gap_ms: _Gap | None = None
     gap_buckets_ms: Gaps | None = None
     gap_buckets_by_load_ms: dict[Count, Gaps] | None = None
+    buffer_held_ms: Amount | None = None
     stall_count: Count | None = None
     stall_ms: dict[Cause, Amount] | None = None
     stall_reason_ms: dict[Reason, Amount] | None = None

@@ -1,0 +1,88 @@
+"""--html: the file, and what a browser makes of it."""
+
+import json
+import re
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.admin.page.conftest import browser  # noqa: F401
+from tests.tools.report.logs import REQUEST, SAMPLE, answered, as_log, at, invoke, stalled, stream
+
+ODD = "</script><img src=x onerror=alert(1)><!-- $text"
+INCIDENT = as_log(
+    *(stream(id=f"g{n}", time=at(n * 10), tags={"team": "chat"}) for n in range(360)),
+    stream(id="big", time=at(600), input_tokens=90_000, upstream_id="chatcmpl-big"),
+    *(stalled(blocked_by="big", id=f"s{n}", time=at(600 + n * 10), tags={"team": ODD}) for n in range(60)),
+    *(answered(429, id=ODD, model=ODD, upstream_id=ODD, time=at(3000 + n)) for n in range(9)),
+)
+
+
+@pytest.fixture
+def page_of(browser, tmp_path):  # noqa: F811
+    """Script errors, policy violations and any request to the network fail the test."""
+    context, troubles = browser.new_context(offline=True), []
+
+    def open(log, *flags):
+        assert invoke(log, "--html", tmp_path / "report.html", *flags).exit_code == 0
+        page = context.new_page()
+        page.on("pageerror", lambda error: troubles.append(error))
+        page.on("console", lambda message: troubles.append(message.text))
+        page.on(
+            "request", lambda request: request.url.startswith(("file:", "data:")) or troubles.append(request)
+        )
+        page.goto((tmp_path / "report.html").as_uri())
+        expect(page.locator(".title h1")).to_have_text("How callers were served")
+        return page
+
+    yield open
+    context.close()
+    assert troubles == []
+
+
+def test_the_file_needs_nothing_else_and_reads_without_scripts(tmp_path):
+    result = invoke(INCIDENT, "--html", tmp_path / "report.html", "--check")
+    written = (tmp_path / "report.html").read_text()
+    assert (result.exit_code, "From 10:10" in result.stdout) == (1, True)
+    assert {url.partition(":")[0] for url in re.findall(r'(?:src|href)="([^"]*)', written)} == {"data"}
+    assert "callers of `m` were stalled by the model" in written.partition("<pre>")[2]
+    assert "<img" not in written
+    data = json.loads(re.search(r'id="data">(.*?)</script>', written)[1])
+    assert [each["id"] for each in data["pictured"]] == ["s9", ODD]
+
+
+def test_a_log_is_never_written_over(tmp_path):
+    (log := tmp_path / "first.jsonl").write_bytes(INCIDENT)
+    result = invoke(INCIDENT, "--html", log)
+    assert (result.exit_code, log.read_bytes()) == (2, INCIDENT)
+    assert "exists and is no page" in result.stderr
+
+
+@pytest.mark.slow
+def test_the_page_tells_the_incident(page_of):
+    page = page_of(INCIDENT, "--by", "team")
+    expect(page.locator(".goodput .value")).to_contain_text("84%")
+    expect(page.locator(".periods li").first).to_contain_text("were stalled by the model, behind another")
+    expect(page.locator(".periods tbody tr")).to_contain_text(["chatcmpl-big"])
+    expect(page.locator(".over-time")).to_have_count(7)
+    expect(page.locator(".over-time").first.locator(".marked")).to_have_count(11)
+    expect(page.locator("article .story")).to_have_count(2)
+    expect(page.locator(".split td.name").first).to_have_text(ODD)
+    expect(page.locator("img")).to_have_count(0)
+
+    page.get_by_label("Model").select_option(index=2)
+    expect(page.locator(".over-time").first.locator(".marked")).to_have_count(1)
+    page.locator(".requests a").first.click()
+    expect(page.locator("article:target")).to_contain_text("s9")
+    page.set_viewport_size({"width": 380, "height": 700})
+    assert page.evaluate("document.documentElement.scrollWidth") <= 380
+
+
+@pytest.mark.slow
+def test_any_log_makes_a_page(page_of):
+    old = page_of(SAMPLE.read_bytes(), "--baseline", SAMPLE, "--list", "--max-gap-budget", "100ms")
+    expect(old.locator(".comparison")).to_contain_text("TTFT, p99")
+    expect(old.locator(".requests tbody tr")).to_have_count(25)
+    expect(page_of(as_log(stream())).locator(".findings")).to_contain_text("1 of 1 caller was served well")
+    idle = page_of(as_log(REQUEST | {"api": "other"}))
+    expect(idle.locator("footer")).to_contain_text("1 request not for generation")
