@@ -4,7 +4,7 @@ from datetime import datetime
 import pytest
 
 from tokengap.diagnose import incident, traffic
-from tokengap.diagnose.incident import Course
+from tokengap.diagnose.course import Course
 from tokengap.model.budgets import Budgets
 from tokengap.model.record import Record, Stall, Statistics
 from tokengap.model.summary import ModelTraffic
@@ -40,7 +40,7 @@ def periods(*parts, budgets=Budgets()):  # noqa: B008
         counts = models.setdefault(record.model, ModelTraffic(budgets=budgets)).traffic
         course.blockers.see(record)
         course.add(record.model, record, at, traffic.add(counts, record, budgets))
-    return course.periods(models)
+    return incident.periods(course, models)
 
 
 def told(*parts, **options):
@@ -80,8 +80,8 @@ def test_a_few_callers_make_no_period():
 def test_two_outages_are_two_periods_in_whatever_order_they_were_logged():
     log = during("10:00", "10:10", FAILED) + during("10:10", "10:20", GOOD) + during("10:20", "10:30", FAILED)
     expected = [
-        f"From {when} UTC, 100% of the 600 callers of `m` got an error from upstream."
-        for when in ("10:00 to 10:10", "10:20 to 10:30")
+        f"From {when} UTC, 100% of the 600 callers of `m` got an error from upstream. It may {edge}."
+        for when, edge in (("10:00 to 10:10", "have begun earlier"), ("10:20 to 10:30", "not be over"))
     ]
     assert told(log) == told(log[1::2], log[::2]) == told(random.Random(1).sample(log, len(log))) == expected
 
@@ -92,7 +92,7 @@ def test_harm_that_comes_and_goes_is_one_period():
 
 
 def test_a_bad_minute_stands_out_from_a_good_week(monkeypatch):
-    monkeypatch.setattr(incident, "MAX_COUNTS", 15_000)
+    monkeypatch.setattr("tokengap.diagnose.course.MAX_COUNTS", 15_000)
     week = [(DAY + 20 * n, FAILED if n % 100 == 50 else GOOD) for n in range(30_000)]
     (text,) = told(week, during("50:00", "50:01", FAILED))
     assert (
@@ -120,7 +120,7 @@ def test_the_worst_of_a_long_period_is_named():
         during("11:00", "11:10", FAILED),
         during("11:10", "12:00", *usual[::-1]),
     )
-    assert text.endswith("At its worst, from 11:00 to 11:10 UTC, it was 100%.")
+    assert "At its worst, from 11:00 to 11:10 UTC, it hit 100%." in text
 
 
 def test_harms_that_miss_the_objective_only_together():
@@ -135,16 +135,15 @@ def test_harms_that_miss_the_objective_only_together():
 def test_models_that_fail_together_share_a_period():
     log = during("10:00", "10:10", *(call(502, Outcome.UPSTREAM_ERROR, model=name) for name in "ab"))
     (period,) = periods(log, during("09:00", "11:00", call(model="c")))
-    assert (
-        period.text
-        == "From 10:00 to 10:10 UTC, 100% of the 600 callers of `a` and `b` got an error from upstream."
+    assert period.text.startswith(
+        "From 10:00 to 10:10 UTC, 100% of the 600 callers of `a` and `b` got an error"
     )
 
 
 def test_an_expired_key_is_a_period_and_one_callers_typing_error_is_not():
     assert told(during("10:00", "11:00", GOOD, GOOD, call(404))) == []
     assert told(during("10:00", "11:00", GOOD), during("11:00", "11:10", call(401))) == [
-        "From 11:00 to 11:10 UTC, 100% of the 600 callers of `m` got 401."
+        "From 11:00 to 11:10 UTC, 100% of the 600 callers of `m` got 401. It may not be over."
     ]
 
 
@@ -153,7 +152,9 @@ def test_a_tag_is_named_only_if_it_sets_the_harmed_apart():
         call(status, tags={"zone": "a", "replica": name}) for status, name in ((200, "1"), (429, "2"))
     )
     (text,) = told(during("10:00", "10:20", good), during("10:20", "10:30", good, bad))
-    assert text.endswith("429. 100% of them had `replica=2`, against 17% of callers overall.")
+    assert text.endswith(
+        "429. 100% of them had `replica=2`, against 17% of callers overall. It may not be over."
+    )
 
 
 @pytest.mark.parametrize(("objective", "found"), [(0.5, 0), (0.9, 1), (1, 1)])

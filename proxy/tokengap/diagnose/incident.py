@@ -1,41 +1,34 @@
-"""When did it go wrong, for whom, and behind which requests? Records may come in any order.
+"""When did it go wrong, for whom, and behind which requests?
 
-Callers are counted in ticks of time, by when they asked. Bad times are sought for each model and kind of
-harm, and each is put before the one judge.
+Bad times are sought for each model and kind of harm. Each is then put before the one judge, who words it.
 """
 
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
-from itertools import groupby
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import accumulate, groupby, takewhile
 from typing import NamedTuple
 
 from msgspec.structs import asdict
 
 from tokengap.diagnose.advice import quoted
-from tokengap.diagnose.blockers import Blocker, Blockers
+from tokengap.diagnose.blockers import Blocker
+from tokengap.diagnose.course import Course, Fate, Fates, Ticks
 from tokengap.diagnose.diagnosis import diagnose
 from tokengap.diagnose.findings import kind_of
 from tokengap.diagnose.selection import HARMED
 from tokengap.diagnose.stretches import Stretch, bad_runs, joined
-from tokengap.diagnose.traffic import MAX_TAG_VALUES
-from tokengap.model.budgets import DENIED_SHARE, DENIED_STATUSES, FEW_CALLERS, Budgets
-from tokengap.model.record import Record
+from tokengap.model.budgets import DENIED_SHARE, FEW_CALLERS
 from tokengap.model.summary import Finding, ModelTraffic, Traffic
 from tokengap.model.terms import Result
 from tokengap.model.units import count, iso_time, percent
 
-MAX_COUNTS = 200_000  # past these the ticks get longer
-_ROUND_SECONDS = (1, 5, 10, 30, 60, 120, 600, 1200, 3600, 7200, 21600, 43200, 86400)  # each divides the next
+MAX_PERIODS = 100
 _DENIED, _MIXED = "denied", "mixed"  # kinds, beside those of the harms
-
-Fate = str | int  # `good`, a harm, or the status of a request without a result
-Table = dict[tuple[int, Fate], int]  # callers, by the start of their tick and their fate
-_GOOD = Result.GOOD
-
-
-def longer_step(seconds: int) -> int:
-    """The next round length of time, which is a multiple of this one."""
-    return next((each for each in _ROUND_SECONDS if each > seconds), 2 * seconds)
+_UNSEEN = {  # by whether it was seen to begin, and to end
+    (False, True): "It may have begun earlier.",
+    (True, False): "It may not be over.",
+    (False, False): "It may have begun earlier, and may not be over.",
+}
 
 
 class Period(Finding, kw_only=True):
@@ -55,187 +48,179 @@ class _Spell(NamedTuple):
     kind: str
     whole: Stretch
     worst: Stretch
+    began: bool  # enough callers came before it to show that
+    ended: bool
+
+    def harmed(self, fates: Fates) -> Counter[Fate]:
+        ours = (each for each in fates.items() if _is_of(each[0], self.kind))
+        return +Counter(
+            {fate: sum(map(ticks.__getitem__, filter(self.whole.holds, ticks))) for fate, ticks in ours}
+        )
 
 
-def _coarsen(table: Table, tick: int) -> int:
-    """Returns its new size."""
-    shorter = list(table.items())
-    table.clear()
-    for (at, fate), callers in shorter:
-        table[at - at % tick, fate] = table.get((at - at % tick, fate), 0) + callers
-    return len(table)
+def periods(course: Course, models: Mapping[str, ModelTraffic]) -> list[Period]:
+    """The worst, in order of time. `models` has the whole traffic of the same requests."""
+    spells = [
+        spell
+        for model, fates in course.fates.items()
+        for spell in _spells(model, fates, course.tick_seconds, models[model].budgets.good_objective)
+    ]
+    days = {at // 86400 for fates in course.fates.values() for ticks in fates.values() for at in ticks}
+    clock = _Clock(dated=len(days) > 1, tick_seconds=course.tick_seconds)
+    found = (_period(group, course, models, clock) for group in _together(spells))
+    return sorted(filter(None, found), key=lambda each: (each.since, -(each.callers or 0)))
 
 
 def _is_of(fate: Fate, kind: str) -> bool:
     if isinstance(fate, int):
-        return kind == _DENIED and fate in DENIED_STATUSES
+        return kind == _DENIED and fate != 0
     return fate != Result.GOOD and kind in (_MIXED, kind_of(fate))
 
 
-class Course:
-    """What became of each model's callers over time, in bounded memory."""
+def _sum(tables: Iterable[Ticks]) -> Ticks:
+    total: Ticks = {}
+    for ticks in tables:
+        total |= {at: total.get(at, 0) + callers for at, callers in ticks.items()}
+    return total
 
-    def __init__(self) -> None:
-        self._tick = 1
-        self._fates: defaultdict[str, Table] = defaultdict(dict)  # by model
-        self._tags: defaultdict[tuple[str, str], Table] = defaultdict(
-            dict
-        )  # the harmed, by model and NAME=VALUE
-        self._followed: set[tuple[str, str]] = set()
-        self._size = 0
-        self.blockers = Blockers()
 
-    def add(self, model: str, record: Record, at: int, harm_or_result: str | None) -> None:
-        """A request for output that began at this Unix time, with what `traffic.add` made of it."""
-        tick, fates = at - at % self._tick, self._fates[model]
-        key = tick, harm_or_result or record.status or 0
-        fates[key] = callers = fates.get(key, 0) + 1
-        self._size += callers == 1
-        if harm_or_result and harm_or_result is not _GOOD:
-            self._add_harmed(model, record, at, harm_or_result)
-        if self._size > MAX_COUNTS:
-            self._tick = longer_step(self._tick)
-            self._size = sum(
-                _coarsen(table, self._tick) for table in (*self._fates.values(), *self._tags.values())
-            )
+def _spells(model: str, fates: Fates, tick: int, objective: float) -> list[_Spell]:
+    def of_kind(kind: str, callers: Ticks, allowed: float) -> Iterator[_Spell]:
+        harmed = _sum(ticks for fate, ticks in fates.items() if _is_of(fate, kind))
+        if sum(harmed.values()) < FEW_CALLERS:
+            return
+        stretches = list(_stretches(harmed, callers, tick))
+        for run in bad_runs(stretches, allowed):
+            if (whole := joined(run)).harmed >= FEW_CALLERS and whole.share > allowed:
+                worst = max(run, key=lambda part: (part.harmed >= FEW_CALLERS, part.share))
+                began, ended = _shows_edge(stretches, whole), _shows_edge(reversed(stretches), whole)
+                yield _Spell(model, kind, whole, worst, began, ended)
 
-    def _add_harmed(self, model: str, record: Record, at: int, harm: str) -> None:
-        if harm.endswith("model/prefill"):
-            self.blockers.blame(model, at, record)
-        for tag, value in (record.tags or {}).items():
-            if len(self._followed) < MAX_TAG_VALUES:
-                self._followed.add((tag, value))
-            if (tag, value) in self._followed:
-                table, key = self._tags[model, f"{tag}={value}"], (at - at % self._tick, harm)
-                table[key] = callers = table.get(key, 0) + 1
-                self._size += callers == 1
-
-    def periods(self, models: Mapping[str, ModelTraffic]) -> list[Period]:
-        """In order of time. Models that suffered alike share one. `models` has their whole traffic."""
-        spells = [spell for model in self._fates for spell in self._spells(model, models[model].budgets)]
-        together: list[list[_Spell]] = []
-        for spell in sorted(spells, key=lambda each: (-each.whole.harmed, each)):
-            for group in together:
-                alike = group[0].kind == spell.kind and all(each.model != spell.model for each in group)
-                if alike and group[0].whole.overlap(spell.whole) >= 0.5:
-                    group.append(spell)
-                    break
-            else:
-                together.append([spell])
-        days = {at // 86400 for fates in self._fates.values() for at, _ in fates}
-        found = filter(None, (self._period(group, models, dated=len(days) > 1) for group in together))
-        return sorted(found, key=lambda each: (each.since, -(each.callers or 0)))
-
-    def _spells(self, model: str, budgets: Budgets) -> list[_Spell]:
-        kinds = {kind_of(fate) for _, fate in self._fates[model] if isinstance(fate, str)} - {Result.GOOD}
-        allowed = min(max(1 - budgets.good_objective, 1e-4), 0.99)
-        spells = [spell for kind in sorted(kinds) for spell in self._spells_of(model, kind, allowed)]
-        if len(kinds) > 1:  # harms may miss the objective together, though none does alone
-            mixed = self._spells_of(model, _MIXED, allowed)
-            spells += [each for each in mixed if not any(each.whole.overlap(s.whole) for s in spells)]
-        return spells + self._spells_of(model, _DENIED, DENIED_SHARE / 2)
-
-    def _spells_of(self, model: str, kind: str, allowed: float) -> list[_Spell]:
-        stretches = self._stretches(model, kind)
-        return [
-            _Spell(model, kind, whole, max(run, key=lambda part: (part.harmed >= FEW_CALLERS, part.share)))
-            for run in (bad_runs(stretches, allowed) if stretches else ())
-            if (whole := joined(run)).harmed >= FEW_CALLERS and whole.share > allowed
+    judged = {fate: ticks for fate, ticks in fates.items() if isinstance(fate, str)}
+    callers, allowed = _sum(judged.values()), min(max(1 - objective, 1e-4), 0.99)
+    kinds = sorted(set(map(kind_of, judged)) - {Result.GOOD})
+    spells = [spell for kind in kinds for spell in of_kind(kind, callers, allowed)]
+    if len(kinds) > 1:  # harms may miss the objective together, though none does alone
+        spells += [
+            mixed
+            for mixed in of_kind(_MIXED, callers, allowed)
+            if 2 * sum(each.whole.harmed for each in spells if each.whole.overlap(mixed.whole))
+            < mixed.whole.harmed
         ]
+    return [*spells, *of_kind(_DENIED, _sum(fates.values()), DENIED_SHARE / 2)]
 
-    def _stretches(self, model: str, kind: str) -> list[Stretch]:
-        """Each tick with such harm, and as one stretch all that lies between two of them."""
-        fates = self._fates[model]
-        of_kind = {fate for fate in {fate for _, fate in fates} if _is_of(fate, kind)}
-        callers, harmed = Counter[int](), Counter[int]()
-        for (at, fate), number in fates.items() if of_kind else ():
-            if kind == _DENIED or isinstance(fate, str):
-                callers[at] += number
-            if fate in of_kind:
-                harmed[at] += number
-        stretches = []
-        for bad, group in groupby(sorted(callers), key=harmed.__contains__):
-            ticks = [Stretch(at, at + self._tick, harmed[at], callers[at]) for at in group]
-            stretches += ticks if bad else [joined(ticks)]
-        return stretches
 
-    def _traffic(self, spell: _Spell, whole: ModelTraffic) -> ModelTraffic:
-        """Harms of other kinds count as good here, as they have periods of their own."""
-        results, harms, denied = Counter[Result](), Counter[str](), Counter[int]()
-        for (at, fate), callers in self._fates[spell.model].items():
-            if spell.whole.holds(at) and _is_of(fate, spell.kind):
-                if isinstance(fate, int):
-                    denied[fate] += callers
-                else:
-                    harms[fate] += callers
-                    results[Result(fate.partition("/")[0])] += callers
-        results[Result.GOOD] = spell.whole.callers - spell.whole.harmed
-        traffic = Traffic(results=results, harms=harms, denied=denied, asked=spell.whole.callers)
-        return ModelTraffic(
-            traffic=traffic, budgets=whole.budgets, served=whole.served or bool(whole.traffic.results)
-        )
-
-    def _period(self, spells: list[_Spell], models: Mapping[str, ModelTraffic], dated: bool) -> Period | None:
-        finding = diagnose(
-            {spell.model: self._traffic(spell, models[spell.model]) for spell in spells}
-        ).findings[0]
-        if finding.level != "bad":
-            return None
-        first, whole = spells[0], joined([spell.whole for spell in spells])
-        share = percent(whole.harmed, whole.callers)
-        if finding.callers == whole.harmed:
-            what = finding.text.replace(f"{whole.harmed:,} of ", f"{share} of the ", 1)
+def _stretches(harmed: Ticks, callers: Ticks, tick: int) -> Iterator[Stretch]:
+    """Each tick with harm, and as one stretch all that lies between two of them."""
+    for bad, group in groupby(sorted(callers), key=harmed.__contains__):
+        times = list(group)
+        if bad:
+            yield from (Stretch(at, at + tick, harmed[at], callers[at]) for at in times)
         else:
-            what = f"{share} of {count(whole.callers, 'caller')} were harmed in several ways. {finding.text}"
-            finding.where = {"result": HARMED} | ({"model": first.model} if len(spells) == 1 else {})
-        sentences = [f"From {self._when(whole, dated)}, {what}"]
-        if len(spells) == 1 and first.worst.share >= 2 * whole.share:
-            at_worst = percent(first.worst.harmed, first.worst.callers)
-            sentences.append(f"At its worst, from {self._when(first.worst, dated)}, it was {at_worst}.")
-        sentences += self._who(spells, [models[spell.model].traffic for spell in spells])
-        spans = {spell.model: spell.whole for spell in spells if _is_of("stalled/model", spell.kind)}
-        if blockers := self.blockers.worst(lambda model, at: model in spans and spans[model].holds(at)):
-            which = "This request" if len(blockers) == 1 else f"These {len(blockers)} requests"
-            sentences.append(f"{which} held up {sum(each.callers or 0 for each in blockers):,} of them.")
-        fields = {
-            "text": " ".join(sentences),
-            "callers": whole.harmed,
-            "requests": [each.id for each in blockers],
-        }
-        return Period(
-            **asdict(finding) | fields,
-            since=iso_time(whole.start),
-            until=iso_time(whole.end),
-            share=round(whole.share, 4),
-            models=[spell.model for spell in spells],
-            blockers=blockers,
-        )
+            yield Stretch(times[0], times[-1] + tick, 0, sum(map(callers.__getitem__, times)))
 
-    def _who(self, spells: list[_Spell], traffic: list[Traffic]) -> Iterator[str]:
-        """A tag's value that most of the harmed had, and that is not merely common."""
-        harmed = Counter[str]()
-        for spell in spells:
-            for (model, tag), table in self._tags.items():
-                if model == spell.model:
-                    harmed[tag] += sum(
-                        callers
-                        for (at, fate), callers in table.items()
-                        if spell.whole.holds(at) and _is_of(fate, spell.kind)
-                    )
-        everyone, all_harmed = (
-            sum(sum(each.results.values()) for each in traffic),
-            sum(s.whole.harmed for s in spells),
-        )
-        for tag, callers in sorted(harmed.items()):
-            usual = sum(each.tag_answers.get(tag, 0) for each in traffic) / max(1, everyone)
-            if callers >= FEW_CALLERS and callers / all_harmed >= max(0.75, 1.5 * usual):
-                had = f"{percent(callers, all_harmed)} of them had {quoted(tag)}"
-                yield f"{had}, against {percent(usual)} of callers overall."
 
-    def _when(self, stretch: Stretch, dated: bool) -> str:
+def _shows_edge(stretches: Iterable[Stretch], bad: Stretch) -> bool:
+    """Whether so many callers come before the bad time that its harm would have hit a few of them."""
+    outside = takewhile(lambda each: not bad.holds(each.start), stretches)
+    return any(callers * bad.share >= 3 for callers in accumulate(each.callers for each in outside))
+
+
+def _together(spells: list[_Spell]) -> list[list[_Spell]]:
+    """Models that suffered the same harm at much the same time share a period."""
+    groups: list[list[_Spell]] = []
+    for spell in sorted(spells, key=lambda each: (-each.whole.harmed, each)):
+        for group in groups:
+            alike = group[0].kind == spell.kind and all(each.model != spell.model for each in group)
+            if alike and group[0].whole.overlap(spell.whole) >= 0.5:
+                group.append(spell)
+                break
+        else:
+            if len(groups) < MAX_PERIODS:
+                groups.append([spell])
+    return groups
+
+
+class _Clock(NamedTuple):
+    dated: bool
+    tick_seconds: int
+
+    def during(self, stretch: Stretch) -> str:
         """To the minute if it is long."""
-        unit = 60 if stretch.end - stretch.start >= 600 or self._tick >= 60 else 1
-        start, end = iso_time(stretch.start), iso_time(stretch.end + -stretch.end % unit)
-        clock = slice(len("2026-12-25T"), -len(":00Z" if unit == 60 else "Z"))
-        day = f"{start[:10]} " if dated else ""
-        return f"{day}{start[clock]} to {f'{end[:10]} ' if end[:10] != start[:10] else ''}{end[clock]} UTC"
+        unit = 60 if stretch.end - stretch.start >= 600 or self.tick_seconds >= 60 else 1
+        (day, start), (last_day, end) = (
+            iso_time(at)[: -len(":00Z" if unit == 60 else "Z")].split("T")
+            for at in (stretch.start, stretch.end + -stretch.end % unit)
+        )
+        start, end = (
+            f"{day} {start}" if self.dated else start,
+            end if last_day == day else f"{last_day} {end}",
+        )
+        return f"{start} to {end} UTC"
+
+
+def _traffic(spell: _Spell, fates: Fates, whole: ModelTraffic) -> ModelTraffic:
+    """Harms of other kinds count as good here, as they have periods of their own."""
+    traffic = Traffic(
+        asked=spell.whole.callers, results={Result.GOOD: spell.whole.callers - spell.whole.harmed}
+    )
+    for fate, callers in spell.harmed(fates).items():
+        if isinstance(fate, int):
+            traffic.denied[fate] = callers
+        else:
+            traffic.merge(Traffic(harms={fate: callers}, results={Result(fate.partition("/")[0]): callers}))
+    return ModelTraffic(
+        traffic=traffic, budgets=whole.budgets, served=whole.served or bool(whole.traffic.results)
+    )
+
+
+def _period(
+    spells: list[_Spell], course: Course, models: Mapping[str, ModelTraffic], clock: _Clock
+) -> Period | None:
+    traffic = {each.model: _traffic(each, course.fates[each.model], models[each.model]) for each in spells}
+    finding = diagnose(traffic).findings[0]
+    if finding.level != "bad":
+        return None
+    first, whole = spells[0], joined([spell.whole for spell in spells])
+    share = percent(whole.harmed, whole.callers)
+    if finding.callers == whole.harmed:
+        what = finding.text.replace(f"{whole.harmed:,} of ", f"{share} of the ", 1)
+    else:
+        what = f"{share} of {count(whole.callers, 'caller')} were harmed in several ways. {finding.text}"
+        finding.where = {"result": HARMED} | ({"model": first.model} if len(spells) == 1 else {})
+    sentences = [f"From {clock.during(whole)}, {what}", *_who(spells, course, models)]
+    spans = {spell.model: spell.whole for spell in spells if _is_of("stalled/model", spell.kind)}
+    if blockers := course.blockers.worst(lambda model, at: model in spans and spans[model].holds(at)):
+        which = "One request" if len(blockers) == 1 else f"These {len(blockers)} requests"
+        sentences.append(f"{which} held up {sum(each.callers or 0 for each in blockers):,} of them.")
+    if len(spells) == 1 and first.worst.share >= 2 * whole.share:
+        sentences.append(
+            f"At its worst, from {clock.during(first.worst)}, it hit {percent(first.worst.share)}."
+        )
+    if unseen := _UNSEEN.get((first.began, first.ended)):
+        sentences.append(unseen)
+    finding.text, finding.callers = " ".join(sentences), whole.harmed
+    finding.requests = [each.id for each in blockers]
+    return Period(
+        **asdict(finding),
+        since=iso_time(whole.start),
+        until=iso_time(whole.end),
+        share=round(whole.share, 4),
+        models=list(traffic),
+        blockers=blockers,
+    )
+
+
+def _who(spells: list[_Spell], course: Course, models: Mapping[str, ModelTraffic]) -> Iterator[str]:
+    """A tag's value that most of the harmed had, and that is not merely common."""
+    harmed, overall = Counter[str](), Traffic()
+    for spell in spells:
+        overall.merge(models[spell.model].traffic)
+        for (model, tag), fates in course.harmed.items():
+            if model == spell.model:
+                harmed[tag] += spell.harmed(fates).total()
+    for tag, callers in sorted((+harmed).items()):
+        share = callers / sum(spell.whole.harmed for spell in spells)
+        usual = overall.tag_answers.get(tag, 0) / sum(overall.results.values())
+        if callers >= FEW_CALLERS and share >= max(0.75, 1.5 * usual):
+            yield f"{percent(share)} of them had {quoted(tag)}, against {percent(usual)} of callers overall."

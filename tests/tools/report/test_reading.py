@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from tests.support.processes import run
 from tests.tools.report.logs import SAMPLE, as_log, at, invoke, report, stalled, stream
-from tokengap.diagnose import blockers, incident, traffic
+from tokengap.diagnose import blockers, course, traffic
 from tokengap.tools.report import summary
 
 LOG = SAMPLE.read_bytes()
@@ -104,7 +104,7 @@ def test_no_value_in_a_record_breaks_the_report(changes):
 
 
 def test_memory_does_not_grow_with_the_log(tmp_path, monkeypatch):
-    for module, limit in ((summary, "FLUSH_EVERY"), (incident, "MAX_COUNTS"), (blockers, "KEPT")):
+    for module, limit in ((summary, "FLUSH_EVERY"), (course, "MAX_COUNTS"), (blockers, "KEPT")):
         monkeypatch.setattr(module, limit, 100)
     monkeypatch.setattr(summary, "MAX_MODELS", 3)
 

@@ -83,7 +83,8 @@ class Log:
         if self.damage:
             return f"{self.name}: {self.damage}"
         if self._rearranged:
-            return f"{self.name} is not one record a line; try jq -c '.. | objects | select(.outcome)' FILE"
+            fix = "jq -c '.. | objects | select(.outcome)' FILE"
+            return f"{self.name} is not one record a line; try {fix}, and pipe that in"
         # A foreign line says least about what is wrong.
         for reason in sorted(self._numbers, key=lambda reason: reason == FOREIGN):
             return f"{self.name} holds no records (line {self._numbers[reason][0]}: {reason})"

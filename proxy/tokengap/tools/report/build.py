@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from msgspec.structs import replace
 
 from tokengap.diagnose.diagnosis import diagnose
+from tokengap.diagnose.incident import periods
 from tokengap.diagnose.results import result_of
 from tokengap.model.budgets import FEW_CALLERS
 from tokengap.model.record import Record
@@ -95,7 +96,7 @@ class Reading:
         return Report(
             result=budgets.overall(diagnosis, [whole, *groups.values()]),
             diagnosis=diagnosis,
-            periods=summary.course.periods(models),
+            periods=periods(summary.course, models),
             logs=[log.fields() for log in self._logs],
             chosen=self._choice.options(),
             left_out=self._left_out,

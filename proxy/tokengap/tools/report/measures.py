@@ -58,7 +58,8 @@ class Sample(Struct, gc=False):
 
 def sample_of(record: Record) -> Sample:
     gap = record.gap_ms
-    total_ms = record.duration_ms if record.outcome is _OK and 200 <= (record.status or 0) < 300 else None
+    completed = record.outcome is _OK and 200 <= (record.status or 0) < 300
+    total_ms = record.duration_ms if completed and record.duration_ms else None
     return Sample(
         record.ttft_ms,
         gap.p99 if gap else None,

@@ -4,7 +4,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Callable
 
-from tokengap.diagnose.incident import Course, longer_step
+from tokengap.diagnose.course import Course, longer_step
 from tokengap.diagnose.results import generates
 from tokengap.model.budgets import Budgets
 from tokengap.model.record import Record

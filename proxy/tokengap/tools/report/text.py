@@ -106,7 +106,7 @@ def judgement(report: Report) -> Parts:
     yield from _goodput(report)
     if report.periods:
         worst = sorted(report.periods, key=lambda each: -(each.callers or 0))[:PERIODS]
-        some = f": the {PERIODS} worst of {len(report.periods):,}" if len(report.periods) > PERIODS else ""
+        some = f": the {PERIODS} worst; --json has more" if len(report.periods) > PERIODS else ""
         yield heading(f"Bad periods{some}")
         yield from _findings(each for each in report.periods if each in worst)
     elif report.all.goodput.callers:
@@ -163,7 +163,7 @@ def _budget(row: Budget, usual: Budget) -> Text:
 def _budgets(report: Report) -> Parts:
     whole = report.all
     hidden = report.periods and report.result != "fail"
-    but = f" over the whole time, but with {count(len(report.periods), 'bad period')}" if hidden else ""
+    but = " over the whole time, but see the bad periods" if hidden else ""
     yield Text.assemble(heading("Budgets: "), (report.result.upper(), _MARK_STYLES[report.result]), but)
     groups = [(name, group) for name, group in named(whole, report.models) if group.streams]
     rows: list[Row] = [["budget", "", *(duration(row.budget_ms) for row in whole.budgets)]]

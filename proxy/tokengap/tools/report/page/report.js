@@ -49,7 +49,7 @@ function badPeriods() {
       h("p", null, prose(text), " ", !advised.has(advice) && advised.add(advice) && h("span.advised", null, prose(advice ?? ""))),
       blockers && blockerTable(blockers),
     );
-  const some = periods.length > PERIODS ? `the ${PERIODS} worst of ${number(periods.length)}` : periods.length > 1 ? "the worst first" : null;
+  const some = periods.length > PERIODS ? `only the ${PERIODS} worst` : periods.length > 1 ? "the worst first" : null;
   return card("periods.bad", heading(periods.length > 1 ? "Bad periods" : "The bad period", some), h("ul", null, shown.map(one)));
 }
 
