@@ -32,7 +32,7 @@ export function streamView(id, back) {
   const path = `streams/${encodeURIComponent(id)}`;
   const state = h("span.verdict"), instead = h("div.stack"), victims = h("div.stack"), panels = new RequestPanels();
   const own = h("div.stack", null, instead, panels.element);
-  const element = frame(id, path, back, state, [own, victims]);
+  const element = frame(id, path, back, state, [victims, own]);
   let last = null;
 
   async function load() {

@@ -14,10 +14,10 @@ export function findings(all, linkTo) {
     h(`div.finding.${level}`, null,
       mark(level),
       h("p", null,
-        h("strong", null, prose(text, requests)), " ",
-        advice && h("span.advised", null, prose(advice, requests)), " ",
-        requests.filter((id) => !`${text}${advice}`.includes(id)).map((id) => [h("a", { href: streamLink(id) }, h("code", null, id)), " "]),
+        h("strong", null, prose(text)), " ",
+        advice && h("span.advised", null, prose(advice)), " ",
         linkTo && Object.keys(where).some((name) => name !== "model") && link(linkTo(where), "onward", "List them"),
+        requests.length > 0 && h("span.guilty", null, "Caused by", requests.map((id) => h("a", { href: streamLink(id) }, h("code", null, id)))),
       ),
     );
   const rest = all.slice(SHOWN);

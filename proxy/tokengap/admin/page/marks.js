@@ -52,7 +52,7 @@ export function band({ kind, from, length, name, stall, unread, aside }, { x, le
   const box = (y, height, more) => svg("rect", { x: start, width: Math.max(1, end - start - 1), y, height, rx: 3, ...more });
   return svg("g", { class: `band ${kind}${stall ? " stall" : ""}${aside ? " aside" : ""}` },
     aside ? box(BANDS_END + 2, 7) : box(TOP, BANDS_END - TOP),
-    name && !aside && svg("text", { x: middle, y: TOP + 17 }, fitting(`${name} · ${duration(length)}`, duration(length))),
+    name && !aside && svg("text", { x: middle, y: TOP + 17 }, fitting(`${name} · ${duration(length)}`, `${name.split(":")[0]} · ${duration(length)}`, duration(length))),
     unread && !aside && LANES.slice(0, 2).map(([, y]) => [
       box(y - TICK, 2 * TICK, { class: "unread" }),
       svg("text", { x: middle, y: y + 4 }, fitting("not read")),

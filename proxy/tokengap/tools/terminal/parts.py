@@ -88,8 +88,8 @@ def findings(found: Iterable[Finding], *, with_advice: bool = True) -> Table:
         text = prose(finding.text, "" if position else "bold")
         if finding.advice and (with_advice or not position):
             text = Text.assemble(text, " ", prose(finding.advice, "dim"))
-        if unnamed := [id for id in finding.requests if id not in text.plain]:
-            text.append(safe(f" See {', '.join(unnamed)}."))
+        if finding.requests:
+            text.append(safe(f" Caused by {', '.join(finding.requests)}."))
         rows.append((Text(*_MARKS[finding.level]), text))
     return hanging(*rows)
 
