@@ -9,7 +9,7 @@ from rich.text import Text
 
 from tokengap.model.record import Record
 from tokengap.model.summary import Finding
-from tokengap.model.terms import Outcome, Result, Verdict
+from tokengap.model.terms import REASONS, Cause, Outcome, Reason, Result, Verdict
 from tokengap.model.units import duration, percent, span
 from tokengap.tools.terminal.output import VERDICT_STYLES, safe
 
@@ -30,6 +30,14 @@ def cause(name: str, reason: str | None = None) -> Text:
     return Text(f"{name}: {reason}" if reason else name, VERDICT_STYLES.get(name, ""))
 
 
+def _main_reason(record: Record, verdict: Verdict) -> Reason | None:
+    if verdict is Verdict.UPSTREAM_BUFFER:
+        return record.buffer_reason
+    spent = record.stall_reason_ms or {}
+    own = [reason for reason in spent if verdict is Verdict.MODEL and reason in REASONS[Cause.MODEL]]
+    return max(own, key=spent.__getitem__, default=None)
+
+
 def state(record: Record) -> Text:
     """How it went, or how it is going."""
     if record.overdue:
@@ -39,7 +47,7 @@ def state(record: Record) -> Text:
     harmed = record.result not in (None, Result.GOOD)
     words = [Text(str(record.result), "red")] if harmed else []
     if record.verdict and not (harmed and record.verdict is Verdict.SMOOTH):
-        words.append(cause(record.verdict))
+        words.append(cause(record.verdict, _main_reason(record, record.verdict)))
     if record.outcome is not Outcome.OK:
         words.append(Text(record.outcome or "running", "dim"))
     elif (record.status or 0) >= 400:
