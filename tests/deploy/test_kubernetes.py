@@ -82,6 +82,10 @@ def test_a_change_of_a_models_budget_rolls_the_pods(everything):
     assert before != after
 
 
+def test_an_upgrade_that_reuses_the_values_of_an_earlier_chart_renders():
+    assert render(UPSTREAM, "--set=canary=null,tagKey=null,tags=null,models=null") == render(UPSTREAM)
+
+
 def test_a_draining_pod_is_still_scraped(everything):
     services = (
         everything["Service", "edge-tokengap-admin"],

@@ -30,10 +30,10 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- range $name, $source := .Values.tags }}
 - {{ printf "--tag=%s=%s" $name $source | quote }}
 {{- end }}
-{{- with .Values.canary.urls }}
-{{- $_ := required "canary.urls needs a token; set canary.token.secretName" $.Values.canary.token.secretName }}
+{{- with (.Values.canary).urls }}
+{{- $_ := required "canary.urls needs a token; set canary.token.secretName" (($.Values.canary).token).secretName }}
 - {{ printf "--canary-url=%s" (join "," .) | quote }}
-- {{ printf "--canary-every=%s" $.Values.canary.every | quote }}
+- {{ printf "--canary-every=%s" ($.Values.canary.every | default "1m") | quote }}
 {{- end }}
 {{- range $key, $value := .Values.settings }}
 {{- $flag := replace "_" "-" $key }}
@@ -47,12 +47,13 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- end }}
 {{- end -}}
 
+{{/* After `helm upgrade --reuse-values`, values that the earlier chart lacked are missing. */}}
 {{- define "tokengap.env" -}}
-{{- range $name, $secret := dict "ADMIN_TOKEN" .Values.adminToken "CANARY_TOKEN" .Values.canary.token "TAG_KEY" .Values.tagKey }}
-{{- if $secret.secretName }}
+{{- range $name, $secret := dict "ADMIN_TOKEN" .Values.adminToken "CANARY_TOKEN" (.Values.canary).token "TAG_KEY" .Values.tagKey }}
+{{- if ($secret).secretName }}
 - name: TOKENGAP_{{ $name }}
   valueFrom:
-    secretKeyRef: {name: {{ quote $secret.secretName }}, key: {{ quote $secret.key }}}
+    secretKeyRef: {name: {{ quote $secret.secretName }}, key: {{ quote (required "a secretName needs its key beside it" $secret.key) }}}
 {{- end }}
 {{- end }}
 {{- with .Values.extraEnv }}
