@@ -63,6 +63,9 @@ class Splice(ABC):
 
 def whole_chunks(data: bytes) -> tuple[bytes, int]:
     """The payload of the whole, plain chunks that `data` begins with, and where they end."""
+    payload = data[data.find(b"\n") + 1 : -2]
+    if payload and data == b"%x\r\n%b\r\n" % (len(payload), payload):  # as is usual, and quicker
+        return payload, len(data)
     parts, used, size = [], 0, len(data)
     while used < size and (line := _SIZE_LINE(data, used)):
         start = line.end()
