@@ -25,6 +25,7 @@ def test_goodput_comes_first_and_then_what_to_do():
         ([stream()] * 20 + [answered(200, outcome="client_abort", duration_ms=2500)] * 20, [], 1),
         ([answered(429)] * 40, [], 1),
         ([answered(401)] * 40, [], 1),
+        ([answered(500, outcome="upstream_error", api="other", method="POST")] * 40, [], 1),
         ([stream(), stalled()] * 20, [], 1),
         ([stream(), stalled()] * 20, ["--max-gap-budget", "1s"], 0),
         ([stream(), stalled()] * 20, ["--good-objective", "0.5"], 0),

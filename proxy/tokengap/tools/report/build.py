@@ -89,10 +89,14 @@ class Reading:
             measures[name], own = sums.measures(), summary.budgets_of(name)
             traffic = replace(sums.traffic(), histograms=budgets.histograms(measures[name], own))
             models[name] = ModelTraffic(traffic=traffic, budgets=own, served=self._models.get(name, False))
+        for name, traffic in summary.others.items():
+            models.setdefault(name, ModelTraffic(budgets=summary.budgets_of(name))).traffic.merge(traffic)
         diagnosis = diagnose(models, summary.budgets_of(OTHER_MODELS))
         judged = {each.model: each for each in diagnosis.models}
         whole = _group(everything, everything.measures(), diagnosis, tokens)
-        groups = {name: _group(summary.groups[name], measures[name], judged[name], tokens) for name in models}
+        groups = {
+            name: _group(summary.groups[name], measures[name], judged[name], tokens) for name in measures
+        }
         return Report(
             result=budgets.overall(diagnosis, [whole, *groups.values()]),
             diagnosis=diagnosis,

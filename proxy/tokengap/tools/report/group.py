@@ -149,7 +149,7 @@ class GroupSum:
 
     def group(self, judged: Figures, figures: dict[str, Figure], budgets: list[Budget]) -> Group:
         counts, total_ms = self._counts, self._stall_ms.total()
-        outcomes = Counter[str]({str(outcome): number for outcome, number in judged.outcomes.items()})
+        outcomes = Counter[str]({str(outcome): number for outcome, number in self.traffic().outcomes.items()})
         outcomes.update(ok=-counts["http_4xx"], http_4xx=counts["http_4xx"])
         return Group(
             goodput=judged.goodput,

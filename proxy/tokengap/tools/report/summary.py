@@ -4,17 +4,19 @@ import sys
 from collections import defaultdict
 from collections.abc import Callable
 
+from tokengap.diagnose import traffic
 from tokengap.diagnose.course import Course, longer_step
 from tokengap.diagnose.results import generates
 from tokengap.model.budgets import Budgets
 from tokengap.model.record import Record
+from tokengap.model.summary import Traffic
 from tokengap.model.terms import Result
 from tokengap.tools.report.choice import values_of
 from tokengap.tools.report.group import GroupSum
 from tokengap.tools.report.slices import SliceSum
 from tokengap.tools.report.worst import Worst
 
-FLUSH_EVERY = 8000
+FLUSH_EVERY = 20_000
 MAX_MODELS = 100
 MAX_FAILED_MODELS = 20  # so that mistyped names cannot crowd out real ones
 MAX_VALUES = 1000
@@ -33,6 +35,7 @@ class Summary:
         self.budgets_of, self.by = budgets_of, by
         self.groups: dict[str, GroupSum] = {}
         self.values: defaultdict[str, SliceSum] = defaultdict(lambda: SliceSum(digits=3))
+        self.others: defaultdict[str, Traffic] = defaultdict(Traffic)  # requests that generate nothing
         self.course = Course()
         self.step_seconds = 1
         self.first, self.last = sys.maxsize, 0
@@ -47,7 +50,7 @@ class Summary:
         """The record is used up: its result and its gaps may be changed."""
         self.course.blockers.see(record)
         if not generates(record):
-            self.other_requests += 1  # health checks and model lists would flatter every figure
+            self._add_other(record)
             return
         name = record.model if record.model in self.groups else self._admit(record)
         at, budgets = int(record.started), self.budgets_of(record.model)
@@ -69,6 +72,12 @@ class Summary:
         self._unflushed += 1
         if self._unflushed >= FLUSH_EVERY:
             self.flush()
+
+    def _add_other(self, record: Record) -> None:
+        """Health checks and embeddings would flatter every figure, but the judge must see them fail."""
+        self.other_requests += 1
+        name = record.model if record.model in self.others or len(self.others) < MAX_MODELS else OTHER_MODELS
+        traffic.add(self.others[name], record, self.budgets_of(name))
 
     def _note(self, record: Record, fate: str | None) -> None:
         result = _RESULTS.get((fate or "").partition("/")[0])

@@ -25,7 +25,7 @@ function title() {
   document.title = `tokengap report${first ? `, ${first.slice(0, 10)}` : ""}`;
   return h("header.title", null,
     h("h1", null, "How callers were served"),
-    h("p", null, [during, `${count(all.requests, "request")} to ${count(diagnosis.models.length, "model")}`].filter(Boolean).join(" · ")),
+    h("p", null, [during, `${count(all.requests, "request")} to ${count(Object.keys(report.models).length, "model")}`].filter(Boolean).join(" · ")),
     chosen.length > 0 && h("p.note", null, "Only those chosen by ", h("code", null, chosen.join(" "))),
     troubles.map((trouble) => h("p.over", null, trouble)),
   );
@@ -118,7 +118,7 @@ const main = fill(document.querySelector("main"),
     : h("div.pair", null, goodput(diagnosis), findings(diagnosis.findings)),
   report.all.steps.length > 1 && overTime(report),
   report.all.requests > 0 && section("Who was hit, and how hard", null,
-    modelTable(diagnosis.models),
+    modelTable(diagnosis.models.filter(({ model }) => Object.hasOwn(report.models, model))),
     report.by && split(report.by),
     budgetTiles(diagnosis),
     h("div.pair.even", null, ttftParts(diagnosis), tagTable(diagnosis.tags)),
