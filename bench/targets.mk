@@ -26,7 +26,7 @@ fuzz: .venv/dev
 
 PYTHON_HEADERS = $$($(BIN)/python -c 'import sysconfig; print(sysconfig.get_path("include"))')
 SANITIZED = -g -O1 -Wall -Werror -fsanitize=address,undefined -fno-sanitize-recover=all -I$(PYTHON_HEADERS)
-CORE_TESTS := tests/core tests/relay/test_transparency.py
+CORE_TESTS := tests/core tests/relay/test_transparency.py tests/worker/test_verdicts.py::test_a_stopped_proxy_blames_itself
 CLANG ?= clang
 
 # It needs clang with libFuzzer. What calls Python is never reached, and so is left unlinked.

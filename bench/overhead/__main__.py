@@ -107,7 +107,7 @@ class Bench:
         ttft = {"Median TTFT, µs": "ttft_p50", "p99 TTFT, µs": "ttft_p99"}
         self.table("One request at a time", {"": (one, ("direct", *names))}, ttft)
         many = Load(32, length=1, warmup=1, seconds=2)
-        rate = {"Requests a second": "requests_per_second", "CPU per request, µs": "cpu_per_event"}
+        rate = {"Requests a second": "requests_per_second", "Records a second": "records_per_second"}
         self.table("32 short requests at a time", {"": (many, names)}, rate)
 
     def workers(self) -> None:

@@ -80,16 +80,19 @@ class Rig:
         shape = (load.streams, load.rate, load.length, load.warmup, load.seconds, load.pause)
         switches = (load.lockstep, load.tls == "client", load.workers > 0)
         print(peer.port, *shape, *map(int, switches), file=self._load.stdin)
-        used = []
+        used, logged, log = [], [], self.setup.folder / "log.jsonl"
         for mark in ("start\n", "end\n"):
             if self._load.stdout.readline() != mark:
                 raise SystemExit("the load generator failed")
             used.append((cpu_seconds(peer.pid), resident_mb(peer.pid)) if peer.pid else (0, 0))
+            logged.append(log.stat().st_size if log.exists() else 0)
         figures = json.loads(self._load.stdout.readline())
         events = figures["delay_count"] + figures["ttft_count"]
         if figures["errors"] or not events:
             raise SystemExit(f"{figures['errors']} requests failed and {events} events came, under {load}")
         figures["requests_per_second"] = figures["requests"] / load.seconds
+        if log.exists():  # shows whether measuring kept up
+            figures["records_per_second"] = log.read_bytes().count(b"\n", *logged) / load.seconds
         figures["events_per_second"] = events / load.seconds
         if peer.pid:
             figures["cpu_per_event"] = (used[1][0] - used[0][0]) * 1e6 / events

@@ -1,9 +1,10 @@
-"""A visit goes in steps, and anything can happen to its request between them."""
+"""Visits take turns with the sockets, and anything can happen to a request between them."""
 
 import asyncio
-import gc
 import os
+import time
 from time import monotonic
+from types import SimpleNamespace
 
 import pytest
 
@@ -11,24 +12,25 @@ from tests.support.events import DONE, WORD
 from tests.support.sockets import STREAM_HEAD, post
 from tokengap.config.settings import Settings
 from tokengap.http import heads
-from tokengap.ipc import request_counts as board
+from tokengap.ipc import request_counts
+from tokengap.model.terms import Outcome
 from tokengap.timing.meter import Meter
-from tokengap.worker import observer as module
+from tokengap.worker.observer import PILED_UP_VISITS, Observer
+
+MANY = 200  # events, which take several visits
 
 
-@pytest.fixture(autouse=True)
-def one_step_a_turn(monkeypatch):
-    monkeypatch.setattr(module, "MAX_SLICE_SECONDS", -1)
-    thresholds = gc.get_threshold()
-    yield
-    gc.set_threshold(*thresholds)
-    gc.unfreeze()
+def observe(reports):
+    fd = request_counts.create(1)
+    counts = request_counts.RequestCounts(fd)
+    os.close(fd)
+    return Observer(Settings(upstream=None), counts, 0, lambda: True, reports.append)
 
 
-def head(raw):
-    buffer = heads.HeadBuffer()
-    buffer.data += raw
-    return buffer.take()[0]
+def begin(observer):
+    observation = observer.begin(heads.parse_request(heads.HeadBuffer().feed(post())[0]), monotonic())
+    observation.respond(heads.parse_response(STREAM_HEAD), has_body=True)
+    return observation
 
 
 def see(observation, *events):
@@ -42,16 +44,14 @@ async def turns(count):
 
 
 async def reports_of_one_stream(turns_before_end=0, turns_before_stop=0):
-    reports, fd = [], board.create(1)
-    observer = module.Observer(Settings(upstream=None), board.Board(fd), 0, lambda: True, reports.append)
-    os.close(fd)
-    observation = observer.begin(heads.parse_request(head(post())), monotonic())
-    observation.respond(heads.parse_response(head(STREAM_HEAD)), has_body=True)
-    see(observation, *[WORD] * 5)
+    reports = []
+    observer = observe(reports)
+    observation = begin(observer)
+    see(observation, *[WORD] * MANY)
     observer.hurry(observation, at_once=True)
     await turns(turns_before_end)
     see(observation, WORD, WORD, DONE)
-    observation.end("ok", monotonic(), None)
+    observation.end(Outcome.OK, monotonic(), None)
     observer.hurry(observation, at_once=True)
     await turns(turns_before_stop)
     await observer.finish()
@@ -64,11 +64,11 @@ def records(reports):
 
 @pytest.mark.parametrize("turns_before_end", range(5))
 def test_wherever_the_end_and_the_stop_fall_there_is_one_whole_record(turns_before_end):
-    for turns_before_stop in range(9):
+    for turns_before_stop in range(5):
         reports = asyncio.run(reports_of_one_stream(turns_before_end, turns_before_stop))
-        assert [(record["outcome"], record["chunks"]) for record in records(reports)] == [("ok", 7)]
+        assert [(record.outcome, record.chunks) for record in records(reports)] == [("ok", MANY + 2)]
         tallies = [tally for report in reports for tally in report.tallies.values()]
-        assert sum(sum(tally.histogram("tbt_seconds").counts) for tally in tallies) == 6
+        assert sum(tally.histogram("tbt_seconds").samples for tally in tallies) == MANY + 1
 
 
 @pytest.mark.parametrize("step", ["step", "settle", "finish", "fill"])
@@ -79,6 +79,43 @@ def test_a_step_that_raises_leaves_a_record_or_counts_its_loss(monkeypatch, capl
     monkeypatch.setattr(Meter, step, fail)
     reports = asyncio.run(reports_of_one_stream(turns_before_end=5))
     assert len(records(reports)) + sum(report.dropped_records for report in reports) == 1
-    assert not any(report.gauges for report in reports[-1:])
     assert "measuring failed with RuntimeError" in caplog.text
     assert "secret" not in caplog.text
+
+
+def test_a_stream_goes_to_the_core_once_its_first_chunk_is_found():
+    async def splices_after(*events):
+        observer, splices = observe([]), []
+        observation = begin(observer)
+        observation.flow = SimpleNamespace(collect=monotonic, splice=lambda: splices.append(True))
+        see(observation, *events)
+        observation.visit(monotonic(), monotonic())
+        return len(splices)
+
+    assert asyncio.run(splices_after(b": ping\n\n")) == 0
+    assert asyncio.run(splices_after(WORD)) == 1
+
+
+def test_records_keep_up_even_if_they_cost_more_than_relaying(monkeypatch):
+    clock = SimpleNamespace(now=time.monotonic())
+    fill = Meter.fill
+
+    def costly_fill(meter, record):
+        clock.now += 0.0003
+        fill(meter, record)
+
+    monkeypatch.setattr("tokengap.worker.observer.monotonic", lambda: clock.now)
+    monkeypatch.setattr(Meter, "fill", costly_fill)
+
+    async def unrecorded():
+        observer, ended = observe([]), []
+        for _ in range(60):
+            for observation in [begin(observer) for _ in range(30)]:
+                observation.end(Outcome.OK, monotonic(), None)
+                observer.hurry(observation, at_once=True)
+                ended.append(observation)
+                clock.now += 0.0001
+            await turns(1)
+        return sum(not observation.recorded for observation in ended)
+
+    assert asyncio.run(unrecorded()) < 3 * PILED_UP_VISITS

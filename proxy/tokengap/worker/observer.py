@@ -29,7 +29,8 @@ VISIT_SECONDS = 0.5
 BUSY_VISIT_SECONDS = 1.0
 MAX_VISITS_PER_SECOND = 1500
 BUSY_REQUESTS = 50
-MAX_TURN_SECONDS = 0.02
+TURN_SECONDS = 0.02
+PILED_UP_VISITS = 250
 FINISH_POLL_SECONDS = 0.005
 REPORT_SECONDS = 0.25
 RECORD_REPORT_SECONDS = 0.1
@@ -182,9 +183,9 @@ class Observer:
             self._loop.call_soon(self._take_turn, monotonic())
 
     def _take_turn(self, asked_at: float) -> None:
-        """One visit, or for as long as the sockets' turn took, so that measuring keeps up under any load."""
+        """About as long as the sockets took, and longer if visits pile up, so that measuring keeps up."""
         now = monotonic()
-        until = now + min(MAX_TURN_SECONDS, now - asked_at)
+        until = now + min(TURN_SECONDS, now - asked_at) * (1 + len(self._hurried) / PILED_UP_VISITS)
         while self._hurried and now <= until:
             observation = self._hurried.popleft()
             observation.hurried = False
