@@ -145,7 +145,7 @@ def model(data: bytes, choice: int) -> None:
         peek = RequestPeek("/api/chat")
         for part in [b"{", *parts]:
             peek.feed(part)
-        return peek.model, peek.asks_for_stream, peek.one_choice
+        return peek.model, peek.asks_for_stream, peek.choices
 
     assert ask(pieces(data, choice)) == ask([data])
 

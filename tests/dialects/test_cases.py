@@ -27,7 +27,7 @@ def test_a_case_gives_its_expected_record(name):
     path = case["request"]["path"].partition("?")[0]
     asked, meter = RequestPeek(path), new_meter(path, case["content_type"])
     asked.feed(json.dumps(case["request"]["body"]).encode())
-    meter.reader.one_choice = asked.one_choice
+    meter.reader.choices = asked.choices
     for pause, data in steps_of(case):
         at += pause
         for start in range(0, len(data), READ_BYTES):

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from tests.dialects.examples import EXAMPLES, FRAMES, GEMINI, JSON, NDJSON, ollama
 from tests.support.events import CHAT, DONE, SSE, WORD, delta, fields_of, ndjson, new_meter, sse
 from tokengap.dialects import abridged, registry
-from tokengap.dialects.base import Unmeasurable
+from tokengap.dialects.base import Choices, Unmeasurable
 from tokengap.dialects.reader import Reader
 
 try:
@@ -32,9 +32,9 @@ def bytewise(data):
     return [data[at : at + 1] for at in range(len(data))]
 
 
-def reader_of(path, content_type, pieces, one_choice=False):
+def reader_of(path, content_type, pieces, choices=Choices.SEVERAL):
     reader = Reader(path, content_type)
-    reader.one_choice = one_choice
+    reader.choices = choices
     for number, piece in enumerate(pieces):
         reader.feed(piece, number)
     reader.finish(None)
@@ -122,17 +122,24 @@ def test_a_chunk_is_weighed_by_what_the_stream_says():
 
 
 @pytest.mark.parametrize(
-    ("indexes", "one_choice", "choices"),
+    ("indexes", "asked", "choices"),
     [
-        ([0, 1, 2, 3], True, [0, 0, 0, 0]),
-        ([0, 0, 1, 1, 2], True, [0, 0, 0, 0, 0]),
-        ([0, 1, 0, 1], True, [0, 0, 0, 1]),
-        ([0, 1, 2, 3], False, [0, 1, 2, 3]),
+        ([0, 1, 2, 3], Choices.UNSAID, [0, 0, 0, 0]),
+        ([0, 0, 1, 1], Choices.ONE, [0, 0, 0, 0]),
+        ([0, 0, 1, 1], Choices.UNSAID, [0, 0, 1, 1]),
+        ([0, 1, 0, 1], Choices.ONE, [0, 0, 0, 1]),
+        ([0, 1, 2, 3], Choices.SEVERAL, [0, 1, 2, 3]),
     ],
 )
-def test_an_index_that_only_rises_is_no_choice_if_one_was_asked_for(indexes, one_choice, choices):
-    found = outputs(*(delta(index, content="a") for index in indexes), one_choice=one_choice)
+def test_an_index_that_only_rises_is_no_choice_unless_several_were_asked_for(indexes, asked, choices):
+    found = outputs(*(delta(index, content="a") for index in indexes), choices=asked)
     assert [output.choice for output in found] == choices
+
+
+def test_an_index_that_moves_with_the_kind_of_output_is_no_choice():
+    events = [delta(reasoning="a")] * 2 + [delta(1, content="a")] * 2 + [delta(2, finish="stop")]
+    reader = reader_of(CHAT, SSE, events, Choices.UNSAID)
+    assert ([output.choice for _, output in reader.chunks], reader.answered) == ([0] * 4, True)
 
 
 def test_bare_audio_begins_after_its_header():
@@ -172,13 +179,13 @@ chat_events = st.one_of(
 
 
 @settings(max_examples=120)
-@given(st.lists(chat_events, min_size=4, max_size=20), st.booleans())
-def test_a_remembered_shape_gives_what_parsing_gives(events, one_choice):
+@given(st.lists(chat_events, min_size=4, max_size=20), st.sampled_from(Choices))
+def test_a_remembered_shape_gives_what_parsing_gives(events, choices):
     def found(pieces):
-        reader = reader_of(CHAT, SSE, pieces, one_choice)
+        reader = reader_of(CHAT, SSE, pieces, choices)
         return [output for _, output in reader.chunks], [mark for _, mark in reader.marks], reader.answered
 
-    assert found(events) == found([b"".join(events)])
+    assert found(events) == found([b"".join(events)]) == found(bytewise(b"".join(events)))
 
 
 def test_an_event_in_a_remembered_shape_is_not_parsed(monkeypatch):

@@ -54,25 +54,25 @@ def test_twenty_stuck_readers_of_100_mb_each(proxy, upstream):
         client.close()
 
 
-def test_a_200_mb_line_is_forwarded_and_not_measured(proxy, upstream):
+def test_a_200_mb_line_is_forwarded_and_only_its_ends_are_kept(proxy, upstream):
     before = peak_mb(proxy.workers()[0])
     repeat(upstream, STREAM_HEAD + chunk(b"data: "), chunk(b"x" * MB), 200)
     with connect(proxy) as client:
         client.send(post())
         client.head()
         assert sum(map(len, client.chunks())) == 200 * MB + 6
-    assert (proxy.record()["outcome"], proxy.metric("unmeasured_streams_total")) == ("ok", 1)
+    assert (proxy.record()["outcome"], proxy.metric("unmeasured_streams_total")) == ("upstream_cut", 0)
     assert peak_mb(proxy.workers()[0]) - before < 40
 
 
 def test_many_unfinished_events_share_one_limit(proxy, upstream):
     before = peak_mb(proxy.workers()[0])
-    repeat(upstream, STREAM_HEAD + chunk(b"data: "), chunk(b"x" * MB), 7, ending=b"")
-    clients = [connect(proxy) for _ in range(50)]
+    repeat(upstream, STREAM_HEAD + chunk(b"data: "), chunk(b"x" * (MB // 2)), 1, ending=b"")
+    clients = [connect(proxy) for _ in range(300)]
     for client in clients:
         client.send(post())
         client.head()
-        client.file.read(7 * MB)
+        client.file.read(MB // 2)
     assert peak_mb(proxy.workers()[0]) - before < 220
     for client in clients:
         client.close()

@@ -2,7 +2,18 @@
 
 import re
 
-from tokengap.dialects.base import REASONING, TEXT, TOOL_CALL, Dialect, Event, Sign, count, nested, total
+from tokengap.dialects.base import (
+    REASONING,
+    TEXT,
+    TOOL_CALL,
+    Choices,
+    Dialect,
+    Event,
+    Sign,
+    count,
+    nested,
+    total,
+)
 from tokengap.model.terms import Api
 
 _FIELDS = (("text", TEXT), ("thinking", REASONING), ("partial_json", TOOL_CALL))
@@ -14,8 +25,8 @@ class Messages(Dialect):
     paths = re.compile(r"/v1/messages$|:(streamR|r)awPredict$")
     repeats = True
 
-    def __init__(self, one_choice: bool = False) -> None:
-        super().__init__(one_choice)
+    def __init__(self, choices: Choices = Choices.SEVERAL) -> None:
+        super().__init__(choices)
         self._inputs: dict[str, int] = {}
         self._hosted_tool = False
 

@@ -24,6 +24,14 @@ Event = dict[str, Any]
 _BAD_FINISH = re.compile(r"abort|cancel|error|fail|insufficient|timeout", re.IGNORECASE)
 
 
+class Choices(Enum):
+    """How many a request asked for."""
+
+    ONE = auto()
+    UNSAID = auto()
+    SEVERAL = auto()  # or its body could not be read
+
+
 class Output(Struct, gc=False):
     """What one event carries for one choice."""
 
@@ -79,7 +87,7 @@ def total(*values: object) -> int | None:
 
 
 def seconds(value: object, per_second: float = 1000) -> float | None:
-    return value / per_second if isinstance(value, int | float) and 0 <= value < 1e15 else None
+    return value / per_second if isinstance(value, (int, float)) and 0 <= value < 1e15 else None
 
 
 def nested(value: Any, *keys: str) -> Any:
@@ -96,8 +104,8 @@ class Dialect:
     repeats: ClassVar[bool] = False  # whether `shape` may stand in: each text is one of the event's strings
     sentences = False  # whether it sends many tokens in each event by design
 
-    def __init__(self, one_choice: bool = False) -> None:
-        self.one_choice = one_choice  # the request asked for no more
+    def __init__(self, choices: Choices = Choices.SEVERAL) -> None:
+        self.choices = choices
         self.outputs: list[Output] = []  # the reader empties this
         self.marks: list[Mark] = []  # and this
         self.emitted = 0

@@ -3,7 +3,18 @@
 import re
 from typing import Any
 
-from tokengap.dialects.base import AUDIO, REASONING, TEXT, TOOL_CALL, Dialect, Event, count, nested, seconds
+from tokengap.dialects.base import (
+    AUDIO,
+    REASONING,
+    TEXT,
+    TOOL_CALL,
+    Choices,
+    Dialect,
+    Event,
+    count,
+    nested,
+    seconds,
+)
 from tokengap.dialects.usage import note_llama_timings, note_usage, note_vllm_metrics
 from tokengap.model.terms import Api, Kind
 
@@ -51,7 +62,7 @@ class Chat(Dialect):
     paths = re.compile(r"/chat/completions$")
     ends_at_done = repeats = True
 
-    _last_index = 0
+    _last_index = _index_began_after = 0  # chunks
     _last_kind = TEXT
 
     @staticmethod
@@ -64,14 +75,16 @@ class Chat(Dialect):
             self.sentences |= "gemini" in (self.model or "")  # as in its own API
         clock = tokens_so_far = None
         if timings := event.get("timings"):
-            note_llama_timings(self, timings)
+            if self.prefill_seconds is None:
+                note_llama_timings(self, timings)
             clock, tokens_so_far = seconds(timings.get("predicted_ms")), count(timings.get("predicted_n"))
+            self.output_tokens = tokens_so_far or self.output_tokens
         if usage := event.get("usage"):
             note_usage(self, usage)
             tokens_so_far = count(usage.get("completion_tokens"))
         choices = event.get("choices") or ()
         if len(choices) > 1:
-            self.one_choice, tokens_so_far = False, None
+            self.choices, tokens_so_far = Choices.SEVERAL, None
         for choice in choices:
             self._read_choice(choice, clock, tokens_so_far)
         if metrics := event.get("metrics"):
@@ -82,13 +95,6 @@ class Chat(Dialect):
                 self.fail()
 
     def _read_choice(self, choice: Event, clock: float | None, tokens_so_far: int | None) -> None:
-        index: Any = choice.get("index")
-        if index != 0 or type(index) is not int:
-            index = count(index) or 0
-        if self.one_choice and (index or self._last_index):
-            # Some gateways number events or content blocks here. Only real choices go back to an earlier one.
-            self.one_choice, self._last_index = index >= self._last_index, index
-            index = 0 if self.one_choice else index
         # A whole `message` in a stream is the answer, unless it only repeats the deltas.
         if delta := choice.get("delta") or (not self.emitted and choice.get("message")):
             piece = _piece(delta)
@@ -96,6 +102,9 @@ class Chat(Dialect):
             piece = (TEXT, text) if (text := choice.get("text")) else None
         if piece is None and choice.get("token_ids"):
             piece = self._last_kind, ""
+        index = count(choice.get("index")) or 0
+        if self.choices is not Choices.SEVERAL:
+            index = self._choice_at(index, piece)
         if piece is None:
             self.note_unsent_tokens(index, tokens_so_far)
         else:
@@ -108,6 +117,17 @@ class Chat(Dialect):
             if usage := choice.get("usage"):  # Moonshot
                 note_usage(self, usage)
                 self.note_choice_usage(index, None, usage.get("completion_tokens"))
+
+    def _choice_at(self, index: int, piece: Piece | None) -> int:
+        """Some gateways number events or content blocks where the choice belongs. Those never go back."""
+        if index != self._last_index:
+            new_event = self.emitted - self._index_began_after <= 1
+            new_block = piece is None or piece[0] is TOOL_CALL or piece[0] is not self._last_kind
+            if index < self._last_index or not (self.choices is Choices.ONE or new_event or new_block):
+                self.choices = Choices.SEVERAL
+                return index
+            self._last_index, self._index_began_after = index, self.emitted
+        return 0
 
 
 class Completions(Chat):

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Generic, TypeVar
 
 from tokengap.dialects import abridged, forms, registry
-from tokengap.dialects.base import WRONG_SHAPE, Dialect, Event, Mark, Output
+from tokengap.dialects.base import WRONG_SHAPE, Choices, Dialect, Event, Mark, Output
 from tokengap.dialects.bedrock import INVOCATION_METRICS, note_invocation_metrics
 from tokengap.dialects.framing import DONE, Framer, JsonObjects, Sse
 from tokengap.dialects.shape import Shape
@@ -29,7 +29,7 @@ class Reader(Generic[Stamp]):
     def __init__(self, path: str, content_type: str) -> None:
         self.chunks: list[tuple[Stamp, Output]] = []
         self.marks: list[tuple[Stamp, Mark]] = []
-        self.one_choice = False  # whether the request is known to have asked for no more
+        self.choices = Choices.SEVERAL  # set from the request, before its answer is read
         self._media = forms.media_type(content_type)
         self.stream = forms.is_stream(self._media, path)
         self._expected = registry.dialect_of_path(path)
@@ -79,6 +79,8 @@ class Reader(Generic[Stamp]):
         return self._framer.held_bytes if self._framer else len(self._whole.data)
 
     def feed(self, data: bytes, stamp: Stamp) -> None:
+        if not data:
+            return
         if self._shape is not None and (output := self._shape.read(data)):
             self.chunks.append((stamp, output))
             self.dialect.emitted += 1
@@ -89,7 +91,7 @@ class Reader(Generic[Stamp]):
             self._shape = None
             for name, payload in self._framer.feed(data):
                 self._read_frame(name, payload, stamp)
-        elif data:
+        else:
             if not isinstance(self.dialect, BareAudio):
                 self._feed_unframed(data, stamp)
             elif not self.dialect.emitted or stamp is not self._last_stamp:  # a large read is fed in pieces
@@ -126,6 +128,12 @@ class Reader(Generic[Stamp]):
             self._undecided = []
 
     def _feed_and_learn(self, framer: Sse, data: bytes, stamp: Stamp) -> None:
+        *events, rest = data.split(b"\n\n")
+        if len(events) + bool(rest) > 1:  # a shape is of one event
+            for event in events:
+                self.feed(event + b"\n\n", stamp)
+            self.feed(rest, stamp)
+            return
         before = framer.between_events, self.dialect.emitted + 1, len(self.marks)
         self._shape, frames = None, framer.feed(data)
         for name, payload in frames:
@@ -186,7 +194,7 @@ class Reader(Generic[Stamp]):
             self.dialect.fail()
             return
         if not self._decided and (found := registry.recognise(event)):
-            error, self.dialect = self.dialect.error, found(self.one_choice)
+            error, self.dialect = self.dialect.error, found(self.choices)
             self.dialect.error, self._decided, self._undecided = error, True, []
         try:
             self.dialect.read(event)

@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from tokengap.dialects import registry
-from tokengap.dialects.base import safe_name
+from tokengap.dialects.base import Choices, safe_name
 from tokengap.dialects.forms import STREAM_PATHS
 from tokengap.dialects.ollama import OllamaGenerate
 from tokengap.dialects.peek import TopLevelKeys
@@ -63,10 +63,11 @@ class RequestPeek:
         )
 
     @property
-    def one_choice(self) -> bool:
-        """Whether it is known to ask for no more than one."""
+    def choices(self) -> Choices:
         values = self._values()
-        return values is not None and values.get("n") in (None, 1) and not values["prompt"]
+        if values is None or values["prompt"] or values.get("n") not in (None, 1):
+            return Choices.SEVERAL
+        return Choices.ONE if values.get("n") else Choices.UNSAID
 
     def _look_at(self, piece: bytes) -> None:
         if self._keys is None:

@@ -7,6 +7,7 @@ from tokengap.dialects.base import (
     REASONING,
     TEXT,
     TOOL_CALL,
+    Choices,
     Dialect,
     Event,
     Sign,
@@ -51,8 +52,8 @@ class Responses(Dialect):
     api = Api.RESPONSES
     paths = re.compile(r"/responses(/[^/]+)?$")
 
-    def __init__(self, one_choice: bool = False) -> None:
-        super().__init__(one_choice)
+    def __init__(self, choices: Choices = Choices.SEVERAL) -> None:
+        super().__init__(choices)
         self._streamed_items: set[int] = set()
         self._streamed_text = False  # gateways do not always number a message's events alike
 

@@ -171,9 +171,9 @@ class Observation:
         """Do a bounded amount of measuring, and ask for another visit if there is more."""
         meter, ended_at = self._meter, self.ended_at
         if self._names is None:
-            one_choice = self.request.peek.one_choice  # this frees the piece of the body that it holds
+            choices = self.request.peek.choices  # this frees the piece of the body that it holds
             if meter is not None:
-                meter.reader.one_choice = one_choice
+                meter.reader.choices = choices
         more = False
         if meter is not None:
             if self.flow:
