@@ -206,7 +206,7 @@ class Client:
         if self._exchange or self.wire.closed:
             return
         if not (self._kept_alive or self._close_by):  # its sender awaits an answer, or soon will
-            self.wire.write(failures.OUT_OF_DESCRIPTORS.response(None, heads.Request()))
+            self.wire.write(failures.out_of_descriptors().response(None, heads.Request()))
         self.close()
 
     def stop(self) -> None:

@@ -4,7 +4,6 @@ import asyncio
 import errno
 import socket
 import ssl
-from collections import Counter
 from enum import Enum, auto
 from http import HTTPStatus
 from time import monotonic
@@ -21,6 +20,7 @@ from tokengap.relay.names import Name
 from tokengap.relay.sockets import open_any, open_unix
 
 _CLOSED = "the connection was closed"
+_NO_DESCRIPTOR = (errno.EMFILE, errno.ENFILE)
 _TICKS = 10  # in one --connect-timeout
 _FORWARD_PROXY = "the forward proxy (--upstream-proxy)"
 _CHECK_CREDENTIALS = "; check its credentials"
@@ -44,7 +44,7 @@ class Dialling:
         self._settings, self._name, self._context = settings, name, context
         self._loop = asyncio.get_running_loop()
         self._step = Step.CONNECTING
-        self._ticks: Counter[bool] = Counter()  # by whether the wait was for ourselves
+        self._own_ticks = self._others_ticks = 0
 
     async def connect(self) -> Wire:
         """Raises Failure."""
@@ -62,9 +62,11 @@ class Dialling:
 
     def _tick(self) -> None:
         """Only the time that others take counts against them: not our queue, nor a tick's lateness."""
-        ours = self._step is Step.COMPUTING
-        self._ticks[ours] += 1
-        if self._ticks[ours] < _TICKS:
+        if self._step is Step.COMPUTING:
+            self._own_ticks += 1
+        else:
+            self._others_ticks += 1
+        if max(self._own_ticks, self._others_ticks) < _TICKS:
             self._tick_later()
         else:
             self._timeout.reschedule(0)
@@ -76,7 +78,7 @@ class Dialling:
             kernel.prepare(sock)
             kernel.probe_when_quiet(sock)
             kernel.ask_for_stamps(sock)
-            if self._settings.upstream_proxy and not address.socket_path:
+            if self._settings.upstream_proxy:
                 await self._tunnel(sock, self._settings.upstream_proxy)
             tls = await self._secure(sock, Tls(self._context, address.host)) if self._context else None
             return Wire(sock, tls)
@@ -91,7 +93,7 @@ class Dialling:
         try:
             return await open_any(addresses)
         except OSError as error:
-            if error.errno in (errno.EMFILE, errno.ENFILE) or not await self._name.have_moved(addresses):
+            if error.errno in _NO_DESCRIPTOR or not await self._name.have_moved(addresses):
                 raise
         return await open_any(await self._name.addresses())
 
@@ -137,9 +139,9 @@ class Dialling:
         settings, step = self._settings, self._step
         limit = failures.limit(settings, "connect_timeout")
         timed_out = isinstance(error, TimeoutError)
-        if error.errno in (errno.EMFILE, errno.ENFILE):
-            return failures.OUT_OF_DESCRIPTORS
-        if self._ticks[True] >= _TICKS:
+        if error.errno in _NO_DESCRIPTOR:
+            return failures.out_of_descriptors()
+        if self._own_ticks >= _TICKS:
             message = f"the proxy's own queue of TLS handshakes is longer than {limit}; add --workers"
             return failures.no_room("overloaded", message)
         if isinstance(error, ssl.SSLCertVerificationError):
@@ -156,9 +158,8 @@ class Dialling:
                 message += f"no answer in {limit}" if timed_out else str(error.strerror)
             return failures.unreachable("upstream_proxy_unreachable", message, 504 if timed_out else 502)
         if timed_out and step is Step.RESOLVING:
-            return failures.unreachable(
-                "connect_timeout", f"upstream's name was not resolved in {limit}", 504
-            )
+            message = f"upstream's name was not resolved in {limit}"
+            return failures.unreachable("connect_timeout", message, 504)
         if timed_out:
             return failures.timeout(settings, "connect_timeout")
         if isinstance(error, socket.gaierror):

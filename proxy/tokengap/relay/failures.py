@@ -77,9 +77,10 @@ def no_room(code: str, message: str) -> Failure:
     return Failure(Outcome.REJECTED, 503, code, message)
 
 
+def out_of_descriptors() -> Failure:
+    return no_room("out_of_descriptors", "the proxy is out of file descriptors (ulimit -n)")
+
+
 def is_ours(error: Exception | None) -> bool:
     """Of the error that ended a wire."""
     return not (error is None or isinstance(error, OSError))
-
-
-OUT_OF_DESCRIPTORS = no_room("out_of_descriptors", "the proxy is out of file descriptors (ulimit -n)")
