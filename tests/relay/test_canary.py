@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.events import WORD
 from tests.support.processes import Proxy, wait_for
-from tests.support.sockets import END, OK, STREAM_HEAD, Upstream, ask, chunk, connect, post
+from tests.support.sockets import END, STREAM_HEAD, ask, chunk, connect, post
 from tokengap.config.load import load
 from tokengap.dialects.reader import Reader
 from tokengap.http.heads import parse_request, parse_response
@@ -20,10 +20,9 @@ TOKEN = b"X-Tokengap-Canary: s3cret\r\n"
 UNBUFFERED = b"X-Accel-Buffering: no\r\nCache-Control: no-transform\r\n"
 
 
-@pytest.fixture(scope="module")
-def served(start_for_module):
-    with Upstream() as upstream:
-        yield upstream, start_for_module(Proxy, upstream.url, "--canary-token=s3cret")
+@pytest.fixture
+def proxy(relay, upstream):
+    return relay(upstream.url, "--canary-token=s3cret")
 
 
 def head_of(proxy):
@@ -59,11 +58,12 @@ def test_a_canary_is_paced_and_neither_forwarded_nor_counted(start, upstream):
 
 
 @pytest.mark.slow
-def test_the_sdks_read_a_canary(served):
+def test_the_sdks_read_a_canary(proxy):
     import anthropic  # these two take seconds to import
     import openai
 
-    options = {"base_url": served[1].url, "api_key": "k", "default_headers": {"X-Tokengap-Canary": "s3cret"}}
+    options = {"base_url": f"http://127.0.0.1:{proxy.port}", "api_key": "k"}
+    options["default_headers"] = {"X-Tokengap-Canary": "s3cret"}
     asked = {"model": "m", "messages": [], "max_tokens": 1}
 
     def chat():
@@ -108,21 +108,19 @@ def test_each_format_is_a_whole_answer_in_its_paths_dialect(path):
 @pytest.mark.parametrize(
     "header", [b"", TOKEN.upper(), TOKEN[:-3] + b"\r\n", "X-Tokengap-Canary: é\r\n".encode()]
 )
-def test_without_the_right_token_it_is_an_ordinary_request(served, header):
-    upstream, proxy = served
-    upstream.answer(OK)
+def test_without_the_right_token_it_is_an_ordinary_request(proxy, upstream, header):
     response = ask(proxy, post(headers=header))
     assert (response.body, proxy.record(response.id)["outcome"]) == (b"ok", "ok")
     assert b"".join(b"%b: %b\r\n" % field for field in upstream.requests[-1].headers[1:-1]) == header
 
 
-def test_without_the_setting_nothing_is_intercepted(pair):
-    assert ask(pair[1], post(headers=b"X-Tokengap-Canary:\r\n")).body == b"ok"
+def test_without_the_setting_nothing_is_intercepted(relay, upstream):
+    assert ask(relay(upstream.url), post(headers=b"X-Tokengap-Canary:\r\n")).body == b"ok"
 
 
-def test_a_canary_with_a_malformed_body_is_refused(served):
+def test_a_canary_with_a_malformed_body_is_refused(proxy):
     request = b"POST / HTTP/1.1\r\nHost: h\r\n%bTransfer-Encoding: chunked\r\n\r\nzz\r\n" % TOKEN
-    assert ask(served[1], request).status == 400
+    assert ask(proxy, request).status == 400
 
 
 def test_every_worker_repeats_a_real_streams_headers_and_so_does_its_successor(start, upstream):

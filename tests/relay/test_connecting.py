@@ -7,6 +7,7 @@ import socket
 import ssl
 import time
 
+import pytest
 import trustme
 
 from tests.support.events import DONE, WORD
@@ -19,11 +20,11 @@ def secure(proxy, ca):
     return Peer(ssl.create_default_context(cafile=ca).wrap_socket(sock, server_hostname="localhost"))
 
 
-def test_tls_on_both_sides_carries_large_bodies(start, certificates):
+def test_tls_on_both_sides_carries_large_bodies(relay, certificates):
     with Upstream(certificate=certificates.server) as upstream:
         upstream.answer(STREAM_HEAD + chunk(WORD * 20_000) + END)
-        flags = ["--upstream-ca", certificates.ca, "--tls-cert", certificates.server]
-        proxy = start(Proxy, f"https://localhost:{upstream.port}", *flags)
+        flags = [f"--upstream-ca={certificates.ca}", f"--tls-cert={certificates.server}"]
+        proxy = relay(f"https://localhost:{upstream.port}", *flags)
         with secure(proxy, certificates.ca) as client:
             for _ in range(2):
                 response = client.ask(post(body=b"x" * 3_000_000))
@@ -35,6 +36,7 @@ def test_tls_on_both_sides_carries_large_bodies(start, certificates):
             assert not plain.file.read().startswith(b"HTTP")
 
 
+@pytest.mark.slow
 def test_kernel_stamps_survive_tls(start, certificates):
     with Upstream(certificate=certificates.server) as upstream:
         upstream.answer(STREAM_HEAD + chunk(WORD))

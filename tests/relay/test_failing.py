@@ -145,6 +145,7 @@ def test_silence_timeout(relay, upstream):
     )
 
 
+@pytest.mark.slow
 def test_a_client_that_stops_reading_is_timed_out_and_upstream_is_not_blamed(start, upstream):
     upstream.answer(STREAM_HEAD + chunk(WORD) * 100_000)
     proxy = start(Proxy, upstream.url, "--client-timeout=1500ms", "--silence-timeout=700ms")
@@ -154,6 +155,7 @@ def test_a_client_that_stops_reading_is_timed_out_and_upstream_is_not_blamed(sta
     assert (record["outcome"], record["verdict"]) == ("client_timeout", "client")
 
 
+@pytest.mark.slow
 def test_a_slow_upload_is_served_and_a_stopped_one_is_timed_out(relay, upstream):
     proxy = relay(upstream.url, "--client-timeout=1s", "--first-byte-timeout=1s")
     with connect(proxy) as client:
