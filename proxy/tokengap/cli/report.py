@@ -22,6 +22,7 @@ from tokengap.tools.terminal.output import console, json_option, print_json, saf
 from tokengap.tools.terminal.parts import print_trimmed
 
 EXIT_CODES = {"pass": 0, "fail": 1, "unknown": 2}
+LISTED = 100
 LIST_COLUMNS = 1000  # an id that is folded cannot be copied or searched for
 
 
@@ -44,7 +45,7 @@ def _pairs(context: click.Context, option: click.Parameter, typed: tuple[str, ..
 
 @click.command()
 @click.argument("logs", metavar="LOG...", nargs=-1)
-@click.option("--check", is_flag=True, help="Exit 1 if a budget is missed, and 2 if that cannot be told.")
+@click.option("--check", is_flag=True, help="Exit 1 if an objective or budget is missed, 2 if unknown.")
 @click.option("--model", metavar="NAME", multiple=True, help="Only this model. Repeatable.")
 @click.option("--since", metavar="TIME", callback=_time, help="Start of the period: 2026-12-25T10:00, or 2h.")
 @click.option("--until", metavar="TIME", callback=_time, help="Its end. Neither applies to the baseline.")
@@ -66,7 +67,12 @@ def _pairs(context: click.Context, option: click.Parameter, typed: tuple[str, ..
     show_default=True,
 )
 @click.option(
-    "--limit", metavar="N", type=click.IntRange(1), default=100, show_default=True, help="The most to list."
+    "--limit",
+    metavar="N",
+    type=click.IntRange(1),
+    default=LISTED,
+    show_default=True,
+    help="The most to list.",
 )
 @click.option(
     "--html",
@@ -114,6 +120,8 @@ def command(
     logs = logs or ("-",)
     if "-" in logs and "-" in baseline:
         raise click.UsageError("standard input can be the log or the baseline, but not both")
+    if not as_list and (sort, limit) != ("harm", LISTED):
+        raise click.UsageError("--sort and --limit are for --list; add it")
     if page:
         _check_writable(page)
     where = [("model", name) for name in model] + where

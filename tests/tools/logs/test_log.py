@@ -12,7 +12,7 @@ import pytest
 
 from tests.support.processes import ROOT
 from tokengap.model.terms import Outcome
-from tokengap.tools.logs import lines, progress
+from tokengap.tools.logs import lines, progress, wrappers
 from tokengap.tools.logs.log import Log, LogError
 
 TEXT = (ROOT / "tests" / "formats" / "log-v1.jsonl").read_text()
@@ -109,10 +109,21 @@ SAVED = {
 
 
 @pytest.mark.parametrize("form", SAVED)
-def test_the_way_it_was_saved_changes_nothing(form, read):
+def test_the_way_it_was_saved_changes_nothing(form, read, monkeypatch):
+    monkeypatch.setattr(wrappers, "PIECE_BYTES", 300)
     records, log = read(SAVED[form])
     assert (skipped(log), log.damage, log.records) == ({}, None, len(LINES))
     assert records == read(LOG)[0]
+
+
+def test_docker_lines_without_their_newlines_are_not_taken_for_pieces(read):
+    records, log = read(each_line(lambda line: json.dumps({"log": line, "stream": "stdout"})) * 200)
+    assert (len(records), skipped(log)) == (200 * len(LINES), {})
+
+
+def test_a_tag_named_v_does_not_begin_a_record(read):
+    (record,), _ = read(f"{AT} {json.dumps(RECORDS[0] | {'tags': {'v': '2'}})}")
+    assert record.tags == {"v": "2"}
 
 
 def test_messages_in_an_indented_export_are_read(read):

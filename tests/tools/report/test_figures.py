@@ -65,6 +65,14 @@ def test_the_time_axis_has_each_request_where_it_began():
     assert (last["stall_ms"], last["stall_reason_ms"]) == ({"model": 900}, {"prefill": 900})
 
 
+def test_a_model_that_comes_late_has_the_same_steps():
+    log = as_log(stream(), *(stream(model=model, time=at(3001 + n)) for n, model in enumerate("mnn")))
+    assert [(step["name"], step["requests"]) for step in report(log)["all"]["steps"]] == [
+        (at(0), 1),
+        (at(3000), 3),
+    ]
+
+
 def test_the_figures_do_not_depend_on_when_they_were_flushed(monkeypatch):
     log = as_log(*(stream([10 + n] * n, 100 + n, time=at(n * n), input_tokens=n) for n in range(1, 40)))
     expected = report(log)

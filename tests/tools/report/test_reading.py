@@ -71,6 +71,7 @@ def test_what_could_not_be_read_is_said():
         (LOG, ["--model", "smal"], "its models include large"),
         (LOG, ["--by", "taem"], '"taem" is neither a field of a record nor a tag'),
         (as_log(stream(tags={"team": "a"})), ["--where", "taem=a"], "its tags include team"),
+        (LOG, ["--sort", "ttft"], "are for --list"),
         (LOG, ["--where", "team"], '"team" is not NAME=VALUE'),
         (LOG, ["--where", "result=stall"], "result must be one of failed, "),
         (LOG, ["--where", "status=418"], "matches --where status=418"),

@@ -11,11 +11,13 @@ import orjson
 
 from tokengap.tools.logs.lines import MAX_LINE_CHARS
 
-_START = re.compile(r'\{\s*"v"\s*:')  # cannot occur inside a JSON string, where quotes are escaped
+# This cannot occur inside a JSON string, where quotes are escaped. A tag named v has a string for its value.
+_START = re.compile(r'\{\s*"v"\s*:\s*+(?!"(?![\d.]+",\s*"id"))')
 _IN_QUOTES = re.compile(r'"(?:[^"\\]|\\.)*+"?')  # as JSON and logfmt quote
 _IN_CSV = re.compile(r'\{""(?:[^"]|"")*+')
 _CRI = re.compile(r"\S+ (stdout|stderr) ([PF]) ")
 _MAX_DEPTH = 8
+PIECE_BYTES = 16_000
 
 
 class Pieces:
@@ -30,7 +32,7 @@ class Pieces:
             stream, piece, last = cri[1], line[cri.end() :].removesuffix("\n"), cri[2] == "F"
         elif docker := _from_docker(line):
             stream, piece = docker
-            last = piece.endswith("\n")
+            last = piece.endswith("\n") or len(piece.encode()) < PIECE_BYTES  # shippers drop the newline
         else:
             return line
         whole = self.unfinished.pop(stream, "") + piece

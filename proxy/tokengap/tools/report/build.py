@@ -80,10 +80,10 @@ class Reading:
             )
 
     def report(self, tokens: int | None = None, steps: int = MAX_STEPS) -> Report:
-        summary, everything = self.summary, GroupSum()
+        summary = self.summary
         requests = sum(log.records for log in self._logs) - self._left_out - summary.other_requests
         summary.fit_steps(min(steps, max(FEW_STEPS, requests // FEW_CALLERS)))  # or each step would be noise
-        measures, models = {}, {}
+        everything, measures, models = GroupSum(summary.step_seconds), {}, {}
         for name, sums in summary.groups.items():
             everything.merge(sums)
             measures[name], own = sums.measures(), summary.budgets_of(name)

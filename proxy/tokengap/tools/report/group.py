@@ -60,9 +60,9 @@ class _Alike:
 
 
 class GroupSum:
-    def __init__(self) -> None:
+    def __init__(self, step_seconds: int) -> None:
         self.steps: defaultdict[int, SliceSum] = defaultdict(SliceSum)  # by Unix time
-        self._step = 1
+        self._step = step_seconds
         self._counts: Counter[str] = Counter()
         self._stall_ms: Counter[Cause] = Counter()  # in gaps; a diagnosis adds the time of answers held whole
         self._stalled: Counter[Cause] = Counter()

@@ -26,7 +26,6 @@ WORST_OF_A_HARM = 3
 OTHER_MODELS, OTHER_VALUES = "(other models)", "(other values)"
 _GOOD, _RESULTS = Result.GOOD, {str(result): result for result in Result}
 
-
 BudgetsOf = Callable[[str], Budgets]
 
 
@@ -64,9 +63,8 @@ class Summary:
         if fate is not _GOOD or record.result is not _GOOD or record.stall_count:
             self._note(record, fate)
         for value in self._values_of(record) if self._values_of else ():
-            sums = self.values[
-                value if value in self.values or len(self.values) < MAX_VALUES else OTHER_VALUES
-            ]
+            room = value in self.values or len(self.values) < MAX_VALUES
+            sums = self.values[value if room else OTHER_VALUES]
             sums.add(record, budgets)
             sums.gaps.add(record.gap_buckets_ms or [], record)
         self._unflushed += 1
@@ -100,7 +98,7 @@ class Summary:
         self._failed_models += failed
         name = OTHER_MODELS if full else record.model
         if name not in self.groups:
-            self.groups[name] = GroupSum()
+            self.groups[name] = GroupSum(self.step_seconds)
         return name
 
     def fit_steps(self, most: int) -> None:

@@ -30,7 +30,7 @@ function plots({ all, periods, step_seconds }, group, model) {
   };
   const latency = (title, figure) => {
     const { budget_ms: budget } = group.budgets.find((row) => row.figure === figure && row.statistic === "p99");
-    return plot(`${title}, p99`, `at the top; the dashed line is the budget of ${duration(budget)}`, (each) => ({ idle: each[`${figure}_ms`].p99 ?? 0 }), { budget });
+    return plot(`${title}, p99`, `full scale; the dashed line is the budget of ${duration(budget)}`, (each) => ({ idle: each[`${figure}_ms`].p99 ?? 0 }), { budget });
   };
   const results = ({ results: counts }) => Object.fromEntries(Object.entries(goodFirst(counts)).map(([key, n]) => [key, n / (sum(counts) || 1)]));
   const per = `in ${span(step_seconds)}, at the peak`;

@@ -1,5 +1,6 @@
 // A report of a log, drawn once with the admin page's panels. It replaces the same report as text.
 
+import { shares } from "./chart.js";
 import { card, fill, h, heading, prose, streamLink, table } from "./dom.js";
 import { findings } from "./findings.js";
 import { ABSENT, count, duration, number, percent, sum, utc, words } from "./format.js";
@@ -8,7 +9,6 @@ import { requestTable } from "./lists.js";
 import { overTime } from "./over-time.js";
 import { budgetTiles, modelTable, tagTable, ttftParts } from "./panels.js";
 import { RequestPanels } from "./request.js";
-import { shares } from "./chart.js";
 
 const PERIODS = 10;
 const VALUES = 30;
@@ -43,10 +43,10 @@ function blockerTable(blockers) {
 
 function badPeriods() {
   const shown = periods.toSorted((a, b) => b.callers - a.callers).slice(0, PERIODS);
-  const advised = new Set(diagnosis.findings.map((each) => each.advice));
-  const one = ({ text, advice, blockers }) =>
+  const firstWith = (advice) => shown.findIndex((each) => each.advice === advice);
+  const one = ({ text, advice, blockers }, index) =>
     h("li", null,
-      h("p", null, prose(text), " ", !advised.has(advice) && advised.add(advice) && h("span.advised", null, prose(advice ?? ""))),
+      h("p", null, prose(text), " ", advice && firstWith(advice) === index && h("span.advised", null, prose(advice))),
       blockers && blockerTable(blockers),
     );
   const some = periods.length > PERIODS ? `only the ${PERIODS} worst` : periods.length > 1 ? "the worst first" : null;
