@@ -80,6 +80,7 @@ def test_it_streams_as_a_plain_user_and_finishes_the_stream_after_sigterm(
     assert kind == "CMD"
     assert subprocess.run([*served.run, *check]).returncode == 0
     assert os.stat(f"/proc/{served.first_process()}").st_uid == 65532
+    assert "the native core" in served.stderr
 
     def stream(query):
         connection = HTTPConnection("127.0.0.1", served.port, timeout=60)
@@ -87,7 +88,7 @@ def test_it_streams_as_a_plain_user_and_finishes_the_stream_after_sigterm(
         return connection.getresponse()
 
     assert stream("tokens=20&stall=2s").read().endswith(b"data: [DONE]\n\n")
-    counted = b'tokengap_streams_total{api="chat",model="simulated",verdict="model"} 1.0'
+    counted = b'tokengap_streams_total{api="chat",model="simulated",verdict="model"} 1'
     served.wait_until(lambda: counted in get(f"http://127.0.0.1:{served.admin_port}/metrics")[1])
 
     running = stream("tokens=20&stall=10s")
