@@ -1,4 +1,5 @@
 import itertools
+import re
 import signal
 from types import SimpleNamespace
 
@@ -33,7 +34,7 @@ def _starter(folder):
     for process in started:
         if isinstance(process, Proxy):
             assert "Traceback" not in process.stderr
-            assert "an internal error" not in process.stderr
+            assert not re.search(r"an internal error(?!.*sitecustomize)", process.stderr)  # unless planted
             assert "measuring failed" not in process.stderr
 
 

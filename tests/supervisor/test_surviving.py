@@ -119,9 +119,10 @@ def test_running_out_of_descriptors_is_survived(start, upstream):
     )
     assert resource.prlimit(proxy.workers()[0], resource.RLIMIT_NOFILE) == (60, 60)
     running, server = begin_stream(proxy, upstream)
-    crowd = [connect(proxy) for _ in range(80)]
-    wait_for(lambda: "Too many open files" in proxy.stderr)
-    assert crowd[0].ask(post()).error["code"] == "out_of_descriptors"
+    crowd = [begin_stream(proxy, upstream)[0] for _ in range(60 // 2 - 16 - 1)]
+    for _ in range(80):
+        crowd.append(connect(proxy))
+        assert crowd[-1].ask(post()).error["code"] == "out_of_descriptors"
     server.send(chunk(DONE) + END)
     assert list(running.chunks()) == [DONE]
     for client in crowd:

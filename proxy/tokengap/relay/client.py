@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import resource
 import socket
 import ssl
 from collections import OrderedDict
@@ -19,6 +20,7 @@ from tokengap.relay.failures import Failure
 from tokengap.relay.shared import Shared
 from tokengap.relay.states import Afterwards
 
+SPARE_DESCRIPTORS = 32  # for the event loop, look-ups, files and refusals
 LINGER_SECONDS = 5.0
 DRAINING_LINGER_SECONDS = 1.0
 RESET_AFTER_SECONDS = 0.5
@@ -28,13 +30,19 @@ logger = logging.getLogger("tokengap")
 
 
 class Clients:
-    """A worker's connections."""
+    """A worker's connections: so few that each can have a second descriptor, for upstream."""
 
     def __init__(self) -> None:
+        self.most = max(1, (resource.getrlimit(resource.RLIMIT_NOFILE)[0] - SPARE_DESCRIPTORS) // 2)
         self.all: set[Client] = set()
         self.idle: OrderedDict[Client, None] = OrderedDict()  # those with no request running, oldest first
         self.grace_seconds: float | None = None  # in a drain: how long an idle one may yet bring a request
         self.drained = asyncio.Event()
+
+    def make_room(self) -> None:
+        while self.idle and len(self.all) >= self.most:
+            logger.warning("idle connections are being closed for want of file descriptors (ulimit -n)")
+            next(iter(self.idle)).shed()
 
     def forget(self, client: "Client") -> None:
         self.all.discard(client)
@@ -87,7 +95,10 @@ class Client:
             self._refuse(failures.bad_request(str(error), error.status))
             return
         self.wire.resume()
-        if rest := self._begin(request, received_at).start(found[1]):
+        exchange, clients = self._begin(request, received_at), self._clients
+        if len(clients.all) - len(clients.idle) > clients.most:
+            exchange.fail(failures.out_of_descriptors())
+        elif rest := exchange.start(found[1]):
             self._keep(rest)
 
     def _begin(self, request: heads.Request, received_at: float) -> Exchange | CanaryAnswer:

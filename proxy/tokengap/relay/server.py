@@ -1,8 +1,7 @@
-"""One worker's side of the listening socket: it accepts connections, bounds them, and lets them end."""
+"""One worker's side of the listening socket: it accepts connections, and lets them end."""
 
 import asyncio
 import logging
-import resource
 import socket
 
 from tokengap.config.settings import Settings
@@ -15,7 +14,6 @@ from tokengap.relay.upstream import Pool
 
 ACCEPTS_PER_TURN = 8  # few, so that workers share connections out by how busy each is
 ACCEPT_RETRY_SECONDS = 0.1
-SPARE_DESCRIPTORS = 32  # for the event loop, look-ups and files
 # To close an idle connection loses a request that is on its way. So a drain waits for that request, and
 # its answer asks the client to reconnect. Where a successor serves the port, nobody waits for our exit.
 GRACE_SECONDS = 1.0
@@ -54,23 +52,14 @@ class Server:
                 continue
             except OSError as error:
                 logger.warning("cannot accept connections for now: %s", error.strerror)
-                self._shed_idle()
                 self._loop.remove_reader(self._listener.fileno())
                 self._loop.call_later(ACCEPT_RETRY_SECONDS, self._listen)
                 return
-            self._shed_idle()
+            self._clients.make_room()
             peer = address[0].removeprefix("::ffff:") if isinstance(address, tuple) else None
             secured = tls.Tls(self._tls_context) if self._tls_context else None
-            Client(
-                self._shared, self._clients, sock, secured, peer
-            ).wire.poll()  # the request is usually there
-
-    def _shed_idle(self) -> None:
-        """Keep a second descriptor for each connection, so that idle ones cannot lock a request out."""
-        clients, descriptors = self._clients, resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-        while clients.idle and 0 < descriptors <= 2 * len(clients.all) + SPARE_DESCRIPTORS:
-            logger.warning("idle connections are being closed for want of file descriptors (ulimit -n)")
-            next(iter(clients.idle)).shed()
+            client = Client(self._shared, self._clients, sock, secured, peer)
+            client.wire.poll()  # the request is usually there already
 
     def leave(self) -> None:
         """From now on, each response asks its client to reconnect."""
