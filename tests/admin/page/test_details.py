@@ -70,13 +70,20 @@ def test_after_choosing_a_stall_the_arrows_step_and_escape_leaves(page_of):
 
 def test_the_picture_agrees_with_its_key_for_a_client_and_for_several_choices(page_of):
     client = stream(paced(20, stalls={10: 2000}), cause="client")
+    backed_up = stream(
+        [at if at < 300 else max(at, 1000) for at in paced(60)], produced=paced(60), cause="client"
+    )
     theirs = {"at_ms": 200, "chunk": 5, "gap_ms": 600, "model_ms": 600, "buffering_ms": 0, "cause": "model"}
     stalled = {"verdict": "model", "stall_count": 1, "stall_ms": {"model": 600}}
     choices = stream(paced(50), choices=2, stalls=[theirs | {"choice": 1}], **stalled)
-    page = page_of(client, choices, route=f"streams/{client.id}")
+    page = page_of(client, backed_up, choices, route=f"streams/{client.id}")
     expect(page.locator(".plot .legend")).to_have_text("client")
     expect(page.locator(".band.client text", has_text="not read")).to_have_count(2)
-    expect(page.locator(".plot")).to_contain_text("the hole says nothing about the model")
+    expect(page.locator(".plot")).to_contain_text("the hole says nothing about upstream")
+    go(page, backed_up)
+    expect(page.locator(".band.client .unread")).to_have_count(1)
+    legs = re.findall(r"M(\S+) 35m0 18L(\S+)", page.locator(".journeys").get_attribute("d"))
+    assert legs and all(produced == arrived for produced, arrived in legs)
     go(page, choices)
     expect(page.locator(".plot")).to_contain_text("a stall of another choice")
     bar, lane = (page.locator(each).last.bounding_box() for each in (".band.stall rect", ".lane"))

@@ -2,7 +2,7 @@
 // A view has `feeds`, each of which loads and draws one part. One that fails is marked, and the others go on.
 
 import { address, chosen, linked } from "./address.js";
-import { ApiError } from "./api.js";
+import { ApiError, ask } from "./api.js";
 import { streamView, traceView } from "./details.js";
 import { fill } from "./dom.js";
 import { span } from "./format.js";
@@ -13,10 +13,12 @@ const REFRESH_MS = 2000;
 const TYPING_MS = 200;
 const [search, pause, trouble, main, about] = ["search", "pause", "trouble", "view", "instance"].map((id) => document.getElementById(id));
 
-const overview = new Overview(({ host, upstream, uptime_seconds, version }) => {
+function showInstance({ host, upstream, uptime_seconds, version }) {
   about.textContent = `${host} → ${upstream}`;
   about.title = `tokengap ${version}, up for ${span(uptime_seconds)}`;
-});
+}
+
+const overview = new Overview(showInstance);
 let view, timer, typing;
 let back = "#/";
 let paused = false;
@@ -101,3 +103,5 @@ addEventListener("keydown", (event) => {
 addEventListener("hashchange", route);
 document.addEventListener("visibilitychange", () => refresh(false));
 route();
+// Only the overview asks for this by itself. The view's own feeds report any failure.
+if (view !== overview) ask("summary", { window: "5s" }).then((summary) => showInstance(summary.instance), () => {});

@@ -28,13 +28,13 @@ export function chunksOf({ timeline, stalls = [], stall_count, stall_ms = {}, st
 
 /**
  * Each stretch to shade. One that is `aside` belongs to another choice, since the drawn one flowed through it.
- * In one that is `unread` the lanes are empty because this proxy was not reading, whatever the model did.
+ * Its `unread` lanes are empty because this proxy was not reading, whatever upstream did.
  */
 export function bandsOf(record, chunks) {
   const { stalls = [], verdict, duration_ms, silent_ms } = record;
   const stallBand = (kind, from, length, name) => {
     const within = (lane) => chunks.some((each) => Math.abs(each[lane] - from - length / 2) < length * 0.4);
-    const unread = (kind === "client" || kind === "proxy") && !within("produced");
+    const unread = (kind === "client" || kind === "proxy") && !within("arrived") && LANES.slice(0, 2).filter(([lane]) => !within(lane));
     return { kind, from, length, name, stall: true, unread, aside: record.choices > 1 && within("sent") };
   };
   return [
@@ -53,7 +53,7 @@ export function band({ kind, from, length, name, stall, unread, aside }, { x, le
   return svg("g", { class: `band ${kind}${stall ? " stall" : ""}${aside ? " aside" : ""}` },
     aside ? box(BANDS_END + 2, 7) : box(TOP, BANDS_END - TOP),
     name && !aside && svg("text", { x: middle, y: TOP + 17 }, fitting(`${name} · ${duration(length)}`, `${name.split(":")[0]} · ${duration(length)}`, duration(length))),
-    unread && !aside && LANES.slice(0, 2).map(([, y]) => [
+    unread && !aside && unread.map(([, y]) => [
       box(y - TICK, 2 * TICK, { class: "unread" }),
       svg("text", { x: middle, y: y + 4 }, fitting("not read")),
     ]),
@@ -72,8 +72,15 @@ export function ticks(chunks, { x }) {
 }
 
 /** From lane to lane, and `through` the lanes themselves. */
-export function journey(chunk, { x }, through) {
-  return LANES.map(([name, y], lane) => `${lane ? "L" : "M"}${x(chunk[name])} ${y - TICK}${through ? "v" : "m0 "}${2 * TICK}`).join("");
+export function journey(chunk, { x }, through, passed = LANES) {
+  return passed.map(([name, y], lane) => `${lane ? "L" : "M"}${x(chunk[name])} ${y - TICK}${through ? "v" : "m0 "}${2 * TICK}`).join("");
+}
+
+/** Output that waited for this proxy to read has no line to `arrived`, where a fan would accuse a buffer. */
+export function journeys(chunks, bands, scale) {
+  const unread = bands.filter((each) => each.unread);
+  const waited = ({ produced, arrived }) => unread.some(({ from, length }) => produced < from + length && arrived > from + length * 0.9);
+  return svg("path", { class: "journeys", d: chunks.map((each) => journey(each, scale, false, LANES.slice(waited(each) ? 1 : 0))).join("") });
 }
 
 export function timeAxis({ x, left, right, from, to }) {

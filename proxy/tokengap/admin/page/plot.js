@@ -2,7 +2,7 @@
 
 import { fill, h, svg } from "./dom.js";
 import { badge, count, duration, number } from "./format.js";
-import { BASE, HEIGHT, TOP, band, bandsOf, chunksOf, gaps, journey, lanes, ticks, timeAxis } from "./marks.js";
+import { BASE, HEIGHT, TOP, band, bandsOf, chunksOf, gaps, journey, journeys, lanes, ticks, timeAxis } from "./marks.js";
 
 const LEAST_SPAN_MS = 1;
 const LEAST_DRAG = 6;
@@ -23,7 +23,7 @@ function notes(record, chunks, bands) {
     undrawn > 0 && `Of ${count(record.stall_count, "stall")}, the ${number(undrawn)} shortest are left out.`,
     record.basis === "server_clock" ? "Produced times come from the server's clock." : "Produced times are inferred from the shape of arrivals.",
     "A slanting line is a chunk being held.",
-    bands.some((each) => each.unread) && "In a dashed lane this proxy was not reading, so the hole says nothing about the model.",
+    bands.some((each) => each.unread) && "In a dashed lane this proxy was not reading, so the hole says nothing about upstream.",
     chunks.length < last && `Thinned to ${number(chunks.length)} of ${count(last, "chunk")}, so denser marks do not mean a faster stream.`,
     record.choices > 1 && `The lanes show one of ${record.choices} choices.`,
     bands.some((each) => each.aside) && "A bar under them is a stall of another choice.",
@@ -178,7 +178,7 @@ export class Plot {
         timeAxis(scale), lanes(scale), axis,
         svg("g", { "clip-path": `url(#${this.#clip})`, class: visible.length > (right - left) / 3 ? "dense" : "" },
           this.#bands.map((each) => band(each, scale)),
-          svg("path", { class: "journeys", d: visible.map((each) => journey(each, scale, false)).join("") }),
+          journeys(visible, this.#bands, scale),
           ticks(visible, scale), bars, this.#cursor, this.#brush,
         ),
       ),
