@@ -52,6 +52,12 @@ def test_a_call_through_two_taps_or_in_two_logs_is_one_call():
     assert ([call.record.id for call in run.calls], run.duration_ms) == ([edge.id], 180)
 
 
+def test_behind_a_gateway_the_servers_id_tells_a_second_tap_from_a_later_call():
+    edge, inner, later = (stream(paced(5), began=NOON + at, upstream_id="same") for at in (0, 0.01, 5))
+    run = agent_run({"edge": [edge], "inner": [inner, later]})
+    assert [call.record.id for call in run.calls] == [edge.id, later.id]
+
+
 def test_a_call_of_no_length_is_a_run_too():
     assert agent_run({"a": [request(duration_ms=0)]}).duration_ms == 0
 

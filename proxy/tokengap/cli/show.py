@@ -47,6 +47,7 @@ def _several(found: list[Found], message: str) -> click.ClickException:
 
 def _only(sources: Sources, wanted: str) -> Found:
     found = sources.find([wanted])
+    found = [each for each in found if each.record.id == wanted] or found  # an edge's record has it too
     if not found:
         raise _missing(sources, f'request matches "{wanted}"')
     if len(found) == 1 or (

@@ -4,6 +4,7 @@ While calls overlap, the time goes to the one that ends last, since that is the 
 So the parts add up to the run's length, however many calls ran at once.
 """
 
+import math
 from collections.abc import Iterable, Mapping
 from enum import StrEnum, auto
 from itertools import pairwise
@@ -102,12 +103,11 @@ def _unlisted_share(call: Call) -> float:
 
 def _awaited(calls: list[Call]) -> Iterable[tuple[Call, Stretch]]:
     """The run from start to end. A pause is given with the call that ended it."""
-    reached = 0.0
-    for call, following in pairwise([*_outlasting(calls), None]):
-        assert call
+    reached, chain = 0.0, _outlasting(calls)
+    for call, next_at_ms in zip(chain, [*(each.at_ms for each in chain[1:]), math.inf], strict=True):
         if call.at_ms > reached:
             yield call, Stretch(part=Part.OUTSIDE, at_ms=reached, length_ms=call.at_ms - reached)
-        reached = min(call.end_ms, following.at_ms) if following else call.end_ms
+        reached = min(call.end_ms, next_at_ms)
         for each in call.stretches:
             if (length := min(each.end_ms, reached) - each.at_ms) > 0:
                 yield call, structs.replace(each, length_ms=length)
@@ -135,12 +135,23 @@ def _notes(calls: list[Call]) -> list[str]:
     return notes
 
 
+def _each_once(sources: Mapping[str, Iterable[Record]]) -> list[tuple[str, Record]]:
+    """In order of time. A call that passed two taps has two records, of which the outer one is kept."""
+    found = {record.id: (source, record) for source, records in sources.items() for record in records}
+    inner_ids = {record.upstream_tap_id for _, record in found.values()}
+    kept, ended = [], dict[str, tuple[str, float]]()
+    for source, record in sorted(found.values(), key=lambda each: each[1].started):
+        # Some servers repeat their ids, so the two must also have run at once.
+        seen_by, until = ended.get(record.upstream_id or record.id, (source, 0.0))
+        if record.id not in inner_ids and (seen_by == source or until <= record.started):
+            kept.append((source, record))
+            ended[record.upstream_id or record.id] = source, record.ended
+    return kept
+
+
 def agent_run(sources: Mapping[str, Iterable[Record]]) -> AgentRun:
     """`sources` holds the records of one trace, at least one, by where they came from."""
-    found = {record.id: (source, record) for source, records in sources.items() for record in records}
-    for _, record in list(found.values()):  # a call that passed two taps is one call
-        found.pop(record.upstream_tap_id or "", None)
-    ordered = sorted(found.values(), key=lambda each: each[1].started)
+    ordered = _each_once(sources)
     first = ordered[0][1]
     calls = []
     for source, record in ordered:

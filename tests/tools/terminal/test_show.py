@@ -114,6 +114,7 @@ def test_two_taps_are_joined_from_either_id_and_from_a_pipe(tokengap, tmp_path):
         assert found["hops"]["stall_ms"] == {"server": 20, "hop": 880, "edge": 0}
     shown = tokengap("show", edge.id, *logs, input=msgspec.json.encode(inner)).words
     assert shown.startswith("The hop between the taps made 97.8% of the 900 ms in 1 stall")
+    assert inner.id in tokengap("show", inner.id, "--log", write_log(tmp_path / "both", edge, inner)).words
     assert "cannot be joined" in tokengap("show", edge.id, *logs, input=msgspec.json.encode(SMOOTH)).words
 
 
