@@ -153,7 +153,7 @@ def test_a_tag_is_named_only_if_it_sets_the_harmed_apart():
     )
     (text,) = told(during("10:00", "10:20", good), during("10:20", "10:30", good, bad))
     assert text.endswith(
-        "429. 100% of them had `replica=2`, against 17% of callers overall. It may not be over."
+        "429. 100% of those hit had `replica=2`, against 17% of callers overall. It may not be over."
     )
 
 

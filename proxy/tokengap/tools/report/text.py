@@ -245,11 +245,9 @@ def _comparison(report: Report) -> Parts:
 
 
 def _request(record: Record) -> Row:
-    worst = max(record.stalls or (), key=lambda stall: stall.gap_ms, default=None)
-    reason = (worst and worst.reason) or record.buffer_reason
     return [
         *map(safe, (record.id, record.upstream_id or "-", iso_time(record.started), record.model)),
-        Text.assemble(state(record), f" ({reason})" if reason else ""),
+        state(record),
         *map(duration, (record.ttft_ms, record.max_gap_ms or None, record.duration_ms)),
     ]
 
