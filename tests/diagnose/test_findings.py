@@ -6,7 +6,7 @@ from tokengap.diagnose.diagnosis import diagnose
 from tokengap.diagnose.selection import Selection
 from tokengap.model.budgets import Budgets
 from tokengap.model.histogram import Histogram
-from tokengap.model.summary import ModelTraffic
+from tokengap.model.summary import ModelTraffic, Traffic
 
 HELD = record(verdict="upstream_buffer", buffer_reason="whole", buffer_held_ms=3000)
 
@@ -59,6 +59,22 @@ def test_a_hang_comes_before_fewer_who_were_buffered():
     diagnosis = diagnose(models)
     assert diagnosis.findings[0].text.startswith("12 of 16 callers of `m` are hanging now")
     assert (diagnosis.goodput.share, diagnosis.goodput.hanging) == (0, 12)
+
+
+@pytest.mark.parametrize(("hung", "running", "level"), [(1, 12, "bad"), (0, 12, "good"), (1, 500, "good")])
+def test_a_wedged_engine_is_red_even_after_a_busy_spell(hung, running, level):
+    models = models_of([record()] * 300)
+    models["m"].traffic.merge(Traffic(hanging={"hanging/midway": 12}, hung=hung, running=running))
+    assert diagnose(models).findings[0].level == level
+
+
+def test_late_first_tokens_are_not_laid_on_whoever_stalled_other_streams():
+    queued = record(ttft_ms=5000, ttft_parts_ms={"queue": 5000})
+    models = models_of([queued] * 40 + [record([stall("proxy")])] * 7)
+    waits = models["m"].traffic.histograms["ttft"] = Histogram((0.5, 2.0))
+    waits.add_all([5.0] * 40)
+    [finding] = [each for each in diagnose(models).findings if "Time to first token" in each.text]
+    assert "The server is full" in finding.advice
 
 
 def test_a_busy_healthy_model_does_not_hide_a_small_failing_one():

@@ -79,6 +79,12 @@ def test_every_chunk_of_a_chunked_prefill_is_laid_on_it():
     ] * 3
 
 
+def test_a_model_that_is_slow_throughout_has_no_reason_but_its_one_long_pause_has():
+    steps = [(step / 5, (step + 1) / 5) for step in range(25, 50)] + PAUSE
+    stalls = explained([seen("b", steps), newcomer()], steps).stalls
+    assert [each.reason for each in stalls] == [None] * 25 + ["prefill"]
+
+
 @pytest.mark.parametrize(
     ("own", "others", "reason"),
     [

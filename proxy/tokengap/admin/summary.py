@@ -1,6 +1,5 @@
 """/api/summary: the last minutes against the budgets, and the state of the proxy now."""
 
-from collections import Counter
 from collections.abc import Iterable
 from time import time
 
@@ -30,9 +29,8 @@ def summarise(
     """With `traffic`, which the caller may leave out."""
     counted = history.models(now, seconds)
     for (name, _), streams in status.streams.items():
-        if streams.hanging:
-            own = counted.setdefault(name, Traffic())
-            own.hanging = dict(Counter(own.hanging) + streams.hanging)
+        if streams.now.running:
+            counted.setdefault(name, Traffic()).merge(streams.now)
     everyone = _with_budgets(counted, totals)
     chosen = everyone
     if model:

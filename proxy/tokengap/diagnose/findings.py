@@ -6,8 +6,16 @@ from typing import NamedTuple, get_args
 
 from tokengap.diagnose import advice
 from tokengap.diagnose.advice import CULPRITS, quoted
+from tokengap.diagnose.figures import pooled
 from tokengap.diagnose.selection import HARMED
-from tokengap.model.budgets import DENIED_SHARE, FEW_CALLERS, FEW_SAMPLES, UNSERVED_REQUESTS, UNSERVED_SHARE
+from tokengap.model.budgets import (
+    DENIED_SHARE,
+    FEW_CALLERS,
+    FEW_SAMPLES,
+    HUNG_SHARE,
+    UNSERVED_REQUESTS,
+    UNSERVED_SHARE,
+)
 from tokengap.model.summary import Figures, Finding, Level, ModelTraffic, TagValue, Traffic
 from tokengap.model.terms import OTHER, UNKNOWN_MODEL, UPSTREAM_FAULTS, Cause, Outcome, Result, Verdict
 from tokengap.model.units import count, duration, percent
@@ -29,10 +37,11 @@ class Evidence(NamedTuple):
 def findings(evidence: Evidence, more: Iterable[Finding] = ()) -> list[Finding]:
     """Never empty. Where every objective is met, that comes before the few who were harmed."""
     of_callers = sorted(
-        [*_harms(evidence), *_denials(evidence), *_other_calls(evidence), *_tags(evidence)],
+        [*_harms(evidence), *_denials(evidence), *_other_calls(evidence)],
         key=lambda each: -(each.callers or 0),
     )
-    found = [*more, *of_callers, *_percentiles(evidence), *_stall_time(evidence), *_unmeasured(evidence)]
+    others = (_tags, _percentiles, _stall_time, _unmeasured)
+    found = [*more, *of_callers, *(finding for each in others for finding in each(evidence))]
     found.sort(key=lambda each: get_args(Level).index(each.level))
     if any(each.level == "bad" for each in found):
         return found
@@ -70,12 +79,21 @@ def _harms(evidence: Evidence) -> Iterator[Finding]:
         goodput = evidence.figures[name].goodput
         for kind, callers in kinds.items():
             enough = callers == max(kinds.values()) or callers > (1 - goodput.objective) * goodput.callers
-            if goodput.met is False and enough:
+            if (goodput.met is False and enough) or (
+                kind in model.traffic.hanging and _is_wedged(model.traffic)
+            ):
                 failing[kind].append(name)
     for kind in sorted(harmed, key=lambda kind: not kind.startswith("hanging")):
         names = sorted(failing[kind] or harmed[kind], key=lambda name: -harmed[kind][name].total())
         harms = sum((harmed[kind][name] for name in names), Counter[str]())
         yield _harm(evidence, kind, harms, names, "bad" if failing[kind] else "warning")
+
+
+def _is_wedged(traffic: Traffic) -> bool:
+    """After a busy spell, goodput takes minutes to show that nothing moves any more."""
+    return traffic.hung > 0 and sum(traffic.hanging.values()) >= max(
+        FEW_CALLERS, HUNG_SHARE * traffic.running
+    )
 
 
 def _harm(evidence: Evidence, kind: str, harms: Counter[str], names: list[str], level: Level) -> Finding:
@@ -173,14 +191,14 @@ def _tags(evidence: Evidence) -> Iterator[Finding]:
         rest = max(all_callers, callers[each.tag]) - each.callers
         rest_harmed = max(all_harmed, harmed[each.tag]) - each.harmed
         most = each.harmed >= FEW_CALLERS and each.harmed > rest_harmed and each.value != OTHER
-        if most and rest >= FEW_CALLERS and each.harmed / each.callers >= 2 * rest_harmed / rest:
+        expected = rest * each.harmed / each.callers  # among the rest, had they fared alike
+        if most and expected >= max(FEW_CALLERS, 2 * rest_harmed):
             yield Finding(
-                level="warning",
+                level="warning" if evidence.overall.goodput.met else "bad",
                 text=f"{quoted(f'{each.tag}={each.value}')} holds"
                 f" {percent(each.harmed, each.harmed + rest_harmed)}"
                 f" of the harm: {each.harmed:,} of its {count(each.callers, 'caller')}, against"
-                f" {rest_harmed:,} of"
-                f" the other {rest:,}.",
+                f" {rest_harmed:,} of the other {rest:,}.",
                 advice=f"Look at what sets this {quoted(each.tag)} apart from the rest.",
                 callers=each.harmed,
                 where={"tag": f"{each.tag}={each.value}", "result": HARMED},
@@ -189,7 +207,6 @@ def _tags(evidence: Evidence) -> Iterator[Finding]:
 
 def _percentiles(evidence: Evidence) -> Iterator[Finding]:
     """A model's few samples are only a warning, unless the whole traffic misses that budget too."""
-    verdicts = evidence.overall.verdicts
     for figure, title in _FIGURES.items():
         misses = [
             (name, budget, value)
@@ -206,26 +223,39 @@ def _percentiles(evidence: Evidence) -> Iterator[Finding]:
             or ((value.over or 0) >= FEW_CALLERS and value.samples >= FEW_SAMPLES[figure])
             for _, budget, value in misses
         )
-        others = [Verdict.UPSTREAM_BUFFER, Verdict.PROXY, *[Verdict.CLIENT] * (figure == "tbt")]
-        other = max(others, key=verdicts.__getitem__)
-        fix = advice.SLOW_DECODE if figure == "tbt" else advice.words(Result.SLOW_START).advice
-        if verdicts[other] > max(verdicts[Verdict.MODEL], 0.01 * sum(verdicts.values())):  # enough for a p99
-            fix = f"Before looking at the model, deal with {CULPRITS[Cause(other)]}, which adds to it."
         yield Finding(
             level="bad" if firm else "warning",
             text=f"{title}{_of(names)} is over its budget at {' and '.join(sorted(missed))}.",
-            advice=fix,
+            advice=_fix_for(figure, pooled(evidence.models[name] for name in names)),
             model=_only(names),
             where=_where(names),
         )
 
 
+def _fix_for(figure: str, traffic: Traffic) -> str:
+    if figure == "tbt":
+        cause = max(traffic.stall_ms, key=traffic.stall_ms.__getitem__, default=Cause.MODEL)
+        return (
+            advice.SLOW_DECODE
+            if cause is Cause.MODEL
+            else f"Before looking at the model, deal with {CULPRITS[cause]}."
+        )
+    late = {
+        harm: n for harm, n in traffic.harms.items() if kind_of(harm) in (Result.SLOW_START, Result.BUFFERED)
+    }
+    part = max(traffic.ttft_parts_ms, key=traffic.ttft_parts_ms.__getitem__, default=None)
+    return advice.words(max(late, key=late.__getitem__, default=f"slow_start/{part}")).advice
+
+
 def _stall_time(evidence: Evidence) -> Iterator[Finding]:
-    """Who made the stalls, whether or not they were long enough to harm anyone."""
+    """Who made the stalls, where they were too short to harm anyone."""
     stall_ms, verdicts = evidence.overall.stall_ms, evidence.overall.verdicts
     if not (total_ms := sum(stall_ms.values())):
         return
     cause = max(stall_ms, key=stall_ms.__getitem__)
+    told = (f"stalled/{cause}", Result.BUFFERED if cause is Cause.UPSTREAM_BUFFER else None)
+    if any(kind_of(harm) in told for harm in evidence.total.harms):
+        return
     streams, its_streams = sum(verdicts.values()), verdicts[Verdict(cause)]
     part = "all" if stall_ms[cause] == total_ms else percent(stall_ms[cause], total_ms) + " of"
     ours_to_fix = cause in (Cause.UPSTREAM_BUFFER, Cause.PROXY) and its_streams >= NOTABLE_SHARE * streams

@@ -23,7 +23,7 @@ def generates(record: Record) -> bool:
 
 
 def came_at_once(record: Record) -> bool:
-    whole = record.buffer_reason is Reason.WHOLE or not record.stall_count
+    whole = record.buffer_reason is Reason.WHOLE or (not record.stall_count and record.buffer_held_ms is None)
     return record.verdict is Verdict.UPSTREAM_BUFFER and whole and not record.sentences
 
 

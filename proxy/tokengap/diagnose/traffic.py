@@ -2,11 +2,11 @@
 
 from typing import TypeVar
 
-from tokengap.diagnose.results import came_at_once, generates, harmful_stalls, held_ms, judge
+from tokengap.diagnose.results import generates, harmful_stalls, held_ms, judge
 from tokengap.model.budgets import DENIED_STATUSES, Budgets
 from tokengap.model.record import Record
 from tokengap.model.summary import Traffic
-from tokengap.model.terms import OTHER, Cause, Reason
+from tokengap.model.terms import OTHER, Cause, Reason, Verdict
 
 MAX_BLOCKERS = 200
 MAX_TAG_VALUES = 1000
@@ -77,8 +77,8 @@ def add_ending(traffic: Traffic, record: Record, budgets: Budgets) -> str | None
 
 
 def unstalled_hold_ms(record: Record) -> float:
-    """A stream held whole has no gap to blame anyone for, so the time it was held stands in."""
-    return held_ms(record) if not record.stall_count and came_at_once(record) else 0.0
+    """A stream held whole, or at its start, has no gap to blame, so the time it was held stands in."""
+    return held_ms(record) if not record.stall_count and record.verdict is Verdict.UPSTREAM_BUFFER else 0.0
 
 
 def _count(table: dict[Key, int], key: Key, amount: int = 1) -> None:

@@ -167,7 +167,7 @@ def _now(totals: Totals, status: Status) -> Iterator[Family]:
         yield Family(name, help, [(_labels(pair), read(each)) for pair, each in streams.items()])
     hanging = dict.fromkeys(_models(totals), 0)
     for (model, _), each in streams.items():
-        hanging[model] += each.hanging.total()
+        hanging[model] += sum(each.now.hanging.values())
     yield Family(
         "hanging_requests",
         "Running requests that are past a budget now.",

@@ -1,10 +1,9 @@
 """The proxy at this moment, as the supervisor knows it. /metrics and the API both read this."""
 
-from collections import Counter
 from dataclasses import dataclass, field
 
 from tokengap.model.metrics import Pair
-from tokengap.model.summary import Instance, Path
+from tokengap.model.summary import Instance, Path, Traffic
 
 
 @dataclass(slots=True)
@@ -14,7 +13,7 @@ class Streams:
     active: int = 0
     stalled: int = 0
     longest_stall_seconds: float = 0.0
-    hanging: Counter[str] = field(default_factory=Counter)  # by harm
+    now: Traffic = field(default_factory=Traffic)  # with `hanging`, `hung` and `running`
 
 
 @dataclass

@@ -70,10 +70,6 @@ class Silence(NamedTuple):
     ended_at: float
     upstreams: bool = True  # else it was someone else's, and says nothing of the engine
 
-    @property
-    def seconds(self) -> float:
-        return self.ended_at - self.began_at
-
 
 class Progress(Value, kw_only=True):
     """How far a request for output has got, as of `seen_at`. A worker sends one at each visit."""

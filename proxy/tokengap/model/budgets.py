@@ -49,6 +49,8 @@ PERCENTILE_LIMITS = tuple(limit for limit in LIMITS if limit.percent)
 # What counts as an outage, in the findings and in the alert rules alike.
 FEW_CALLERS = 5  # fewer harmed in a window wake nobody
 FEW_SAMPLES = {"ttft": 20, "tbt": 200}  # and a model's percentile needs at least so many
+HUNG_SECONDS = 30.0  # a hang this long is an outage whatever went before,
+HUNG_SHARE = 0.1  # if so many of the running streams hang
 DENIED_STATUSES = (401, 402, 403, 404)  # one caller's mistake, unless nearly all get them
 DENIED_SHARE = 0.9
 # Names that were never served may be typing errors or a scanner's, so more is asked of them.

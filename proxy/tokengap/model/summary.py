@@ -18,6 +18,8 @@ class Traffic(Value, kw_only=True):
     results: dict[Result, int] = {}
     harms: dict[str, int] = {}  # callers not served well, by `diagnose.results.harm_of`
     hanging: dict[str, int] = {}  # running requests that are past a budget already, likewise
+    hung: int = 0  # those of them that have been silent for HUNG_SECONDS
+    running: int = 0  # streams, with those that wait for their first token
     asked: int = 0  # requests for generated output, with a result or without
     denied: dict[int, int] = {}  # those of them that got one of DENIED_STATUSES
     other_calls: dict[Outcome, int] = {}  # to a model, for no generated output: embeddings and the like
@@ -34,6 +36,8 @@ class Traffic(Value, kw_only=True):
     histograms: dict[str, Histogram] = {}  # by a budget's figure
 
     def merge(self, other: "Traffic") -> None:
+        self.hung += other.hung
+        self.running += other.running
         self.asked += other.asked
         for figure, histogram in other.histograms.items():
             self.histograms.setdefault(figure, Histogram(histogram.edges)).merge(histogram)
@@ -44,7 +48,9 @@ class Traffic(Value, kw_only=True):
                     ours[key] = ours.get(key, 0) + amount
 
 
-_TABLES = [name for name in Traffic.__struct_fields__ if name not in ("asked", "histograms")]
+_TABLES = [
+    name for name in Traffic.__struct_fields__ if name not in ("hung", "running", "asked", "histograms")
+]
 
 
 class Goodput(Value, kw_only=True):

@@ -12,6 +12,7 @@ from tokengap.diagnose.results import hang_of
 from tokengap.export.status import Streams
 from tokengap.ipc.channel import Channel
 from tokengap.ipc.messages import STALE_SECONDS, Finished, Progress, Query, Report, Start
+from tokengap.model.budgets import HUNG_SECONDS
 from tokengap.model.metrics import Pair
 from tokengap.model.summary import Worker
 from tokengap.model.units import ms
@@ -86,6 +87,7 @@ class WorkerProcess:
             if (own := streams.get(progress.labels)) is None:
                 own = streams[progress.labels] = Streams()
             own.active += progress.flowing
+            own.now.running += progress.stream
             since, waiting = progress.quiet_since, progress.first_at is None
             if frozen_since and not waiting:
                 since = min(since or now, frozen_since)
@@ -97,7 +99,8 @@ class WorkerProcess:
                 own.stalled += 1
                 own.longest_stall_seconds = max(own.longest_stall_seconds, now - since)
             if not progress.excused and (harm := hang_of(waiting, silent * 1000, budgets)):
-                own.hanging[harm] += 1
+                own.now.hanging[harm] = own.now.hanging.get(harm, 0) + 1
+                own.now.hung += silent > HUNG_SECONDS
 
     async def ask(self, query: Query) -> list[Finished]:
         if self.heard_at is None or self.frozen:
