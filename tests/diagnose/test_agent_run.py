@@ -58,7 +58,8 @@ def test_behind_a_gateway_the_servers_id_tells_a_second_tap_from_a_later_call():
     assert [call.record.id for call in run.calls] == [edge.id, later.id]
 
 
-def test_a_call_of_no_length_is_a_run_too():
+def test_a_call_of_no_length_or_one_that_names_itself_is_a_run_too():
+    assert agent_run({"a": [request(id="a", upstream_tap_id="a")]}).duration_ms == 100
     assert agent_run({"a": [request(duration_ms=0)]}).duration_ms == 0
 
 

@@ -146,7 +146,7 @@ def _each_once(sources: Mapping[str, Iterable[Record]]) -> list[tuple[str, Recor
         if record.id not in inner_ids and (seen_by == source or until <= record.started):
             kept.append((source, record))
             ended[record.upstream_id or record.id] = source, record.ended
-    return kept
+    return kept or list(found.values())[:1]  # a damaged log's records may name each other
 
 
 def agent_run(sources: Mapping[str, Iterable[Record]]) -> AgentRun:
