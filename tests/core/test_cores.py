@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import socket
 import time
 from time import monotonic
 
@@ -150,6 +151,40 @@ def test_only_the_compiled_core_relays_while_python_is_busy(core):
     else:  # and then it owns up to the wait
         ((payload, (_, _, delay)),) = play.reads
         assert (early, payload, delay.paused) == (b"", b"aaa", False)
+
+
+@pytest.mark.parametrize("sends", [1, 2])
+def test_a_late_read_is_in_doubt_only_if_it_came_in_several_sends(core, sends):
+    async def run():
+        play = Play(core)
+        for _ in range(sends):
+            play.server.send(bodies.chunk(b"a"))
+        time.sleep(0.1)
+        await play.visit()
+        await play.end("close")
+        return play
+
+    play = uvloop.run(run())
+    ((_, (arrived_at, sent_at, delay)),) = play.reads
+    assert play.spliced_reads == {SPLICES[core]: 1}
+    assert (sent_at - arrived_at > 0.09, delay is not None) == (True, sends > 1)
+
+
+def test_a_write_that_is_half_taken_goes_on_from_the_very_byte(core):
+    payload = os.urandom(30_000)
+
+    async def run():
+        play = Play(core)
+        play.downstream.sock.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 4096)
+        await play.visit()
+        await play.send(bodies.chunk(payload))
+        await until(lambda: play.outflow.queue)
+        assert 0 < len(play.downstream.unsent) < len(payload)
+        await play.end("close")
+        return play
+
+    play = uvloop.run(run())
+    assert (play.received, play.measured) == (bodies.chunk(payload), payload)
 
 
 def test_silence_is_known_to_be_silence(core):
