@@ -223,4 +223,5 @@ def _who(spells: list[_Spell], course: Course, models: Mapping[str, ModelTraffic
         share = callers / sum(spell.whole.harmed for spell in spells)
         usual = overall.tag_answers.get(tag, 0) / sum(overall.results.values())
         if callers >= FEW_CALLERS and share >= max(0.75, 1.5 * usual):
-            yield f"{percent(share)} of those hit had {quoted(tag)}, against {percent(usual)} of callers overall."
+            had = f"{percent(share)} of those hit had {quoted(tag)}"
+            yield f"{had}, against {percent(usual)} of callers overall."
