@@ -75,7 +75,7 @@ class Chat(Dialect):
             self.sentences |= "gemini" in (self.model or "")  # as in its own API
         clock = tokens_so_far = None
         if timings := event.get("timings"):
-            if self.prefill_seconds is None:
+            if not self.emitted or self.prefill_seconds is None:  # the prompt is done once output begins
                 note_llama_timings(self, timings)
             clock, tokens_so_far = seconds(timings.get("predicted_ms")), count(timings.get("predicted_n"))
             self.output_tokens = tokens_so_far or self.output_tokens
