@@ -71,6 +71,7 @@ Meter.finish = finish
 """
 
 
+@pytest.mark.slow
 def test_records_that_take_seconds_to_make_are_waited_for(start, upstream, tmp_path):
     """Forty slow records stand for the thousands of a busy worker."""
     (tmp_path / "sitecustomize.py").write_text(SLOW_MEASURING)
@@ -85,9 +86,23 @@ def test_records_that_take_seconds_to_make_are_waited_for(start, upstream, tmp_p
     assert time.monotonic() - stopped_at > STUCK_SECONDS
 
 
+@pytest.mark.slow
+def test_an_exit_waits_only_so_long_for_records_and_counts_the_rest(start, upstream, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(
+        SLOW_MEASURING + "import tokengap.supervisor.fleet as f; f.EXIT_SECONDS = 0"
+    )
+    proxy = start(Proxy, upstream.url, "--drain-timeout=1ms", env={"PYTHONPATH": str(tmp_path)})
+    with ExitStack() as stack:
+        for _ in range(100):
+            stack.enter_context(begin_stream(proxy, upstream)[0])
+        proxy.process.terminate()
+        assert proxy.process.wait(60) == 0
+    assert f"{100 - len(proxy.records())} records were dropped" in proxy.stderr
+
+
 def test_the_last_records_do_not_overflow_the_logs_queue(start, upstream, tmp_path):
     (tmp_path / "sitecustomize.py").write_text(
-        "from tokengap.export import lines\nlines.MAX_QUEUED_BYTES = 0"
+        "from tokengap.export import line_writer\nline_writer.MAX_QUEUED_BYTES = 0"
     )
     proxy = start(Proxy, upstream.url, env={"PYTHONPATH": str(tmp_path)})
     with ExitStack() as stack:

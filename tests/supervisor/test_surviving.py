@@ -22,7 +22,7 @@ def test_a_killed_worker_is_replaced_and_counters_keep_their_values(start, upstr
     begin_stream(proxy, upstream)[0].sock.detach()
     cpu = proxy.metric("process_cpu_seconds_total")
     os.kill(proxy.workers()[0], signal.SIGKILL)
-    upstream.answer(STREAM_HEAD + END)
+    upstream.answer(OK)
     proxy.record(ask(proxy, post()).id)
     assert proxy.metric("requests_total", outcome="ok") == 2
     assert proxy.metric("worker_restarts_total") == proxy.metric("dropped_records_total") == 1
@@ -83,6 +83,7 @@ def test_a_full_disk_drops_and_counts_records(start, upstream):
     assert proxy.stderr.count("No space left on device") == 1
 
 
+@pytest.mark.slow
 def test_a_blocked_stdout_drops_and_counts_records(start, upstream):
     proxy = start(Proxy, upstream.url, "--log=-", stdout=subprocess.PIPE)
     with connect(proxy) as client:
@@ -144,7 +145,9 @@ def test_every_request_of_a_killed_worker_is_recorded_or_counted(start, upstream
 def test_a_blocked_stderr_does_not_stop_the_supervisor(start, upstream):
     class Unread(Proxy):
         def ready(self):
-            self.port = int(re.search(rb"forwarding \S+:(\d+)", self.process.stderr.readline())[1])
+            self.port = int(
+                next(filter(None, (re.search(rb"forwarding \S+:(\d+)", s) for s in self.process.stderr)))[1]
+            )
 
     proxy = start(Unread, upstream.url, stderr=subprocess.PIPE)
     filler = os.open(f"/proc/{proxy.process.pid}/fd/2", os.O_WRONLY | os.O_NONBLOCK)
