@@ -17,6 +17,7 @@ from tokengap.cli.rules import command as rules_command
 from tokengap.config.settings import Settings
 from tokengap.export.monitoring import thresholds
 from tokengap.export.monitoring.alerts import alerts
+from tokengap.model.budgets import FEW_SAMPLES, HUNG_SECONDS, HUNG_SHARE
 
 LIMITS = thresholds.load()
 SCHEMAS = os.environ.get("TOKENGAP_TEST_GRAFANA_SCHEMAS")  # jsonschema/ of grafana/grafana-foundation-sdk
@@ -85,6 +86,11 @@ def test_a_mistake_in_the_thresholds_is_named(tmp_path, content, said):
     done = CliRunner().invoke(rules_command, ["--thresholds", str(file)])
     assert (done.exit_code, done.stdout) == (2, "")
     assert said in done.stderr
+
+
+def test_the_default_thresholds_are_those_of_the_findings():
+    assert (LIMITS.min_requests, LIMITS.min_gaps) == (FEW_SAMPLES["ttft"], FEW_SAMPLES["tbt"])
+    assert (LIMITS.hung_seconds, LIMITS.hung_share) == (HUNG_SECONDS, HUNG_SHARE)
 
 
 def test_the_freeze_is_a_bucket_edge():
