@@ -84,7 +84,8 @@ def test_the_proxys_timeline_gives_the_side_from_one_url(probed, kind, place):
 
 @pytest.mark.parametrize(("kind", "place"), PLACES)
 def test_the_fixed_path_is_clear(probed, kind, place):
-    assert [hop["state"] for hop in probed[kind, place, "fixed", "hops"]["hops"]] == ["clear"] * 3
+    answer = probed[kind, place, "fixed", "hops"]
+    assert [hop["state"] for hop in answer["hops"]] == ["clear"] * 3, answer["summary"]
     (hop,) = probed[kind, place, "fixed", "admin"]["hops"]
     assert hop["state"] == "clear"
     assert all(len(each["proxy"]["after"]["held_ms"]) == 80 for each in hop["runs"])

@@ -95,10 +95,9 @@ class Scenes:
         return scene
 
     async def _prefill(self) -> Scene:
-        ask = self._traffic.ask
-        id, _ = await asyncio.gather(
-            ask(Caller(), "tokens=70"),
-            ask(SLOW_TEAM._replace(replica="gpu-1"), "ttft=800ms&prefill=1.5s&tokens=30"),
+        id, *_ = await asyncio.gather(
+            *(self._traffic.ask(Caller(team), "tokens=70") for team in ("chat", "support") * 3),
+            self._traffic.ask(SLOW_TEAM._replace(replica="gpu-1"), "ttft=800ms&prefill=1.5s&tokens=30"),
         )
         await asyncio.sleep(PATIENCE_SECONDS)  # a reason waits for word of the other streams
         scene = Scene("a long prompt holds up the engine", "prefill", record=await self._record(id))
