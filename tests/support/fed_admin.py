@@ -90,7 +90,8 @@ class FedAdmin:
         for each in self._live:
             streams[each.labels].active += 1
             streams[each.labels].stalled += each.record.overdue
-            streams[each.labels].hanging.update(filter(None, [harm_of(each.record, self._settings.budgets)]))
+            harm = harm_of(each.record, self._settings.budgets)
+            streams[each.labels].now.merge(Traffic(running=1, hanging={harm: 1} if harm else {}))
         instance = Instance(
             host=self._host,
             version="0",

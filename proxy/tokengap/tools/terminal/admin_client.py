@@ -74,9 +74,11 @@ class Admin:
         response, body = await self._fetch(path, {name: value for name, value in query.items() if value})
         if response.status == 401:
             raise AdminError(f"{self.name} wants its admin token; set TOKENGAP_ADMIN_TOKEN or --admin-token")
+        if "X-Tokengap-Id" in response.headers:  # the port that it relays on
+            raise AdminError(_NOT_ADMIN.format(self.name))
+        if response.status >= 500:
+            raise AdminError(f"{self.name} answered {response.status}")
         try:
-            if "X-Tokengap-Id" in response.headers:  # the port that it relays on
-                raise AdminError(_NOT_ADMIN.format(self.name))
             if response.status == 200:
                 return msgspec.json.decode(body, type=kind)
             refusal = msgspec.json.decode(body, type=_Refusal)
