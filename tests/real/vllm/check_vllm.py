@@ -144,7 +144,7 @@ class TestDefaults(Server):
         assert (record["output_tokens"], record["chunks"]) == (30, pytest.approx(30, abs=3))
 
     def test_several_choices_and_one_pause(self, vllm, proxy):
-        record = measured(proxy, story(40, n=3), fault=pause(vllm.engine))
+        record = measured(proxy, story(40, n=3, temperature=1), fault=pause(vllm.engine))
         assert_healthy(record)
         assert (record["choices"], sum(stall["gap_ms"] > 1900 for stall in record["stalls"])) == (3, 1)
 
