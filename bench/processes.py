@@ -66,6 +66,15 @@ def running(
                 process.wait()
 
 
+def wait_until_ready(admin_port: int) -> None:
+    for _ in range(600):
+        with suppress(OSError):
+            fetch(admin_port, "/readyz")
+            return
+        time.sleep(0.05)
+    raise SystemExit("tokengap did not become ready")
+
+
 def _accepts(port: int) -> bool:
     with socket.socket() as sock:
         return sock.connect_ex(("127.0.0.1", port)) == 0

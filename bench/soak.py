@@ -22,7 +22,7 @@ import aiohttp
 import uvloop
 from aiohttp import web
 
-from bench.processes import TOKENGAP, descriptors, free_port, resident_mb, running
+from bench.processes import TOKENGAP, descriptors, free_port, resident_mb, running, wait_until_ready
 from bench.table import print_table
 
 FLAT_MB = 5.0
@@ -157,10 +157,20 @@ def main() -> None:
         serve_source(args.source)
         return
     with TemporaryDirectory() as folder:
-        source_port, port, log = free_port(), free_port(), Path(folder, "log.jsonl")
-        flags = ["--upstream", f":{source_port}", "--listen", port, "--admin-listen", 0, "--log", log]
+        source_port, port, admin_port = free_port(), free_port(), free_port()
+        log = Path(folder, "log.jsonl")
+        flags = [
+            "--upstream",
+            f":{source_port}",
+            "--listen",
+            port,
+            "--admin-listen",
+            admin_port,
+            "--log",
+            log,
+        ]
         with running([*TOKENGAP, "serve", *flags], port) as proxy:
-            sleep(2)  # for the worker to start
+            wait_until_ready(admin_port)
             soak, idle = Soak(args.seconds, source_port, port, proxy.pid), [descriptors(proxy.pid)]
             uvloop.run(soak.run(args.streams))
             sleep(3)  # for idle connections to expire

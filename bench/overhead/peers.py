@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from bench.processes import TOKENGAP, fetch, free_port, running
+from bench.processes import TOKENGAP, fetch, free_port, running, wait_until_ready
 
 OUTSIDE_PROGRAMS = ("nginx", "haproxy", "vllm-router", "litellm")
 TOKENGAPS = ("native", "python", "baseline")  # the two cores, and another checkout
@@ -104,14 +104,13 @@ def started(name: str, setup: Setup) -> Iterator[Peer]:
         env["PYTHONPATH"] = str(setup.baseline / "proxy")
     with running(_command(name, peer, setup), peer.port, setup.cores, **env) as process:
         peer.pid = process.pid
-        for _ in range(100):  # until it is ready, and has found the source healthy
+        if name in TOKENGAPS:
+            wait_until_ready(peer.admin_port)
+        for _ in range(0 if setup.tls == "client" else 100):  # until it has found the source healthy
             with suppress(OSError):
-                if name in TOKENGAPS:
-                    fetch(peer.admin_port, "/readyz")
-                if setup.tls != "client":
-                    ask(peer, "m")
+                ask(peer, "m")
                 break
-            time.sleep(0.1)
+            time.sleep(0.2)
         yield peer
 
 
