@@ -11,26 +11,27 @@ import threading
 import time
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import pytest
 
 from tests.support.hops import HaProxy
-from tests.support.processes import Process, Proxy, accepts, free_port, get, run
+from tests.support.processes import Process, Proxy, accepts, free_port, get, run, wait_for
 
 pytestmark = pytest.mark.timeout(1800)
 
 CHAT = "/v1/chat/completions"
 PROMPT = "Write a long story about a lighthouse keeper."
 USAGE = {"stream_options": {"include_usage": True}}
-PAUSE_SECONDS = 2
 
 
 def said(text):
     return [{"role": "user", "content": text}]
 
 
-def story(tokens=160, **extra):
+def story(tokens=100, **extra):
     return {"messages": said(PROMPT), "max_tokens": tokens, "ignore_eos": True, **USAGE, **extra}
 
 
@@ -52,15 +53,26 @@ class Vllm(Process):
         self.front_end = self.process.pid
         self.engine = int(subprocess.check_output(["pgrep", "-P", str(self.front_end), "VLLM::Engine"]))
 
-    def true_tpot_ms(self, record):
+    def steps(self, answer_id=""):
+        """When the engine made each token of that answer, or of any."""
         lines = (self.home / f"{self.port}.steps").read_text().split("\n")[:-1]
-        steps = [
-            at
-            for at, made in map(json.loads, lines)
-            for id, n in made.items()
-            if n and record["upstream_id"] in id
-        ]
+        logged = map(json.loads, lines)
+        return [at for at, made in logged for name, count in made.items() if count and answer_id in name]
+
+    def true_tpot_ms(self, record):
+        steps = self.steps(record["upstream_id"])
         return 1000 * (steps[-1] - steps[0]) / (record["output_tokens"] - 1)
+
+    def pause_engine(self, seconds=2):
+        with stopped(self.engine):
+            time.sleep(seconds)
+
+    def pause_front_end(self, tokens=40, delay=0.01):
+        """Until the engine has made so many more."""
+        time.sleep(delay)
+        with stopped(self.front_end):
+            wanted = len(self.steps()) + tokens
+            wait_for(lambda: len(self.steps()) >= wanted, 300)
 
     def stop(self):
         self.process.terminate()
@@ -83,14 +95,13 @@ def ask(url, body, path=CHAT, fault=None, after=20):
     return response.headers["X-Tokengap-Id"]
 
 
-def pause(pid, seconds=PAUSE_SECONDS, delay=0.01):
-    def fault():
-        time.sleep(delay)
-        os.kill(pid, signal.SIGSTOP)
-        time.sleep(seconds)
+@contextmanager
+def stopped(pid):
+    os.kill(pid, signal.SIGSTOP)
+    try:
+        yield
+    finally:
         os.kill(pid, signal.SIGCONT)
-
-    return fault
 
 
 def measured(proxy, *args, **options):
@@ -144,7 +155,7 @@ class TestDefaults(Server):
         assert (record["output_tokens"], record["chunks"]) == (30, pytest.approx(30, abs=3))
 
     def test_several_choices_and_one_pause(self, vllm, proxy):
-        record = measured(proxy, story(40, n=3, temperature=1), fault=pause(vllm.engine))
+        record = measured(proxy, story(40, n=3, temperature=1), fault=vllm.pause_engine)
         assert_healthy(record)
         assert (record["choices"], sum(stall["gap_ms"] > 1900 for stall in record["stalls"])) == (3, 1)
 
@@ -153,14 +164,14 @@ class TestDefaults(Server):
         call = '<tool_call>{"name": "note", "arguments": {"text": "' + "at dawn " * 20 + '"}}</tool_call>'
         tools = [{"type": "function", "function": {"name": "note", "parameters": {"type": "object"}}}]
         body = {"messages": said("Take a note."), "tools": tools, "structured_outputs": {"choice": [call]}}
-        record = measured(proxy, body, fault=pause(vllm.engine), after=3)
+        record = measured(proxy, body, fault=vllm.pause_engine, after=3)
         assert_healthy(record)
         assert (record["finish_reason"], worst(record)["reason"]) == ("tool_calls", "tool")
 
     def test_an_engine_that_pauses_stalls_all_its_streams(self, vllm, proxy):
         with ThreadPoolExecutor() as pool:
             neighbour = pool.submit(measured, proxy, story(80))
-            records = [measured(proxy, story(80), fault=pause(vllm.engine)), neighbour.result()]
+            records = [measured(proxy, story(80), fault=vllm.pause_engine), neighbour.result()]
         assert [(worst(each)["cause"], worst(each)["reason"]) for each in records] == [
             ("model", "engine")
         ] * 2
@@ -173,19 +184,19 @@ class TestDefaults(Server):
     @pytest.mark.parametrize("counts", [False, True], ids=["weighed by its text", "by running usage"])
     def test_a_front_end_that_pauses_merges_the_backlog(self, vllm, proxy, counts):
         options = {"include_usage": True, "continuous_usage_stats": counts}
-        record = measured(proxy, story(stream_options=options), fault=pause(vllm.front_end))
+        record = measured(proxy, story(stream_options=options), fault=vllm.pause_front_end)
         assert (worst(record)["cause"], worst(record)["reason"]) == ("upstream_buffer", "merged")
         assert record["tpot_ms"] == pytest.approx(vllm.true_tpot_ms(record), rel=0.15)
 
     def test_a_held_start_does_not_bend_the_pace(self, vllm, proxy):
-        body = story(300, messages=long_prompt())
-        record = measured(proxy, body, fault=pause(vllm.front_end, 8, delay=0.3), after=0)
+        body = story(100, messages=long_prompt())
+        record = measured(proxy, body, fault=partial(vllm.pause_front_end, delay=0.5), after=0)
         assert record["buffer_held_ms"] > 500
         assert record["tpot_ms"] == pytest.approx(vllm.true_tpot_ms(record), rel=0.35)
 
     def test_the_whole_answer_in_one_event(self, vllm, proxy):
         body = story(40, messages=long_prompt())
-        record = measured(proxy, body, fault=pause(vllm.front_end, 20, delay=0.3), after=0)
+        record = measured(proxy, body, fault=partial(vllm.pause_front_end, delay=0.5), after=0)
         assert (record["chunks"], record["verdict"], record["buffer_reason"]) == (
             1,
             "upstream_buffer",
@@ -195,8 +206,11 @@ class TestDefaults(Server):
 
     def test_a_default_haproxy(self, start, vllm):
         proxy = start(Proxy, start(HaProxy, vllm.port).url)
-        verdicts = [measured(proxy, story(tokens))["verdict"] for tokens in range(30, 130, 10)]
-        assert verdicts == ["upstream_buffer"] * 10
+        for tokens in range(30, 130, 10):
+            record = measured(proxy, story(tokens))
+            if (pace := vllm.true_tpot_ms(record)) > 80:
+                pytest.skip(f"at {pace:.0f} ms a token, the engine is too slow for HAProxy to gather three")
+            assert record["verdict"] == "upstream_buffer"
 
     def test_probe_finds_no_buffer(self, vllm):
         found = run("probe", vllm.url, "--model", "smollm2")
@@ -230,6 +244,6 @@ class TestSpeculation(Server):
     @pytest.mark.parametrize("paused", [False, True])
     def test_its_steps_are_no_buffer(self, vllm, proxy, paused):
         body = story(150, messages=said("Repeat this: " + "The ferry leaves the north pier at dawn. " * 8))
-        record = measured(proxy, body, fault=pause(vllm.engine, 0.4) if paused else None, after=10)
+        record = measured(proxy, body, fault=partial(vllm.pause_engine, 0.4) if paused else None, after=10)
         assert_healthy(record)
         assert record["chunks"] < 0.8 * record["output_tokens"]
