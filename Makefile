@@ -27,7 +27,7 @@ test-phoenix: .venv/dev $(PHOENIX)
 
 .venv/phoenix/bin/phoenix:
 	$(PYTHON) -m venv .venv/phoenix
-	.venv/phoenix/bin/pip install --quiet arize-phoenix==20.26.1
+	.venv/phoenix/bin/pip install --quiet arize-phoenix==20.26.1 opentelemetry-sdk==1.45.0 opentelemetry-exporter-otlp==1.45.0
 
 # Two taps with a real LiteLLM between them.
 test-gateway: .venv/dev .venv/peers/installed

@@ -113,7 +113,9 @@ class Reading:
             models=dict(sorted(groups.items(), key=lambda each: (-each[1].requests, each[0]))),
             worst_streams=list(map(_worst_stream, summary.worst_streams.records())),
             by=_split(summary, diagnosis.goodput.objective),
-            listing=self._listed and Listing(matched=self._listed.seen, requests=self._listed.records()),
+            listing=Listing(matched=listed.seen, requests=listed.records())
+            if (listed := self._listed)
+            else None,
         )
 
 
