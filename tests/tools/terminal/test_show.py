@@ -56,7 +56,8 @@ def test_it_reads_a_log_as_it_was_saved(tokengap, tmp_path, prefix):
     )
     found = json.loads(tokengap("show", TRACE, "--log", log, "--json").stdout)
     assert (found["result"], found["explanation"]["headline"]) == ("stalled", "The model stalled")
-    assert "whole records" in tokengap("show", "hollow", "--log", log, code=1).stderr
+    assert "not a whole record" in tokengap("show", "hollow", "--log", log, code=2).stderr
+    assert "whole records" in tokengap("show", "absent", "--log", log, code=1).stderr
 
 
 def test_a_log_is_judged_by_the_budgets_given(tokengap, tmp_path):

@@ -23,12 +23,12 @@ class LogError(Exception):
 
 
 class Log:
-    def __init__(self, path: str) -> None:
-        """`-` is standard input."""
+    def __init__(self, path: str, on_unsound: Callable[[str, str], None] = lambda text, reason: None) -> None:
+        """`-` is standard input. `on_unsound` is shown what looks like a record and is not one."""
         self.name = "standard input" if path == "-" else path.encode(errors="replace").decode()
         self.lines = self.records = 0
         self.damage: str | None = None
-        self._path = path
+        self._path, self._on_unsound = path, on_unsound
         self._skipped: Counter[str] = Counter()
         self._numbers: dict[str, list[int]] = defaultdict(list)
         self._unknown: Counter[str] = Counter()
@@ -69,6 +69,7 @@ class Log:
                 record, unknown = parse(text)
             except NotARecord as reason:
                 self._skip(str(reason))
+                self._on_unsound(text, str(reason))
                 continue
             self._unknown.update(t for t in set(unknown) if t in self._unknown or len(self._unknown) < LISTED)
             self.records += 1

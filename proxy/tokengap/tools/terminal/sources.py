@@ -16,6 +16,7 @@ from tokengap.model.budgets import Budgets
 from tokengap.model.record import Record
 from tokengap.model.summary import Explained
 from tokengap.model.units import count, ms
+from tokengap.tools.logs.decoding import CUT
 from tokengap.tools.logs.log import Log
 from tokengap.tools.logs.progress import reading
 from tokengap.tools.terminal.admin_client import Admin, ask_all
@@ -53,7 +54,11 @@ class Sources:
         return whole or list(found.values())
 
     def _in_log(self, name: str, searches: list[Selection]) -> list[Record]:
-        log = Log(self.logs[name])
+        def on_unsound(text: str, reason: str) -> None:
+            if reason != CUT and any(search.q in text.lower() for search in searches):
+                self.troubles[name] = f"{name}: the matching line is not a whole record ({reason})"
+
+        log = Log(self.logs[name], on_unsound)
         whole, partial = deque[Record](maxlen=MOST_WHOLE), deque[Record](maxlen=MOST_PARTIAL)
         with reading([self.logs[name]]) as on_bytes:
             for record in log.read(on_bytes):
