@@ -126,7 +126,11 @@ _HARMS = {
     "slow_start/prefill": Words(
         "in prefill", "Shorten the prompts, turn on prefix caching, or route by prefix so that it hits."
     ),
-    "slow_start/hold": Words("while the first chunk was held on its way", f"{buffers.advice()} {_PROXY}"),
+    "slow_start/hold": Words(
+        "while the first chunk was held on its way",
+        "Open one of them: its picture shows whether a buffer before this proxy, the proxy or the"
+        " client held it.",
+    ),
     **{
         f"{harm}/{shape}": Words(_SHAPES[shape], buffers.advice(shape))
         for harm in ("buffered", "stalled/upstream_buffer")

@@ -76,7 +76,8 @@ class Fleet:
 
     async def _live(self, worker: WorkerProcess, pause: float) -> None:
         await asyncio.sleep(pause)
-        if self._listener.fileno() < 0:
+        if self._listener.fileno() < 0 or (pause and worker.settings is not self.settings):
+            self._free_slots.append(worker.slot)
             return
         try:
             await worker.start(self._listener.fileno(), self._counts_fd)
