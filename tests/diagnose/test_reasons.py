@@ -37,6 +37,7 @@ CASES = {
     "all pause until a newcomer is answered": ([*WITH_IT, newcomer()], "prefill new"),
     "the only stream pauses until a newcomer is answered": ([newcomer()], "prefill new"),
     "the only stream resumes as one long queued is answered": ([newcomer(received_at=2.0)], None),
+    "the newcomer was tokenised first": ([newcomer(received_at=9.85)], "prefill new"),
     "one from the queue is answered": ([*WITH_IT, newcomer(received_at=2.0)], "prefill new"),
     "the largest of those answered": (
         [*WITH_IT, newcomer(), newcomer("big", body_bytes=9000)],

@@ -46,6 +46,10 @@ class _Pause:
     def overlap(self, began_at: float, ended_at: float) -> float:
         return max(0.0, min(self.ended_at, ended_at) - max(self.began_at, began_at))
 
+    def follows(self, received_at: float) -> bool:
+        """Whether it began as a request came. A long prompt is tokenised first, while the engine goes on."""
+        return -SLACK_SECONDS < self.began_at - received_at < max(SLACK_SECONDS, self.seconds / 5)
+
     def extend(self, silence: Silence) -> bool:
         """Whether it belongs to this run."""
         touches = (
@@ -130,7 +134,7 @@ class _Model:
             if other.seen_at < pause.ended_at - PATIENCE_SECONDS:
                 return
             waited, after = pause.began_at - other.received_at, (other.first_at or 0) - pause.ended_at
-            newcomer = abs(waited) < SLACK_SECONDS
+            newcomer = pause.follows(other.received_at)
             last_chunk = min(pause.gap, 1.0) if newcomer or pause.silences > 1 else 0  # it may be shorter
             answered_then = -SLACK_SECONDS / 2 < after < max(1.5 * SLACK_SECONDS, last_chunk)
             if (
@@ -143,7 +147,7 @@ class _Model:
     def _has_unseen_suspect(self, pause: _Pause) -> bool:
         """One that came as the pause began, and whose first token could not be seen."""
         return any(
-            abs(other.received_at - pause.began_at) < SLACK_SECONDS
+            pause.follows(other.received_at)
             and (other.ended or not other.stream or other.seen_at < pause.ended_at + SLACK_SECONDS)
             for other in islice(reversed(self.unanswered.values()), MAX_ENDED // 8)
         )
