@@ -15,7 +15,7 @@ from tokengap.http import heads
 from tokengap.ipc import request_counts
 from tokengap.model.terms import Outcome
 from tokengap.timing.meter import Meter
-from tokengap.worker.observer import PILED_UP_VISITS, Observer
+from tokengap.worker.observer import PILED_UP_RECORDS, Observer
 
 MANY = 200  # events, which take several visits
 
@@ -118,4 +118,4 @@ def test_records_keep_up_even_if_they_cost_more_than_relaying(monkeypatch):
             await turns(1)
         return sum(not observation.recorded for observation in ended)
 
-    assert asyncio.run(unrecorded()) < 3 * PILED_UP_VISITS
+    assert asyncio.run(unrecorded()) < 3 * PILED_UP_RECORDS

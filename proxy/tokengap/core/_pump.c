@@ -23,6 +23,7 @@
 #include <string.h>
 #include <sys/epoll.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 #include <sys/timerfd.h>
 #include <unistd.h>
 
@@ -198,9 +199,18 @@ static void serve(struct slot *slot, double asked_at, double offset) {
     while (stopped >= 0 && write(news, &stopped, sizeof stopped) < 0 && errno == EINTR) {}
 }
 
+/* From Linux 6.12, a thread that asks for short slices runs as soon as it wakes. It needs no privilege. */
+static void ask_for_short_slices(void) {
+    struct { uint32_t size, policy; uint64_t flags; int32_t nice; uint32_t priority; uint64_t slice, unused[2]; } now = {0};
+    if (syscall(SYS_sched_getattr, 0, &now, sizeof now, 0) || now.policy != SCHED_OTHER) return;
+    now.slice = 100 * 1000;
+    syscall(SYS_sched_setattr, 0, &now, 0);
+}
+
 static PyObject *pump_run(PyObject *module, PyObject *unused) {
     static struct epoll_event events[EVENTS];
     PyEval_SaveThread();
+    ask_for_short_slices();
     for (;;) {
         double asked_at = clock_now(CLOCK_MONOTONIC);
         int count = epoll_wait(poller, events, EVENTS, -1);

@@ -7,8 +7,9 @@ neighbours disagree, or a request whose first token cannot be seen may be to bla
 import math
 from collections import defaultdict, deque
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import islice
+
+from msgspec import Struct
 
 from tokengap.ipc.messages import STALE_SECONDS, Finished, Progress, Silence
 from tokengap.model.record import Stall
@@ -24,8 +25,7 @@ MAX_ENDED = 4096  # kept of each model
 CLEARLY_A_STALL = 1.5
 
 
-@dataclass(slots=True)
-class _Pause:
+class _Pause(Struct, gc=False):
     """One silence, or a run of like ones: a prefill in chunks lets single tokens by, as does a slow model."""
 
     began_at: float
@@ -70,7 +70,7 @@ class _Request:
 
     def add(self, silence: Silence) -> None:
         if not (self.unjudged and self.unjudged[-1].extend(silence)):
-            self.pauses.append(pause := _Pause(*silence))
+            self.pauses.append(pause := _Pause(silence.began_at, silence.ended_at, silence.upstreams))
             self.unjudged += [pause] * pause.upstreams
             if len(self.pauses) > MAX_PAUSES:
                 self.pauses.remove(min(self.pauses[: MAX_PAUSES // 2], key=lambda each: each.gap))
@@ -130,13 +130,17 @@ class _Model:
 
     def _suspects(self, own: Progress, pause: _Pause, *, only_newcomers: bool) -> Iterator[Progress]:
         """Those who were waiting as the pause began, and were answered as it ended."""
+        seen_from, came_by = pause.ended_at - PATIENCE_SECONDS, pause.began_at + SLACK_SECONDS
+        answered_from = pause.ended_at - SLACK_SECONDS / 2
         for other in reversed(self.answered):
-            if other.seen_at < pause.ended_at - PATIENCE_SECONDS:
+            if other.seen_at < seen_from:
                 return
+            if other.received_at > came_by or (other.first_at or 0) < answered_from:  # nearly all of them
+                continue
             waited, after = pause.began_at - other.received_at, (other.first_at or 0) - pause.ended_at
             newcomer = pause.follows(other.received_at)
             last_chunk = min(pause.gap, 1.0) if newcomer or pause.silences > 1 else 0  # it may be shorter
-            answered_then = -SLACK_SECONDS / 2 < after < max(1.5 * SLACK_SECONDS, last_chunk)
+            answered_then = after < max(1.5 * SLACK_SECONDS, last_chunk)
             if (
                 answered_then
                 and (newcomer or (waited > 0 and not only_newcomers))

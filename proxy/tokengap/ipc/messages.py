@@ -1,7 +1,7 @@
 """What the supervisor and a worker say to each other."""
 
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from tokengap.config.settings import Settings
 from tokengap.model.histogram import Histogram
@@ -65,7 +65,7 @@ class Finished(Value):
         return 2500 + lists + 20 * len(self.timeline or ())
 
 
-class Silence(NamedTuple):
+class Silence(Value):
     began_at: float
     ended_at: float
     upstreams: bool = True  # else it was someone else's, and says nothing of the engine

@@ -24,7 +24,7 @@ from tokengap.timing.stream import StreamTiming
 from tokengap.timing.timeline import Timeline
 from tokengap.timing.ttft import ttft_parts_ms
 
-STEP_BYTES = 8 << 10
+STEP_BYTES = 16 << 10
 MAX_INFLATED_BYTES = 64 << 20  # from one read, a thousand times its size
 MAX_UNSKIMMED_BYTES = 512 << 10
 

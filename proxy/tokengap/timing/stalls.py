@@ -1,8 +1,8 @@
 """Share out a long gap among those who could have caused it, and keep count of a stream's stalls."""
 
 from collections import defaultdict, deque
-from dataclasses import dataclass
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from tokengap.model import record
 from tokengap.model.terms import Cause, Kind, Reason
@@ -13,13 +13,14 @@ _COMPARED_STALLS = 64  # other choices settle a pause within this many stalls of
 _CAUSES = tuple(Cause)
 
 
-class Shares(NamedTuple):
+class Shares(Struct, gc=False):
     """Seconds of one gap, in the order of `Cause`."""
 
     model: float
     upstream_buffer: float
     proxy: float
     client: float
+    largest: Cause
 
 
 def share_out(
@@ -35,11 +36,13 @@ def share_out(
     total = upstream + proxy + client
     scale = (gap - blocked - model) / total if total > 0 else 0.0
     upstream, proxy, client = upstream * scale, proxy * scale, client * scale + blocked
-    return Shares(max(0.0, gap - upstream - proxy - client), upstream, proxy, client)
+    shares = max(0.0, gap - upstream - proxy - client), upstream, proxy, client
+    # Of equal shares, the first: a tie is the model's. Rounding keeps arithmetic from breaking one.
+    microseconds = [round(share * 1e6) for share in shares]
+    return Shares(*shares, _CAUSES[microseconds.index(max(microseconds))])
 
 
-@dataclass(slots=True)
-class Stall:
+class Stall(Struct, gc=False):  # in an outage there are so many that collections would hold up the loop
     """`record.Stall` says what the fields of the same name mean."""
 
     began_at: float
@@ -66,9 +69,7 @@ class Stall:
 
     @property
     def cause(self) -> Cause:
-        """Of equal shares, the first: a tie is the model's. Rounding keeps arithmetic from breaking one."""
-        shares = [round(share, 6) for share in self.shares]
-        return _CAUSES[shares.index(max(shares))]
+        return self.shares.largest
 
     def repeats(self, other: "Stall") -> bool:
         """Whether it is the same pause, seen on another choice."""

@@ -28,6 +28,7 @@ from tokengap.worker.observer import Observer
 MAX_WARNINGS = 20
 # Noted reads live for a second and form no cycles. At Python's default, looking for some takes 6% of the CPU.
 YOUNG_OBJECTS = 20_000
+LOOP_NICENESS = 5  # on a full core, streams get three quarters of it and measuring the rest
 _PR_SET_PDEATHSIG = 1
 
 logger = logging.getLogger("tokengap")
@@ -75,6 +76,10 @@ class Worker:
         listener = socket.socket(fileno=start.listener_fd)
         self._server = Server(start.settings, listener, self._observer, self._likeness)
         stamped = not start.settings.upstream.address.socket_path and kernel.gives_stamps()
+        if self._observer.core.name == "native" and not (
+            start.settings.tls_cert or start.settings.upstream.tls
+        ):
+            os.nice(LOOP_NICENESS)  # on Linux that is this thread's alone
         stamps = "kernel" if stamped else "process"
         self._observer.report.build = {"stamps": stamps, "core": self._observer.core.name}
         self._observer.send_report()

@@ -29,8 +29,11 @@ VISIT_SECONDS = 0.5
 BUSY_VISIT_SECONDS = 1.0
 MAX_VISITS_PER_SECOND = 1500
 BUSY_REQUESTS = 50
+ROUND_SECONDS = (
+    0.1  # visits go together, since the first after a pause costs several times what the next does
+)
 TURN_SECONDS = 0.02
-PILED_UP_VISITS = 250
+PILED_UP_RECORDS = 250
 FINISH_POLL_SECONDS = 0.005
 REPORT_SECONDS = 0.25
 RECORD_REPORT_SECONDS = 0.1
@@ -64,10 +67,11 @@ class Observer:
         self._live: dict[str, Observation] = {}
         self._rota: deque[tuple[float, str]] = deque()  # the time of the next visit, and the id
         self._hurried: deque[Observation] = deque()
+        self._ended: deque[Observation] = deque()  # waiting for the next round
         self._turn_due = False
         self._held_bytes = 0
         self._waiting_changes: deque[tuple[float, int]] = deque([(0.0, 0)], maxlen=2048)
-        self._reported_at = 0.0
+        self._reported_at = self._next_round_at = 0.0
         self._new_report()
 
     @property
@@ -106,7 +110,10 @@ class Observer:
     def ended(self, observation: Observation) -> None:
         if observation.connection_id is None:
             self._counts.active[self._slot] -= 1
-        self.hurry(observation, at_once=False)
+        if self._busy:
+            self._ended.append(observation)
+        else:
+            self.hurry(observation, at_once=False)
 
     def hurry(self, observation: Observation, *, at_once: bool) -> None:
         """Visit it at the next tick or, if its backlog is large, as soon as the sockets have been polled."""
@@ -163,16 +170,20 @@ class Observer:
         interval = RECORD_REPORT_SECONDS if self.report.finished and not self._busy else REPORT_SECONDS
         if now - self._reported_at >= interval and self._can_send():
             self.send_report()
-        self._call_up(now)
+        if now >= self._next_round_at:
+            self._next_round_at = now + ROUND_SECONDS
+            self._call_up(now)
         self._take_turn_soon()
         return bool(self._rota or self._hurried or self.report.finished)
 
     def _call_up(self, now: float) -> None:
-        """Those whose regular visit is due."""
+        """Those that have ended, and those whose regular visit is due."""
+        while self._ended:
+            self.hurry(self._ended.popleft(), at_once=False)
         rota, interval = self._rota, VISIT_SECONDS
         if self._busy:
             interval = max(BUSY_VISIT_SECONDS, len(self._live) / MAX_VISITS_PER_SECOND)
-        while rota and rota[0][0] <= now:
+        while rota and rota[0][0] < now + ROUND_SECONDS / 2:
             if observation := self._live.get(rota.popleft()[1]):
                 rota.append((now + interval, observation.id))
                 self.hurry(observation, at_once=False)
@@ -183,9 +194,9 @@ class Observer:
             self._loop.call_soon(self._take_turn, monotonic())
 
     def _take_turn(self, asked_at: float) -> None:
-        """About as long as the sockets took, and longer if visits pile up, so that measuring keeps up."""
-        now = monotonic()
-        until = now + min(TURN_SECONDS, now - asked_at) * (1 + len(self._hurried) / PILED_UP_VISITS)
+        """As long as the sockets took, and longer if records pile up, since nothing else bounds those."""
+        now, unrecorded = monotonic(), max(0, len(self._live) - self._counts.active[self._slot])
+        until = now + min(TURN_SECONDS, now - asked_at) * (1 + unrecorded / PILED_UP_RECORDS)
         while self._hurried and now <= until:
             observation = self._hurried.popleft()
             observation.hurried = False
@@ -209,6 +220,7 @@ class Observer:
 
     async def finish(self) -> None:
         """Every request has ended. Write their records, while heartbeats and reports keep leaving."""
+        self._call_up(monotonic())
         while self._hurried:
             self._take_turn_soon()
             await asyncio.sleep(FINISH_POLL_SECONDS)
