@@ -26,7 +26,7 @@ def cell(rounds: Rounds, figure: str, yardstick: Rounds | None) -> str:
     text = f"{median(values):,.0f}"
     if len(values) > 1:
         text += f" ({min(values):,.0f} to {max(values):,.0f})"
-    if yardstick and yardstick[0].get(figure):
+    if yardstick and yardstick[0].get(figure) and figure != "lateness_p50":
         text += f" **{median(values) / median(each[figure] for each in yardstick):.2f}×**"  # noqa: RUF001
     return text
 
@@ -121,7 +121,8 @@ class Bench:
 
     def memory(self) -> None:
         loads = {
-            "5,000 slow streams": (Load(5000, rate=2, length=10**7, warmup=20, seconds=10), BESIDE_NGINX),
+            "5,000 streams of 2/s": (Load(5000, rate=2, length=10**7, warmup=20, seconds=10), BESIDE_NGINX),
+            "2,000 streams of 5/s": (Load(2000, rate=5, length=10**7, warmup=8, seconds=6), ("native",)),
             "400 long streams": (Load(400, length=10**7, seconds=48), ("native",)),  # the most that one keeps
         }
         columns = {"Idle, MB": "idle_mb", "KB a stream": "kb_per_stream", **COST}
