@@ -51,8 +51,14 @@ def accepts(port):
         return sock.connect_ex(("127.0.0.1", port)) == 0
 
 
+def procps(*command):
+    """Its programs hang if AddressSanitizer is preloaded, as it is by `make sanitize`."""
+    env = os.environ | {"LD_PRELOAD": ""}
+    return subprocess.run(list(map(str, command)), capture_output=True, text=True, env=env).stdout
+
+
 def is_gone(pid):
-    state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True).stdout
+    state = procps("ps", "-o", "stat=", "-p", pid)
     return not state or state.startswith("Z")
 
 
@@ -141,5 +147,4 @@ class Proxy(Process):
         return sum(sample.value for sample in matching) if matching else None
 
     def workers(self):
-        found = subprocess.run(["pgrep", "-P", str(self.process.pid)], capture_output=True, text=True)
-        return [int(pid) for pid in found.stdout.split()]
+        return [int(pid) for pid in procps("pgrep", "-P", self.process.pid).split()]
