@@ -2,6 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check install --constraint constraints.txt
 INSTALLED := pyproject.toml setup.py constraints.txt proxy/tokengap/core/_pump.c
+# Most tests wait more than they compute.
+SIDE_BY_SIDE := --numprocesses 3 --dist loadfile
 
 .PHONY: demo test test-slow test-phoenix test-gateway test-vllm lint format docs
 
@@ -9,11 +11,11 @@ demo: .venv/product
 	@$(BIN)/tokengap demo $(ARGS)
 
 test: .venv/dev
-	$(BIN)/pytest -m "not slow" $(ARGS)
+	$(BIN)/pytest $(SIDE_BY_SIDE) -m "not slow" $(ARGS)
 
 # Outside programs, a browser, and tests that wait out long timeouts.
 test-slow: .venv/dev
-	$(BIN)/pytest -m slow $(ARGS)
+	$(BIN)/pytest $(SIDE_BY_SIDE) -m slow $(ARGS)
 
 # Real vLLM on a CPU. The first run installs 3.2 GB in that folder. It needs two idle cores.
 VLLM ?= .venv/vllm

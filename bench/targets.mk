@@ -46,8 +46,8 @@ sanitize: .venv/dev
 # Install as the image does, on its Python (PYTHON=python3.13), and test each core there.
 test-cores:
 	rm -rf .venv/cores build && $(PYTHON) -m venv .venv/cores
-	.venv/cores/bin/pip --quiet --disable-pip-version-check install --constraint constraints.txt '.[dev]'
-	for core in native python; do TOKENGAP_CORE=$$core .venv/cores/bin/pytest $(or $(ARGS),-m "not slow" $(CORE_TESTS)) || exit; done
+	.venv/cores/bin/pip --quiet --disable-pip-version-check install --no-compile --constraint constraints.txt '.[dev]'
+	for core in native python; do TOKENGAP_CORE=$$core .venv/cores/bin/pytest $(SIDE_BY_SIDE) $(or $(ARGS),-m "not slow" $(CORE_TESTS)) || exit; done
 
 agreement: .venv/product .venv/aiperf/installed
 	PATH="$$PATH:$(CURDIR)/.venv/aiperf/bin" $(BIN)/python -m bench.agreement $(URL)

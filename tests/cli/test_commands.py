@@ -13,6 +13,7 @@ PORTS = ["--listen=127.0.0.1:0", "--admin-listen=127.0.0.1:0"]
 
 
 @pytest.mark.timeout(600)
+@pytest.mark.slow
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_it_installs_and_serves_outside_the_checkout(start, simulator, tmp_path, source, monkeypatch):
     def call(*command):

@@ -11,6 +11,8 @@ from tests.support.hops import HaProxy
 from tests.support.llama import MODEL, LlamaServer
 from tests.support.processes import Proxy, run, wait_for
 
+pytestmark = pytest.mark.slow
+
 STORY = [{"role": "user", "content": "Write a long story about a lighthouse keeper."}]
 EXACT = {"temperature": 0, "cache_prompt": False}  # a cached prompt can change the arithmetic
 

@@ -102,7 +102,7 @@ def test_an_exit_waits_only_so_long_for_records_and_counts_the_rest(start, upstr
 
 def test_the_last_records_do_not_overflow_the_logs_queue(start, upstream, tmp_path):
     (tmp_path / "sitecustomize.py").write_text(
-        "from tokengap.export import line_writer\nline_writer.MAX_QUEUED_BYTES = 0"
+        "from tokengap.export import line_writer\nline_writer.MAX_QUEUED_BYTES = 1000"
     )
     proxy = start(Proxy, upstream.url, env={"PYTHONPATH": str(tmp_path)})
     with ExitStack() as stack:

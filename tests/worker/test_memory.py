@@ -93,6 +93,7 @@ def test_a_highly_compressed_stream_holds_up_no_other(proxy, upstream):
     assert peak_mb(proxy.workers()[0]) - before < 40
 
 
+@pytest.mark.slow
 def test_ten_thousand_model_names_and_paths(proxy):
     def call(first):
         with connect(proxy) as client:

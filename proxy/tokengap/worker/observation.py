@@ -4,7 +4,6 @@ The relay calls the methods up to `end`, and they only take notes. The work is d
 """
 
 import math
-from datetime import UTC, datetime
 from functools import partial
 from random import getrandbits
 from time import monotonic, time
@@ -17,7 +16,7 @@ from tokengap.ipc.messages import Finished, Progress, Report, Silence
 from tokengap.model.metrics import Labels, Pair, Tally
 from tokengap.model.record import LOG_VERSION, Record
 from tokengap.model.terms import UNKNOWN_MODEL, Api, Cause, Outcome, Unmeasured
-from tokengap.model.units import ms
+from tokengap.model.units import iso_time, ms
 from tokengap.relay.observing import Flow, Tap
 from tokengap.timing.meter import Meter
 from tokengap.timing.moments import Stamp
@@ -307,9 +306,7 @@ class Observation:
             trace_id=request.trace_id,
             upstream_tap_id=self._tap_id,
             connection_id=self.connection_id,
-            time=datetime.fromtimestamp(self._started, UTC)
-            .isoformat(timespec="milliseconds")
-            .replace("+00:00", "Z"),
+            time=iso_time(self._started),
             method=request.method,
             path=request.path[:MAX_PATH_CHARS] or None,
             status=self.status,
@@ -338,18 +335,10 @@ class Observation:
     def matches(self, search: str, model: str) -> bool:
         """`search` is part of one of its ids, in lower case."""
         answer_id = self._meter.reader.dialect.answer_id if self._meter else None
-        ids = (
-            self.id,
-            self.request.request_id,
-            self.request.trace_id,
-            self._tap_id,
-            self.connection_id,
-            answer_id,
-        )
-        return any(each and search in each.lower() for each in ids) and model in (
-            "",
-            self._current_names()[0],
-        )
+        request = self.request
+        ids = (self.id, request.request_id, request.trace_id, self._tap_id, self.connection_id, answer_id)
+        found = any(each and search in each.lower() for each in ids)
+        return found and model in ("", self._current_names()[0])
 
     def live(self, now: float, *, with_timeline: bool) -> Finished:
         """The record so far, which has no outcome."""
