@@ -26,9 +26,8 @@ def span(seconds: float) -> str:
     return f"{max(0, seconds) // 1:.0f} s"
 
 
-def iso_time(unix_time: float) -> str:
-    """To the second."""
-    return f"{datetime.fromtimestamp(unix_time, UTC):%Y-%m-%dT%H:%M:%SZ}"
+def iso_time(unix_time: float, precision: str = "seconds") -> str:
+    return datetime.fromtimestamp(unix_time, UTC).isoformat(timespec=precision).replace("+00:00", "Z")
 
 
 def count(number: int, noun: str) -> str:

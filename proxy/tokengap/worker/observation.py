@@ -306,7 +306,7 @@ class Observation:
             trace_id=request.trace_id,
             upstream_tap_id=self._tap_id,
             connection_id=self.connection_id,
-            time=iso_time(self._started),
+            time=iso_time(self._started, "milliseconds"),
             method=request.method,
             path=request.path[:MAX_PATH_CHARS] or None,
             status=self.status,
