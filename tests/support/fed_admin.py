@@ -14,7 +14,7 @@ from tokengap.admin.history import History
 from tokengap.admin.store import Store
 from tokengap.config.load import load
 from tokengap.diagnose import traffic
-from tokengap.diagnose.results import harm_of, result_of
+from tokengap.diagnose.results import judge, result_of
 from tokengap.export.status import Status, Streams
 from tokengap.export.totals import Totals
 from tokengap.ipc.messages import Finished
@@ -90,7 +90,7 @@ class FedAdmin:
         for each in self._live:
             streams[each.labels].active += 1
             streams[each.labels].stalled += each.record.overdue
-            harm = harm_of(each.record, self._settings.budgets)
+            _, harm = judge(each.record, self._settings.budgets)
             streams[each.labels].now.merge(Traffic(running=1, hanging={harm: 1} if harm else {}))
         instance = Instance(
             host=self._host,

@@ -1,7 +1,7 @@
 """The last quarter of an hour's traffic, for each model, in steps of a few seconds."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from tokengap.model.budgets import LIMITS
@@ -79,16 +79,9 @@ class History:
         if (over, model) not in self._sums:
             if len(self._sums) > MAX_SUMS:
                 self._sums.clear()
-            self._sums[over, model] = _added(self._parts(over, model))
-        return _added([self._sums[over, model], *self._parts(range(running, numbers.stop), model)])
+            self._sums[over, model] = Traffic.sum(self._parts(over, model))
+        return Traffic.sum([self._sums[over, model], *self._parts(range(running, numbers.stop), model)])
 
     def _parts(self, numbers: range, model: str | None) -> list[Traffic]:
         steps = (self._steps[number] for number in numbers if number in self._steps)
         return [traffic for step in steps for name, traffic in step.items() if model in (None, name)]
-
-
-def _added(parts: Iterable[Traffic]) -> Traffic:
-    total = Traffic()
-    for part in parts:
-        total.merge(part)
-    return total

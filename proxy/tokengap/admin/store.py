@@ -75,9 +75,9 @@ class Store:
             self._sweep_at = finished.started + _SWEEP_SECONDS
             for worst in self._worst.values():
                 worst.forget(before=finished.started - WORST_SECONDS)
-        if badness := _gap_ms(record):
+        if gap_ms := _gap_ms(record):
             self._rings["stalled"].add(finished)
-            self._worst[str(record.verdict)].offer(badness, finished)
+            self._worst[str(record.verdict)].offer(gap_ms, finished)
         elif record.outcome is not Outcome.OK or record.result not in (None, Result.GOOD):
             self._rings["failed"].add(finished)
         else:

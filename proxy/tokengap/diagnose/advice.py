@@ -157,3 +157,7 @@ def of_stall(cause: str, reason: Reason | None = None) -> Words:
 def quoted(name: str) -> str:
     """A caller's text, which cannot end the quotation itself."""
     return f"`{name.replace('`', chr(0x2CB))}`"
+
+
+def as_sentence(clause: str) -> str:
+    return f"{clause[0].upper()}{clause[1:]}."

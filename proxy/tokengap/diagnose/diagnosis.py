@@ -4,10 +4,10 @@ from collections.abc import Iterable, Mapping
 
 from msgspec.structs import asdict, replace
 
-from tokengap.diagnose.figures import figures, pooled, tag_values
+from tokengap.diagnose.figures import figures, tag_values
 from tokengap.diagnose.findings import Evidence, findings
 from tokengap.model.budgets import Budgets
-from tokengap.model.summary import Diagnosis, Finding, ModelTraffic
+from tokengap.model.summary import Diagnosis, Finding, ModelTraffic, Traffic
 
 
 def diagnose(
@@ -19,7 +19,7 @@ def diagnose(
     """
     own = {each.budgets for each in models.values()}
     shown = own.pop() if len(own) == 1 else budgets or Budgets()
-    total = pooled(models.values())
+    total = Traffic.sum(each.traffic for each in models.values())
     overall = figures(total, shown, models.values())
     by_model = {
         name: replace(figures(each.traffic, each.budgets, [each]), model=name)

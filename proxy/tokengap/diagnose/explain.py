@@ -111,7 +111,7 @@ def _stalled(story: _Story, record: Record, cause: Cause) -> None:
         story.add(f"{total}: {', '.join(shares)}." if shares[1:] else f"{total}.")
     worst = max(stalls, key=lambda stall: stall.gap_ms)
     sentence = stall_words.sentence(worst)
-    story.add(f"At worst, {sentence}." if number > 1 else f"{sentence[0].upper()}{sentence[1:]}.")
+    story.add(f"At worst, {sentence}." if number > 1 else advice.as_sentence(sentence))
     story.add(stall_words.evidence(worst))
     # Many short stalls can outweigh the longest, and need not be listed.
     main = max((s for s in stalls if s.cause is cause), key=lambda stall: stall.gap_ms, default=None)

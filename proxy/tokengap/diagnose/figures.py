@@ -16,13 +16,6 @@ Key = TypeVar("Key")
 Amount = TypeVar("Amount", int, float)
 
 
-def pooled(models: Iterable[ModelTraffic]) -> Traffic:
-    total = Traffic()
-    for each in models:
-        total.merge(each.traffic)
-    return total
-
-
 def goodput(traffic: Traffic, objective: float) -> Goodput:
     hanging, good = sum(traffic.hanging.values()), traffic.results.get(Result.GOOD, 0)
     figure = Goodput(

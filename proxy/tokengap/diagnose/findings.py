@@ -6,7 +6,6 @@ from typing import NamedTuple, get_args
 
 from tokengap.diagnose import advice
 from tokengap.diagnose.advice import CULPRITS, quoted
-from tokengap.diagnose.figures import pooled
 from tokengap.diagnose.selection import HARMED
 from tokengap.model.budgets import (
     DENIED_SHARE,
@@ -226,7 +225,7 @@ def _percentiles(evidence: Evidence) -> Iterator[Finding]:
         yield Finding(
             level="bad" if firm else "warning",
             text=f"{title}{_of(names)} is over its budget at {' and '.join(sorted(missed))}.",
-            advice=_fix_for(figure, pooled(evidence.models[name] for name in names)),
+            advice=_fix_for(figure, Traffic.sum(evidence.models[name].traffic for name in names)),
             model=_only(names),
             where=_where(names),
         )

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from tokengap.diagnose.advice import quoted
+from tokengap.diagnose.advice import as_sentence, quoted
 from tokengap.model.summary import Finding, Instance, Path
 from tokengap.model.units import count, duration, span
 
@@ -47,7 +47,7 @@ def of_paths(paths: Iterable[Path]) -> Iterator[Finding]:
             yield Finding(
                 level="bad",
                 text=f"{quoted(path.url)} {state}: {path.text}.",
-                advice=path.fix and f"{path.fix[0].upper()}{path.fix[1:]}.",
+                advice=path.fix and as_sentence(path.fix),
             )
 
 

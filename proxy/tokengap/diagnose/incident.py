@@ -15,6 +15,7 @@ from tokengap.diagnose.blockers import Blocker
 from tokengap.diagnose.course import Course, Fate, Fates, Ticks
 from tokengap.diagnose.diagnosis import diagnose
 from tokengap.diagnose.findings import kind_of
+from tokengap.diagnose.results import result_in
 from tokengap.diagnose.selection import HARMED
 from tokengap.diagnose.stretches import Stretch, bad_runs, joined
 from tokengap.model.budgets import DENIED_SHARE, FEW_CALLERS
@@ -168,7 +169,7 @@ def _traffic(spell: _Spell, fates: Fates, whole: ModelTraffic) -> ModelTraffic:
         if isinstance(fate, int):
             traffic.denied[fate] = callers
         else:
-            traffic.merge(Traffic(harms={fate: callers}, results={Result(fate.partition("/")[0]): callers}))
+            traffic.merge(Traffic(harms={fate: callers}, results={result_in(fate): callers}))
     return ModelTraffic(
         traffic=traffic, budgets=whole.budgets, served=whole.served or bool(whole.traffic.results)
     )
@@ -213,9 +214,8 @@ def _period(
 
 def _who(spells: list[_Spell], course: Course, models: Mapping[str, ModelTraffic]) -> Iterator[str]:
     """A tag's value that most of the harmed had, and that is not merely common."""
-    harmed, overall = Counter[str](), Traffic()
+    harmed, overall = Counter[str](), Traffic.sum(models[spell.model].traffic for spell in spells)
     for spell in spells:
-        overall.merge(models[spell.model].traffic)
         for (model, tag), fates in course.harmed.items():
             if model == spell.model:
                 harmed[tag] += spell.harmed(fates).total()

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from msgspec.structs import asdict, replace
 
 from tokengap.diagnose import health
-from tokengap.diagnose.advice import quoted
+from tokengap.diagnose.advice import as_sentence, quoted
 from tokengap.diagnose.diagnosis import diagnose
 from tokengap.model.record import Value
 from tokengap.model.summary import Finding, Goodput, Instance, ModelTraffic, Now, Path, Summary
@@ -53,7 +53,7 @@ def _at(admin: str, finding: Finding) -> Finding:
 def _states(summaries: Mapping[str, Summary], errors: Mapping[str, str]) -> Iterator[Finding]:
     for admin, error in errors.items():
         text = f"{quoted(admin)} does not answer, so its callers are missing from every figure."
-        yield Finding(level="warning", text=text, advice=f"{error[0].upper()}{error[1:]}.")
+        yield Finding(level="warning", text=text, advice=as_sentence(error))
     for admin, summary in summaries.items():
         yield from (_at(admin, finding) for finding in health.of_instance(summary.instance))
 

@@ -70,15 +70,16 @@ def judge(record: Record, budgets: Budgets) -> tuple[Result | None, str | None]:
             return None, None
         return Result.ABANDONED, "abandoned/start"
     harm = _harm_to_stream(record, budgets)
-    return _RESULTS[harm.partition("/")[0]] if harm else Result.GOOD, harm
+    return result_in(harm) if harm else Result.GOOD, harm
 
 
 def result_of(record: Record, budgets: Budgets) -> Result | None:
     return judge(record, budgets)[0]
 
 
-def harm_of(record: Record, budgets: Budgets) -> str | None:
-    return judge(record, budgets)[1]
+def result_in(harm: str) -> Result:
+    """Of the harm to a request that has ended. A bare result gives itself."""
+    return _RESULTS[harm.partition("/")[0]]
 
 
 def badness(record: Record) -> float:

@@ -1,5 +1,6 @@
 """Many requests added up, and what is concluded from them. The JSON of `Summary` is /api/summary."""
 
+from collections.abc import Iterable
 from typing import Any, Literal
 
 from msgspec import field
@@ -16,7 +17,7 @@ class Traffic(Value, kw_only=True):
     """One model's counts. They add up over time, over models and over replicas."""
 
     results: dict[Result, int] = {}
-    harms: dict[str, int] = {}  # callers not served well, by `diagnose.results.harm_of`
+    harms: dict[str, int] = {}  # callers not served well, by the harm that `diagnose.results` names
     hanging: dict[str, int] = {}  # running requests that are past a budget already, likewise
     hung: int = 0  # those of them that have been silent for HUNG_SECONDS
     running: int = 0  # streams, with those that wait for their first token
@@ -34,6 +35,13 @@ class Traffic(Value, kw_only=True):
     tag_answers: dict[str, int] = {}  # by NAME=VALUE
     tag_harmed: dict[str, int] = {}
     histograms: dict[str, Histogram] = {}  # by a budget's figure
+
+    @classmethod
+    def sum(cls, parts: Iterable["Traffic"]) -> "Traffic":
+        total = cls()
+        for part in parts:
+            total.merge(part)
+        return total
 
     def merge(self, other: "Traffic") -> None:
         self.hung += other.hung

@@ -1,11 +1,10 @@
 """A request that is forwarded, and stays out of the figures and the log."""
 
-from random import getrandbits
-
 from tokengap.http.heads import Response
 from tokengap.model.terms import Outcome
 from tokengap.relay.observing import Flow
 from tokengap.timing.moments import Stamp
+from tokengap.worker.request import new_id
 
 
 class Ignored:
@@ -19,7 +18,7 @@ class Ignored:
     stream = False
 
     def __init__(self, received_at: float) -> None:
-        self.id = f"{getrandbits(64):016x}"
+        self.id = new_id()
         self.requested_at = received_at
 
     def see_request_body(self, payload: bytes) -> None: ...

@@ -5,7 +5,6 @@ The relay calls the methods up to `end`, and they only take notes. The work is d
 
 import math
 from functools import partial
-from random import getrandbits
 from time import monotonic, time
 from typing import Protocol
 
@@ -21,7 +20,7 @@ from tokengap.relay.observing import Flow, Tap
 from tokengap.timing.meter import Meter
 from tokengap.timing.moments import Stamp
 from tokengap.timing.samples import Samples, Thresholds
-from tokengap.worker.request import MAX_PATH_CHARS, RequestFacts, printable_id
+from tokengap.worker.request import MAX_PATH_CHARS, RequestFacts, new_id, printable_id
 from tokengap.worker.samples import add_record, add_samples
 from tokengap.worker.tags import read_tags, replica_of
 from tokengap.worker.websocket import Conversation, model_in_query, opens_conversation
@@ -51,7 +50,7 @@ class Host(Protocol):
 
 class Observation:
     def __init__(self, observer: Host, request: Request, received_at: float, concurrency: int) -> None:
-        self.id = f"{getrandbits(64):016x}"
+        self.id = new_id()
         self.request = RequestFacts(request)
         self.connection_id: str | None = None  # of the WebSocket that carries it
         self.concurrency = concurrency

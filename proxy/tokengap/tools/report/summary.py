@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from tokengap.diagnose import traffic
 from tokengap.diagnose.course import Course, longer_step
-from tokengap.diagnose.results import generates
+from tokengap.diagnose.results import generates, result_in
 from tokengap.model.budgets import Budgets
 from tokengap.model.record import Record
 from tokengap.model.summary import Traffic
@@ -24,7 +24,7 @@ MAX_STEPS = 120
 WORST_STREAMS = 5
 WORST_OF_A_HARM = 3
 OTHER_MODELS, OTHER_VALUES = "(other models)", "(other values)"
-_GOOD, _RESULTS = Result.GOOD, {str(result): result for result in Result}
+_GOOD = Result.GOOD
 
 BudgetsOf = Callable[[str], Budgets]
 
@@ -78,7 +78,7 @@ class Summary:
         traffic.add(self.others[name], record, self.budgets_of(name))
 
     def _note(self, record: Record, fate: str | None) -> None:
-        result = _RESULTS.get((fate or "").partition("/")[0])
+        result = result_in(fate) if fate else None
         self.rejudged += record.result not in (None, result)
         record.result = result
         if fate and result is not _GOOD:
