@@ -69,7 +69,7 @@ def test_any_number_of_pollers_ask_a_worker_one_question_at_a_time():
         return []
 
     async def poll():
-        queries = QueryQueue([SimpleNamespace(ask=ask)])
+        queries = QueryQueue([SimpleNamespace(ask=ask)], lambda each: False)
         return await asyncio.gather(*(queries.running(Query(search=search)) for search in "ab" * 100))
 
     assert asyncio.run(poll()) == [[]] * 200

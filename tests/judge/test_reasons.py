@@ -16,8 +16,8 @@ def seen(id, silences=(), **fields):
     return Progress(id=id, **usual | now | fields)
 
 
-def newcomer(id="new", received_at=9.98, first_at=11.0, **fields):
-    return seen(id, received_at=received_at, first_at=first_at, **fields)
+def newcomer(id="new", received_at=9.98, first_at=11.0, body_bytes=40_000, **fields):
+    return seen(id, received_at=received_at, first_at=first_at, body_bytes=body_bytes, **fields)
 
 
 def explained(others, silences=PAUSE, **own):
@@ -37,11 +37,11 @@ CASES = {
     "all pause, and one is still silent": ([seen("b", last_at=10.0, quiet_since=10.0)], "engine"),
     "all pause until a newcomer is answered": ([*WITH_IT, newcomer()], "prefill new"),
     "the only stream pauses until a newcomer is answered": ([newcomer()], "prefill new"),
-    "the only stream resumes as one long queued is answered": ([newcomer(received_at=2.0)], None),
+    "the only stream resumes as one long queued is answered": ([newcomer(received_at=2.0)], "prefill new"),
     "the newcomer was tokenised first": ([newcomer(received_at=9.85)], "prefill new"),
     "one from the queue is answered": ([*WITH_IT, newcomer(received_at=2.0)], "prefill new"),
     "the largest of those answered": (
-        [*WITH_IT, newcomer(), newcomer("big", body_bytes=9000)],
+        [*WITH_IT, newcomer(), newcomer("big", body_bytes=90_000)],
         "prefill big",
     ),
     "one came during the pause": ([*WITH_IT, newcomer(received_at=10.5)], "engine"),
@@ -51,8 +51,8 @@ CASES = {
     "the others flow, whoever is answered": ([seen("b"), newcomer()], "alone"),
     "the others are split": ([seen("b"), seen("c", PAUSE)], None),
     "another model flows": ([seen("b", target=Target("other", "chat", True))], None),
-    "another replica flows": ([*WITH_IT, *(seen(id, replica=("r2",)) for id in "xyz")], "engine"),
-    "another replica answers a newcomer": ([*WITH_IT, newcomer(replica=("r2",))], "engine"),
+    "another replica flows": ([*WITH_IT, *(seen(id, served_by="r2") for id in "xyz")], "engine"),
+    "another replica answers a newcomer": ([*WITH_IT, newcomer(served_by="r2")], "engine"),
     "the other ended before": ([seen("b", last_at=9.0, seen_at=9.0, quiet_since=None, ended=True)], None),
     "the other was waiting for its client": ([seen("b", [(9.0, 12.0, False)])], None),
     "the other's worker has not reported since": (

@@ -6,8 +6,6 @@ import time
 from tests.support.events import DONE, WORD
 from tests.support.processes import Proxy, get, wait_for
 from tests.support.sockets import END, STREAM_HEAD, begin_stream, chunk, connect, post
-from tokengap.config import values
-from tokengap.worker.tags import replica_of
 
 
 def test_a_prefill_on_one_worker_is_named_by_the_streams_on_all(start, upstream):
@@ -23,7 +21,7 @@ def test_a_prefill_on_one_worker_is_named_by_the_streams_on_all(start, upstream)
     step(10)
     upstream.answer(STREAM_HEAD)
     guilty = connect(proxy)
-    guilty.send(post())
+    guilty.send(post(body=b'{"model": "m", "stream": true, "prompt": "%b"}' % (b"sea " * 5000)))
     id = guilty.head().id
     step(1)
     time.sleep(1.2)
@@ -50,9 +48,3 @@ def test_a_stream_hangs_past_its_budget_and_a_whole_answer_may_take_its_time(sta
         assert (finding["level"], finding["callers"]) == ("bad", 1)
     wait_for(lambda: proxy.metric("answers_total", result="abandoned") == 2)
     assert proxy.metric("hanging_requests") == 0
-
-
-def test_the_address_tells_servers_apart_where_no_tag_does():
-    tags = values.tags("team=request:X-Team,pod=response:X-Pod")
-    assert replica_of({"team": "a"}, tags, "192.0.2.1:80") != replica_of({"team": "a"}, tags, "192.0.2.2:80")
-    assert replica_of({"pod": "a"}, tags, "192.0.2.1:80") == replica_of({"pod": "a"}, tags, "192.0.2.2:80")

@@ -87,6 +87,10 @@ class FedAdmin:
         found = [each for each in self._live if any(query.search in id for id in each.record.ids)]
         return [each for each in found if query.id in (None, each.record.id)][: query.limit]
 
+    def _engines(self, window):
+        self._intake.learning.learn_now([], monotonic())
+        return self._intake.learning.engines([], monotonic(), window)
+
     def _status(self):
         running = [
             Running(
@@ -109,4 +113,4 @@ class FedAdmin:
             stopping=False,
             workers=[Worker(pid=1, state="running", silent_ms=0, requests=len(self._live))],
         )
-        return Status(instance, running, self.paths, {}, len(self._live), 0, 1, 0, 0.0, 0, 0)
+        return Status(instance, running, self.paths, {}, len(self._live), 0, 1, 0, 0.0, 0, 0, self._engines)

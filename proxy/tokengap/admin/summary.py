@@ -16,6 +16,7 @@ from tokengap.model.traffic import ModelTraffic, Traffic
 from tokengap.model.units import ms
 from tokengap.wording import health
 from tokengap.wording.diagnosis import diagnose
+from tokengap.wording.engines import presented
 
 
 def summarise(
@@ -37,7 +38,9 @@ def summarise(
     more = [*health.of_instance(status.instance), *health.of_paths(status.paths)]
     if model and past.may_be_pooled(model, steps):
         more.append(health.TOO_MANY_MODELS)
-    diagnosis = diagnose(chosen, settings.budgets, more)
+    own = (each for each in status.engines(window) if not model or any(map(each.serves, chosen)))
+    engines = presented(own, with_profiles=traffic)
+    diagnosis = diagnose(chosen, settings.budgets, more, engines)
     rows = model_figures(everyone) if model else diagnosis.models
     diagnosis.model, diagnosis.models = model, label_figures(rows, everyone, settings.budgets)
     to_share = chosen
@@ -61,6 +64,7 @@ def summarise(
             )
             for start in steps
         ],
+        engines=engines,
         traffic={name: shared(each) for name, each in to_share.items()} if traffic else None,
     )
 

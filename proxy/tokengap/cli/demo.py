@@ -27,7 +27,7 @@ def command(duration: str | None, where: str, admin_listen: str, log: str | None
 
     It runs a simulated LLM server, the real proxy and steady traffic. It injects a model stall, an
     upstream buffer, a frozen worker and a stuck client in turn, and prints the proxy's verdict on each.
-    Then come an agent's run, an ingress that buffers, a long prompt and a slow team.
+    Then come an agent's run, an ingress that buffers, a long prompt, a slow team and rising load.
     """
     try:
         seconds = duration and values.positive_duration(

@@ -1,6 +1,7 @@
 """`tokengap report`: say from request logs how callers were served, when it went wrong, and why."""
 
 import gc
+import math
 import sys
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
@@ -9,6 +10,9 @@ from pathlib import Path
 import click
 
 from tokengap.config import values
+from tokengap.engine.compare import is_slower
+from tokengap.model.engine import ModelDifference
+from tokengap.model.units import percent
 from tokengap.tools.logs import progress
 from tokengap.tools.logs.decoding import moment
 from tokengap.tools.logs.log import LogError
@@ -16,6 +20,7 @@ from tokengap.tools.logs.options import budget_options
 from tokengap.tools.report import html, notes, text
 from tokengap.tools.report.build import Reading
 from tokengap.tools.report.compare import compare
+from tokengap.tools.report.document import Mark
 from tokengap.tools.report.filters import Filters
 from tokengap.tools.report.suggest import suggest
 from tokengap.tools.report.sums import MAX_STEPS, BudgetsOf, Sums
@@ -23,6 +28,7 @@ from tokengap.tools.report.usual import RandomPart
 from tokengap.tools.report.worst import RANKS, Worst
 from tokengap.tools.terminal.output import console, json_option, print_json, safe
 from tokengap.tools.terminal.parts import print_trimmed
+from tokengap.wording.engines import change_of
 
 EXIT_CODES = {"pass": 0, "fail": 1, "unknown": 2}
 LISTED = 100
@@ -38,6 +44,16 @@ def _time(context: click.Context, option: click.Parameter, typed: str | None) ->
     with suppress(ValueError, OverflowError):
         return datetime.now(UTC) - timedelta(seconds=values.duration(typed))
     raise click.BadParameter(f'"{typed}" is not a time; try 2026-12-25T10:00 (UTC), or 2h for two hours ago')
+
+
+def _share(context: click.Context, option: click.Parameter, typed: str | None) -> float | None:
+    if typed is None:
+        return None
+    with suppress(ValueError):  # a bare 10 could mean 10% or ten times
+        number, in_percent = float(typed.removesuffix("%")), typed.endswith("%")
+        if 0 < number < (math.inf if in_percent else 1):
+            return number / 100 if in_percent else number
+    raise click.BadParameter(f'"{safe(typed)}" is not a share above zero; try 10%')
 
 
 def _pairs(context: click.Context, option: click.Parameter, typed: tuple[str, ...]) -> list[tuple[str, str]]:
@@ -87,6 +103,12 @@ def _pairs(context: click.Context, option: click.Parameter, typed: tuple[str, ..
     help="Write the report as one page that opens offline.",
 )
 @click.option("--baseline", metavar="LOG", multiple=True, help="Compare with this earlier log. Repeatable.")
+@click.option(
+    "--max-regression",
+    metavar="PERCENT",
+    callback=_share,
+    help="Exit 1 if a model is so much slower than in the baseline at equal work, 2 if none can be compared.",
+)
 @click.option("--tokens", metavar="N", type=click.IntRange(1, 10**9), help="Estimate an answer of N tokens.")
 @json_option
 @budget_options
@@ -104,6 +126,7 @@ def command(
     limit: int,
     page: Path | None,
     baseline: tuple[str, ...],
+    max_regression: float | None,
     tokens: int | None,
     as_json: bool,
     budgets_of: BudgetsOf,
@@ -119,7 +142,7 @@ def command(
       tokengap report tokengap.jsonl --since 2h --by team --html incident.html
       tokengap report tokengap.jsonl --list --where result=stalled
       tokengap report tokengap.jsonl --suggest-budgets > budgets.toml
-      tokengap report after.jsonl --baseline before.jsonl
+      tokengap report after.jsonl --baseline before.jsonl --max-regression 10%
       kubectl logs deploy/tokengap | tokengap report - --check
     """
     if not logs and sys.stdin.isatty():
@@ -127,6 +150,8 @@ def command(
     logs = logs or ("-",)
     if "-" in logs and "-" in baseline:
         raise click.UsageError("standard input can be the log or the baseline, but not both")
+    if max_regression is not None and not baseline:
+        raise click.UsageError("--max-regression needs a log to compare with; add --baseline LOG")
     if not as_list and (sort, limit) != ("harm", LISTED):
         raise click.UsageError("--sort and --limit are for --list; add it")
     if suggest_budgets and (check or by or as_list or page or baseline or tokens or as_json):
@@ -158,7 +183,7 @@ def command(
         return
     if earlier:
         report.baseline = earlier.report()
-        report.comparison = compare(report.baseline, report)
+        report.comparison = compare(report.baseline, report, earlier.engines, reading.engines)
     if page:
         _write(page, html.page(report, sums))
     if as_json:
@@ -169,8 +194,25 @@ def command(
             out.width = LIST_COLUMNS
         for part in (text.requests if as_list else text.judgement if page else text.render)(report):
             print_trimmed(out, part)
-    if check:
-        sys.exit(EXIT_CODES[report.result])
+    marks: list[Mark] = [report.result] * check
+    if report.comparison and max_regression is not None:
+        marks.append(_regression(report.comparison.engines, max_regression))
+    sys.exit(next((EXIT_CODES[mark] for mark in ("fail", "unknown") if mark in marks), 0))
+
+
+def _regression(models: list[ModelDifference], most: float) -> Mark:
+    """Say on standard error what decided it, since a pipeline may keep only that."""
+    slower = [each for each in models if is_slower(each, most)]
+    for each in slower:
+        click.echo(
+            f"tokengap: {safe(each.model)} is {change_of(each)}; the limit is {percent(most)}", err=True
+        )
+    unknown = [each for each in models if each.unknown]
+    for each in unknown:
+        click.echo(f"tokengap: {safe(each.model)} cannot be compared: {each.unknown}", err=True)
+    if not models:
+        click.echo("tokengap: no model has streams in both logs", err=True)
+    return "fail" if slower else "unknown" if len(unknown) == len(models) else "pass"
 
 
 def _check_writable(page: Path) -> None:

@@ -23,6 +23,7 @@ from tokengap.wording.budgets import budget_labels
 Series = tuple[dict[str, str], Histogram | float]
 Groups = list[tuple[dict[str, str], Traffic]]  # the labels of each
 
+ENGINE_SECONDS = 900.0  # an engine without a request for so long has no series
 _USUAL_TIMEOUTS = (("client", "good"), ("client", "none"), ("client", "abandoned"), ("upstream", "failed"))
 
 
@@ -45,6 +46,7 @@ def families(totals: Totals, status: Status) -> list[Family]:
         _of_tags(totals),
         _now(totals, status),
         _budgets(totals),
+        _of_engines(totals, status),
     )
     return [family for part in (*parts, _of_paths(status), _own(totals, status)) for family in part]
 
@@ -234,6 +236,23 @@ def _budgets(totals: Totals) -> Iterator[Family]:
     yield Family("model_budget_info", "The same budgets in words, for an alert to quote.", in_words)
     objectives = [({"model": model}, own.good_objective) for model, own in models.items()]
     yield Family("good_objective_ratio", "The share of each model's results that should be good.", objectives)
+
+
+def _of_engines(totals: Totals, status: Status) -> Iterator[Family]:
+    known = [
+        ({"model": each.model, "replica": each.replica or ""}, each)
+        for each in status.engines(ENGINE_SECONDS)
+        if not each.obstacle and each.model in totals.labelled_models
+    ]
+    for name, help, field, unit in (
+        ("utilization_ratio", "The share of the engine's time that its load takes.", "utilization", 1),
+        ("requests_per_second", "Its load now.", "requests_per_second", 1),
+        ("capacity_requests_per_second", "The most load that meets the objective.", "capacity_per_second", 1),
+        ("step_seconds", "The time of a step without any load.", "step_ms", 1000),
+    ):
+        yield Family(
+            f"engine_{name}", help, [(labels, getattr(each, field) / unit) for labels, each in known]
+        )
 
 
 def _of_paths(status: Status) -> Iterator[Family]:

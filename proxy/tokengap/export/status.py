@@ -1,8 +1,10 @@
 """The proxy at this moment, as the supervisor knows it. /metrics and the API both read this."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from tokengap.judge.running import Running
+from tokengap.model.engine import Engine
 from tokengap.model.summary import Instance, Path
 
 
@@ -19,3 +21,4 @@ class Status:
     worker_cpu_seconds: float
     dropped_records: int
     dropped_spans: int
+    engines: Callable[[float], list[Engine]]  # those with a request in so many seconds

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from tokengap.config.settings import Settings
+from tokengap.model.engine import Key
 from tokengap.model.histogram import Histogram
 from tokengap.model.metrics import Target
 from tokengap.model.record import Record, Value
@@ -11,6 +12,7 @@ from tokengap.model.traffic import Traffic
 from tokengap.timing.timeline import TimelineRows
 
 MAX_SILENCES = 64  # kept of each stream
+MAX_VISITS_PER_SECOND = 1500  # of one worker
 STALE_SECONDS = 60.0  # without Progress from a running worker, a request has lost its record
 
 
@@ -78,7 +80,8 @@ class Progress(Value, kw_only=True):
     id: str
     target: Target
     tags: dict[str, str] = {}
-    replica: tuple[str, ...] = ()  # what tells one server of this model from another
+    served_by: str | None = None
+    upstream_address: str | None = None
     body_bytes: int = 0
     stream: bool = False  # it is one, or asked for one
     flowing: bool = False  # it counts among the active streams
@@ -91,6 +94,16 @@ class Progress(Value, kw_only=True):
     quiet_since: float | None = None  # since when its caller has been waiting, if it is
     excused: bool = False  # that wait is the caller's own, or the stream accounts for it
     silences: list[Silence] = []  # those over the stall threshold, since its last Progress
+
+    @property
+    def engine(self) -> Key:
+        return Key.of(self.target.model, self.tags, self.served_by, self.upstream_address)
+
+    def may_be_on(self, engine: Key) -> bool:
+        """Before its response, no tag from that names its replica."""
+        own = self.engine
+        unnamed = not own.tagged and (engine.tagged or not own.replica)
+        return own == engine or (unnamed and engine.model in (None, own.model))
 
 
 @dataclass

@@ -316,7 +316,10 @@ def _stalled_by(evidence: Evidence, names: list[str], limit: Limit) -> Harm:
         over += budget.over or 0
         theirs.update({c: n for c, n in figures.stalls.items() if figures.stall_ms[c] > n * budget.budget_ms})
     theirs[Cause.MODEL] += max(0, over - theirs.total())
-    cause, traffic = max(Cause, key=theirs.__getitem__), _sum(evidence.models, names)
+    return _with_main_reason(max(Cause, key=theirs.__getitem__), _sum(evidence.models, names))
+
+
+def _with_main_reason(cause: Cause, traffic: Traffic) -> Harm:
     spent = traffic.table("stall_reason_ms")
     reason = max(REASONS[Cause.MODEL], key=spent.__getitem__)
     explains = cause is Cause.MODEL and 2 * spent[reason] > traffic.table("stall_ms")[cause]
@@ -332,7 +335,8 @@ def _stall_time(evidence: Evidence) -> Iterator[Conclusion]:
         found = _conclude(
             Topic.STALL_TIME, False, Selection({"state": "ended", "cause": cause}), evidence.models, []
         )
-        found.harm, found.among = harm, sum(evidence.overall.verdicts.values())
+        found.harm = _with_main_reason(cause, evidence.total)
+        found.among = sum(evidence.overall.verdicts.values())
         found.minor = cause in (Cause.MODEL, Cause.CLIENT) or found.count < NOTABLE_SHARE * found.among
         yield found
 

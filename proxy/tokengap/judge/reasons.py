@@ -1,40 +1,51 @@
-"""Why a model stalled one stream, from what its other streams did meanwhile. Times are passed in.
+"""Why a model stalled one stream, from what its engine's other streams did meanwhile. Times are passed in.
 
-A pause is judged a little after it ends, when every worker has said how its streams fared. Where the
-neighbours disagree, or a request whose first token cannot be seen may be to blame, it gets no reason.
+A pause is judged a little after it ends, when every worker has said how its streams fared. If the others
+shared it, `halts.py` says who is to blame. Where they disagree, it gets no reason.
 """
 
 import math
 from collections import defaultdict, deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
 
 from msgspec import Struct
 
-from tokengap.ipc.messages import STALE_SECONDS, Finished, Progress, Silence
+from tokengap.engine.prefill import Prompt
+from tokengap.engine.work import uncached_tokens
+from tokengap.ipc.messages import MAX_VISITS_PER_SECOND, STALE_SECONDS, Finished, Progress, Silence
 from tokengap.judge.endings import closing_silence
-from tokengap.model.record import Stall
+from tokengap.judge.halts import Halt, Halts, Prices, Stop
+from tokengap.model.engine import Key
+from tokengap.model.record import Record, Stall
 from tokengap.model.terms import Cause, Reason
 
 PATIENCE_SECONDS = 1.5  # a busy worker visits each stream every second, and then reports
-SLACK_SECONDS = 0.1  # a step or two of an engine
+MAX_PATIENCE_SECONDS = 5.0  # with thousands of streams, or for a long prompt to be answered
+JUDGING_SECONDS = 0.1
 TOUCHING_SECONDS = 0.01
 MAX_COMPARED = 16
+MAX_LOOKED_AT = 512
 MAX_PAUSES = 128  # kept of each stream
-MAX_ENDED = 4096  # kept of each model
+MAX_ENDED = 4096  # kept of each engine
 # A neighbour's gap of nearly the same length may fall just under the threshold, and look like flow.
 CLEARLY_A_STALL = 1.5
+PACE_SILENCES = 3  # so many like ones in a row are a pace, which only prefill explains
+MAX_RUN_SECONDS = 3.0
+FIRST_GAPS, FEW_FIRST_GAPS, NEARLY_ALL = 20, 4, 0.8
 
 
 class _Pause(Struct, gc=False):
-    """It is one silence or a run of like ones, since a prefill in chunks lets single tokens by."""
+    """It is one silence. Where every gap is a stall it is a run of them, which costs less to judge."""
 
     began_at: float
     ended_at: float
     upstreams: bool = True
     silences: int = 1
-    reason: Reason | None = None
-    blocked_by: str | None = None
+    in_a_row: int = 1  # like silences, before it and after
+    alone: bool = False
+    halt: Halt | None = None
+    only_stream: bool = False  # so nothing shows that the whole engine paused
 
     @property
     def seconds(self) -> float:
@@ -47,34 +58,45 @@ class _Pause(Struct, gc=False):
     def overlap(self, began_at: float, ended_at: float) -> float:
         return max(0.0, min(self.ended_at, ended_at) - max(self.began_at, began_at))
 
-    def follows(self, received_at: float) -> bool:
-        """Say whether it began as a request came, allowing for the time to tokenise a long prompt."""
-        return -SLACK_SECONDS < self.began_at - received_at < max(SLACK_SECONDS, self.seconds / 5)
-
-    def extend(self, silence: Silence) -> bool:
-        """Say whether it belongs to this run."""
-        touches = (
-            self.upstreams and silence.upstreams and abs(silence.began_at - self.ended_at) < TOUCHING_SECONDS
-        )
-        if belongs := touches and self.gap / 2 < silence.ended_at - silence.began_at < self.gap * 2:
-            self.ended_at, self.silences = silence.ended_at, self.silences + 1
-        return belongs
+    def goes_on_as(self, silence: Silence) -> bool:
+        touches = abs(silence.began_at - self.ended_at) < TOUCHING_SECONDS
+        alike = self.gap / 2 < silence.ended_at - silence.began_at < self.gap * 2
+        return touches and alike and self.upstreams and silence.upstreams
 
 
 class _Request:
-    __slots__ = ("last", "pauses", "threshold", "unjudged")
+    __slots__ = ("engine", "first_gap", "flowed", "last", "pauses", "prompt", "threshold", "unjudged")
 
-    def __init__(self, progress: Progress, threshold: float) -> None:
-        self.last, self.threshold = progress, threshold
+    def __init__(self, progress: Progress, threshold: float, engine: "_Engine", prompt: Prompt) -> None:
+        self.last, self.threshold, self.engine, self.prompt = progress, threshold, engine, prompt
         self.pauses: list[_Pause] = []
         self.unjudged: list[_Pause] = []
+        self.first_gap: _Pause | None = None  # if that was a stall
+        self.flowed = False  # it has had a second token
 
     def add(self, silence: Silence) -> None:
-        if not (self.unjudged and self.unjudged[-1].extend(silence)):
-            self.pauses.append(pause := _Pause(silence.began_at, silence.ended_at, silence.upstreams))
-            self.unjudged += [pause] * pause.upstreams
-            if len(self.pauses) > MAX_PAUSES:
-                self.pauses.remove(min(self.pauses[: MAX_PAUSES // 2], key=lambda each: each.gap))
+        before = self.pauses[-1] if self.pauses and self.pauses[-1].goes_on_as(silence) else None
+        if before and before.in_a_row >= PACE_SILENCES and self.unjudged and before.seconds < MAX_RUN_SECONDS:
+            before.ended_at, before.silences = silence.ended_at, before.silences + 1
+            return
+        pause = _Pause(silence.began_at, silence.ended_at, silence.upstreams)
+        self.pauses.append(pause)
+        self.unjudged += [pause] * pause.upstreams
+        if before:
+            for each in self.pauses[-min(PACE_SILENCES, in_a_row := before.in_a_row + 1) :]:
+                each.in_a_row = in_a_row
+        if pause.upstreams and pause.began_at < self.prompt.first + TOUCHING_SECONDS:
+            self.first_gap = pause
+        if len(self.pauses) > MAX_PAUSES:
+            self.pauses.remove(min(self.pauses[: MAX_PAUSES // 2], key=lambda each: each.gap))
+
+    def flowed_after(self, pause: _Pause) -> float:
+        """Return by when it had a gap that was no stall. That is infinite while none has been seen."""
+        end = pause.ended_at
+        for later in self.unjudged:
+            end = later.ended_at if abs(later.began_at - end) < TOUCHING_SECONDS else end
+        flowed_at = end + CLEARLY_A_STALL * self.threshold
+        return flowed_at if (self.last.last_at or 0) > flowed_at else math.inf
 
     def silent_share(self, during: _Pause) -> float | None:
         """Return the share of that time in which it was silent too, or None if that is not known."""
@@ -102,157 +124,184 @@ class _Request:
         return silent / known
 
 
-class _Model:
-    def __init__(self) -> None:
-        self.running: dict[str, _Request] = {}  # the oldest first
+class _Engine:
+    def __init__(self, key: Key) -> None:
+        self.key, self.halts = key, Halts()
+        self.running: dict[str, _Request] = {}  # in the order in which they were last heard of
         self.ended: deque[_Request] = deque(maxlen=MAX_ENDED)
-        self.answered: deque[Progress] = deque(maxlen=MAX_ENDED)  # as each got its first token
-        self.unanswered: dict[str, Progress] = {}
+        self.started: deque[_Request] = deque(maxlen=FIRST_GAPS)  # the latest to get a second token
 
-    def judge(self, request: _Request, pause: _Pause) -> None:
-        shares = list(islice(self._compared_shares(request, pause), MAX_COMPARED))
+    def is_shared(self, request: _Request, pause: _Pause) -> bool:
+        """Say whether the other streams paused too, if there are any, and note on the pause what they did."""
+        enough = MAX_COMPARED if pause.silences == 1 else PACE_SILENCES
+        shares = list(islice(self._compared_shares(request, pause), enough))
         stalled, flowed = sum(share > 0.7 for share in shares), sum(share < 0.3 for share in shares)
-        if flowed > stalled:
-            pause.reason = Reason.ALONE if pause.gap > CLEARLY_A_STALL * request.threshold else None
-        elif stalled >= 0.75 * len(shares):
-            # Of those whose prefill it can have been, the largest request.
-            suspects = self._suspects(request.last, pause, only_newcomers=not shares)
-            if blocker := max(suspects, key=lambda each: (each.body_bytes, -each.received_at), default=None):
-                pause.reason, pause.blocked_by = Reason.PREFILL, blocker.id
-            elif shares and pause.silences <= 2 and not self._has_unseen_suspect(pause):
-                pause.reason = Reason.ENGINE
+        pause.alone = flowed > stalled and pause.gap > CLEARLY_A_STALL * request.threshold
+        pause.only_stream = not shares
+        return stalled >= 0.75 * len(shares)
 
     def _compared_shares(self, request: _Request, pause: _Pause) -> Iterator[float]:
-        for others in (self.running.values(), reversed(self.ended)):
-            for other in islice(others, MAX_ENDED // 8):
-                alike = other is not request and other.last.replica == request.last.replica
-                if alike and (share := other.silent_share(pause)) is not None:
+        for others in (self.running.values(), self.ended):
+            for other in islice(reversed(others), MAX_LOOKED_AT):
+                if other is not request and (share := other.silent_share(pause)) is not None:
                     yield share
 
-    def _suspects(self, own: Progress, pause: _Pause, *, only_newcomers: bool) -> Iterator[Progress]:
-        """Return those who were waiting as the pause began, and were answered as it ended."""
-        seen_from, came_by = pause.ended_at - PATIENCE_SECONDS, pause.began_at + SLACK_SECONDS
-        answered_from = pause.ended_at - SLACK_SECONDS / 2
-        for other in reversed(self.answered):
-            if other.seen_at < seen_from:
-                return
-            if other.received_at > came_by or (other.first_at or 0) < answered_from:  # nearly all of them
-                continue
-            waited, after = pause.began_at - other.received_at, (other.first_at or 0) - pause.ended_at
-            newcomer = pause.follows(other.received_at)
-            last_chunk = min(pause.gap, 1.0) if newcomer or pause.silences > 1 else 0  # it may be shorter
-            answered_then = after < max(1.5 * SLACK_SECONDS, last_chunk)
-            if (
-                answered_then
-                and (newcomer or (waited > 0 and not only_newcomers))
-                and other.replica == own.replica
-            ):
-                yield other
+    def reason(self, request: _Request, pause: _Pause) -> tuple[Reason | None, str | None]:
+        """It also returns the request that is to blame."""
+        reason, blocked_by = self._of_neighbours(pause)
+        if pause is request.first_gap and self._starts_badly(request):
+            began = [each.prompt.first for each in self.started if self._starts_badly(each)]
+            moments = {
+                round(at / (2 * pause.gap)) for at in began
+            }  # one pause can hit many that began together
+            if len(began) >= max(FEW_FIRST_GAPS, NEARLY_ALL * len(self.started)) and len(moments) > 1:
+                return Reason.FIRST_GAP, None
+        return reason, blocked_by
 
-    def _has_unseen_suspect(self, pause: _Pause) -> bool:
-        """Say whether a request came as the pause began, whose first token could not be seen."""
-        return any(
-            pause.follows(other.received_at)
-            and (other.ended or not other.stream or other.seen_at < pause.ended_at + SLACK_SECONDS)
-            for other in islice(reversed(self.unanswered.values()), MAX_ENDED // 8)
-        )
+    def _starts_badly(self, request: _Request) -> bool:
+        pause = request.first_gap
+        return bool(pause and pause.in_a_row == 1 and self._of_neighbours(pause)[0] is not Reason.PREFILL)
+
+    def _of_neighbours(self, pause: _Pause) -> tuple[Reason | None, str | None]:
+        if not pause.halt:
+            return Reason.ALONE if pause.alone else None, None
+        halt = self.halts.decided(pause.halt)
+        is_pace = pause.in_a_row >= PACE_SILENCES and halt.reason is not Reason.PREFILL
+        if is_pace or (pause.only_stream and halt.reason is Reason.ENGINE):
+            return None, None
+        return halt.reason, halt.blocked_by
 
 
 class Neighbours:
-    def __init__(self) -> None:
-        self._models: defaultdict[str, _Model] = defaultdict(_Model)
-        self._requests: dict[str, _Request] = {}  # until their records are complete
+    def __init__(self, prices: Callable[[Key], Prices] = lambda key: Prices()) -> None:
+        self._prices = prices
+        self._engines: dict[Key, _Engine] = {}
+        self._waiting: dict[str, Progress] = {}  # without a first token, so their engine may not be known
+        self._requests: dict[str, _Request] = {}  # with one, until their records are complete
         self._unjudged: dict[str, _Request] = {}
         self._judged_at = self._swept_at = 0.0
 
     def note(self, progress: Progress, stall_threshold: float) -> None:
-        id, model = progress.id, self._models[progress.target.model]
-        request = self._requests.get(id)
+        id = progress.id
         if progress.first_at is None:
-            model.unanswered[id] = progress
-        elif request is None or request.last.first_at is None:
-            model.unanswered.pop(id, None)
-            model.answered.append(progress)
-        if request is None:
-            request = self._requests[id] = _Request(progress, stall_threshold)
-        request.last = progress
+            self._waiting[id] = progress
+            return
+        request = self._requests.get(id) or self._begin(progress, progress.first_at, stall_threshold)
+        request.last, engine = progress, request.engine
         for silence in progress.silences:
             request.add(silence)
             self._unjudged[id] = request
+        if not request.flowed and (progress.last_at or 0) > progress.first_at + TOUCHING_SECONDS:
+            request.flowed = True
+            engine.started.append(request)
+        engine.running.pop(id, None)
         if progress.ended:
-            model.running.pop(id, None)
-        if progress.first_at is not None and progress.ended:
-            model.ended.append(request)
-        elif progress.first_at is not None:
-            model.running[id] = request
+            engine.ended.append(request)
+        else:
+            engine.running[id] = request
+
+    def _begin(self, progress: Progress, first_at: float, stall_threshold: float) -> _Request:
+        id, key = progress.id, progress.engine
+        self._waiting.pop(id, None)
+        engine = self._engines.get(key) or self._engines.setdefault(key, _Engine(key))
+        tokens = progress.body_bytes * self._prices(key).tokens_per_byte
+        engine.halts.answered(prompt := Prompt(first_at, progress.received_at, tokens, id))
+        request = self._requests[id] = _Request(progress, stall_threshold, engine, prompt)
+        return request
+
+    def note_usage(self, record: Record) -> None:
+        if (request := self._requests.get(record.id)) and (tokens := uncached_tokens(record)):
+            request.engine.halts.correct(request.prompt, tokens)
 
     def forget(self, id: str) -> None:
         """Its record is complete, or was lost."""
         self._unjudged.pop(id, None)
-        if (request := self._requests.pop(id, None)) and (
-            model := self._models.get(request.last.target.model)
-        ):
-            model.running.pop(id, None)
+        if request := self._requests.pop(id, None):
+            request.engine.running.pop(id, None)
 
     def is_undecided(self, id: str) -> bool:
         return id in self._unjudged
 
     def advance(self, now: float, *, all_heard: bool = False) -> None:
         """With `all_heard`, no request is running, so there is nothing to wait for."""
-        if all_heard or now > self._judged_at + SLACK_SECONDS:
+        if all_heard or now > self._judged_at + JUDGING_SECONDS:
             self._judged_at = now
-            self._judge(math.inf if all_heard else now - PATIENCE_SECONDS)
+            visits = max(1.0, len(self._requests) / MAX_VISITS_PER_SECOND)
+            patience = min(MAX_PATIENCE_SECONDS, PATIENCE_SECONDS - 1 + visits)
+            for id, request in list(self._unjudged.items()):
+                pauses = request.unjudged
+                while pauses and (all_heard or pauses[0].ended_at < now - patience):
+                    can_wait = not all_heard and pauses[0].ended_at > now - MAX_PATIENCE_SECONDS
+                    if not self._judge(request, pauses[0], now, can_wait=can_wait):
+                        break
+                    del pauses[0]
+                if not pauses:
+                    del self._unjudged[id]
         if now > self._swept_at + STALE_SECONDS / 4:
             self._swept_at = now
             self._sweep(now - STALE_SECONDS)
 
-    def _judge(self, before: float) -> None:
-        for id, request in list(self._unjudged.items()):
-            while request.unjudged and request.unjudged[0].ended_at < before:
-                self._models[request.last.target.model].judge(request, request.unjudged.pop(0))
-            if not request.unjudged:
-                del self._unjudged[id]
+    def _judge(self, request: _Request, pause: _Pause, now: float, *, can_wait: bool) -> bool:
+        """Say whether that could be done yet."""
+        engine = request.engine
+        if not engine.is_shared(request, pause):
+            return True
+        latest = islice(reversed(self._waiting.values()), MAX_LOOKED_AT)
+        waiting = (each for each in latest if each.may_be_on(engine.key))
+        stop = Stop(pause.began_at, pause.ended_at, pause.silences, request.flowed_after(pause))
+        pause.halt = engine.halts.find(stop, self._prices(engine.key), waiting, now, can_wait=can_wait)
+        return pause.halt is not None
 
     def _sweep(self, before: float) -> None:
         for id in [id for id, request in self._requests.items() if request.last.seen_at < before]:
             self.forget(id)
-        for name, model in list(self._models.items()):
-            model.unanswered = {id: each for id, each in model.unanswered.items() if each.seen_at > before}
-            while model.ended and model.ended[0].last.seen_at < before:
-                model.ended.popleft()
-            if not (model.running or model.ended or model.unanswered):
-                del self._models[name]
+        self._waiting = {id: each for id, each in self._waiting.items() if each.seen_at > before}
+        for key, engine in list(self._engines.items()):
+            while engine.ended and engine.ended[0].last.seen_at < before:
+                engine.ended.popleft()
+            if not (engine.running or engine.ended):
+                del self._engines[key]
 
     def explain(self, finished: Finished) -> bool:
         """Give the record's stalls the reasons that have been found so far, and say if there were any."""
         record, request = finished.record, self._requests.get(finished.record.id)
-        if not (
-            request and record.stalls and (explained := [each for each in request.pauses if each.reason])
-        ):
+        if not (request and record.stalls):
+            return False
+        judged = (each for each in request.pauses if not any(each is other for other in request.unjudged))
+        found = ((each, *request.engine.reason(request, each)) for each in judged)
+        if not (explained := [(pause, reason, blocked_by) for pause, reason, blocked_by in found if reason]):
             return False
         spent = defaultdict(float, record.stall_reason_ms or {})
-        unlisted_ms = [each.seconds * 1000 for each in explained]
+        unlisted_ms = [pause.seconds * 1000 for pause, *_ in explained]
         for stall in record.stalls:
             began_at, seconds = finished.received_at + stall.at_ms / 1000, stall.gap_ms / 1000
-            for number, pause in enumerate(explained):
-                if pause.reason and pause.overlap(began_at, began_at + seconds) > seconds / 2:
+            for number, (pause, reason, blocked_by) in enumerate(explained):
+                if pause.overlap(began_at, began_at + seconds) > seconds / 2:
                     unlisted_ms[number] -= stall.gap_ms
-                    if _gives_way(stall, pause.reason) and stall is not closing_silence(record):
-                        if stall.reason:
-                            spent[stall.reason] -= stall.gap_ms
-                        stall.reason, stall.blocked_by = pause.reason, pause.blocked_by
-                        spent[pause.reason] += stall.gap_ms
+                    if gives_way(record, stall, reason):
+                        give_reason(stall, reason, blocked_by, spent)
         if (record.stall_count or 0) > len(record.stalls) and {*(record.stall_ms or ())} == {Cause.MODEL}:
-            for pause, left_ms in zip(explained, unlisted_ms, strict=True):
-                if pause.reason:
-                    spent[pause.reason] += max(0.0, left_ms)
-        record.stall_reason_ms = {
-            reason: round(total, 3) for reason, total in spent.items() if total > 1
-        } or None
+            for (_, reason, _), left_ms in zip(explained, unlisted_ms, strict=True):
+                spent[reason] += max(0.0, left_ms)
+        record.stall_reason_ms = reason_totals(spent)
         return True
 
 
-def _gives_way(stall: Stall, reason: Reason) -> bool:
+def gives_way(record: Record, stall: Stall, reason: Reason) -> bool:
     """That a tool call came next explains less than that every stream paused."""
     open_to_it = stall.cause is Cause.MODEL and not (stall.accounted or stall.unsure)
-    return open_to_it and (stall.reason is None or reason is not Reason.ALONE)
+    weaker = stall.reason and reason in (Reason.ALONE, Reason.FIRST_GAP)
+    return open_to_it and not weaker and stall is not closing_silence(record)
+
+
+def give_reason(
+    stall: Stall, reason: Reason, blocked_by: str | None, spent: defaultdict[Reason, float]
+) -> None:
+    if stall.reason:
+        spent[stall.reason] -= stall.gap_ms
+    stall.reason, stall.blocked_by = reason, blocked_by
+    spent[reason] += stall.gap_ms
+
+
+def reason_totals(spent: dict[Reason, float]) -> dict[Reason, float] | None:
+    return {reason: round(total, 3) for reason, total in spent.items() if total > 1} or None

@@ -14,13 +14,20 @@ from tokengap.judge.endings import (
     side_of,
     timeout_sign,
 )
-from tokengap.model.budgets import LIMIT, SHARED_STALL_MS, Budgets, Limit
+from tokengap.model.budgets import LIMIT, PACE_TOKENS, SHARED_STALL_MS, Budgets, Limit
 from tokengap.model.histogram import add_up
 from tokengap.model.judgement import Harm, Judgement, Timeout
 from tokengap.model.record import Record, Stall
-from tokengap.model.terms import UPSTREAM_FAULTS, Cause, Outcome, Reason, Result, SetupFault, Verdict
-
-PACE_TOKENS = 20  # fewer say little about a stream's pace
+from tokengap.model.terms import (
+    BLOCKING,
+    UPSTREAM_FAULTS,
+    Cause,
+    Outcome,
+    Reason,
+    Result,
+    SetupFault,
+    Verdict,
+)
 
 _FAILURES = UPSTREAM_FAULTS | {Outcome.SHUTDOWN, Outcome.PROXY_ERROR}
 _UNANSWERED = (Result.FAILED, Result.REFUSED, Result.ABANDONED, Result.EMPTY)
@@ -195,9 +202,7 @@ def longest(stalls: list[Stall]) -> Stall:
 
 def blocker_of(record: Record, harm: Harm) -> str | None:
     """A caller counts against one request: the one behind the stall that gave it its harm."""
-    return (
-        longest(harmful_stalls(record)).blocked_by if harm.cause and harm.reason is Reason.PREFILL else None
-    )
+    return longest(harmful_stalls(record)).blocked_by if harm.cause and harm.reason in BLOCKING else None
 
 
 def came_at_once(record: Record) -> bool:

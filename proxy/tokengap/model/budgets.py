@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from tokengap.model.histogram import nearest_rank
 
 TPOT_FACTOR = 2.5
+PACE_TOKENS = 20  # fewer say little about a stream's pace
 
 
 def _budget(default: float | None, help: str, figure: str | None = None, percent: int | None = None) -> Any:

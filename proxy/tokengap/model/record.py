@@ -53,7 +53,7 @@ class Stall(Value, kw_only=True):
     buffering_ms: Number
     cause: Cause
     reason: Reason | None = None
-    blocked_by: str | None = None  # the id of the request whose prefill it waited for
+    blocked_by: str | None = None  # the id of the request whose prefill or set-up it waited for
     accounted: bool = False  # the stream said what it was waiting for: a hosted tool, or hidden reasoning
     unsure: bool = False  # the evidence leans to `cause`, but does not settle it
     burst_chunks: Integer | None = None  # how many came together after it
@@ -92,6 +92,7 @@ class Record(Value, kw_only=True):
     connection_id: str | None = None  # the id of the WebSocket that carried it
     instance: str | None = None
     upstream_address: str | None = None
+    served_by: str | None = None  # the values of the tags from its response, unless one is named `replica`
     time: str
     method: str | None = None
     path: str | None = None

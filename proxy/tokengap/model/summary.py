@@ -2,7 +2,10 @@
 
 from typing import Any, Literal
 
+from msgspec import field
+
 from tokengap.model.budgets import Budgets
+from tokengap.model.engine import Engine
 from tokengap.model.histogram import Histogram
 from tokengap.model.judgement import Judgement
 from tokengap.model.record import Record, Value
@@ -149,6 +152,9 @@ class Summary(Diagnosis, kw_only=True):
     covered_seconds: float
     step_seconds: int
     steps: list[Step]
+    engines: list[Engine] = field(
+        default_factory=lambda: []
+    )  # an older proxy has none, and a newer always writes it
     traffic: dict[str, SharedTraffic] | None = None  # on request, for adding replicas up
 
 

@@ -74,6 +74,8 @@ class Reason(StrEnum):
     SIZE = auto()
     TIMER = auto()
     WHOLE = auto()
+    SETUP = auto()
+    FIRST_GAP = auto()
 
 
 class TtftPart(StrEnum):
@@ -124,9 +126,18 @@ class SetupFault(StrEnum):
 
 REFUSED_PROTOCOLS = (SetupFault.HTTP2, SetupFault.PROXY_PROTOCOL, SetupFault.TLS, SetupFault.PLAIN_HTTP)
 REASONS = {
-    Cause.MODEL: (Reason.PREFILL, Reason.ENGINE, Reason.ALONE, Reason.TOOL, Reason.REASONING),
+    Cause.MODEL: (
+        Reason.PREFILL,
+        Reason.ENGINE,
+        Reason.ALONE,
+        Reason.TOOL,
+        Reason.REASONING,
+        Reason.SETUP,
+        Reason.FIRST_GAP,
+    ),
     Cause.UPSTREAM_BUFFER: (Reason.MERGED, Reason.SIZE, Reason.TIMER, Reason.WHOLE),
 }
+BLOCKING = (Reason.PREFILL, Reason.SETUP)  # these name the request that is to blame
 UPSTREAM_FAULTS = frozenset(outcome for outcome in Outcome if outcome.startswith("upstream_"))
 UNKNOWN_MODEL = "unknown"  # neither the request nor the answer named one
 OTHER = "other"  # the label of every model, or value of a tag, that has no series of its own

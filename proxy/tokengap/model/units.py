@@ -35,6 +35,11 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def rate(per_second: float) -> str:
+    """Write it to two significant digits, or as a whole number: 0.41, 3.2, 120."""
+    return f"{per_second:,.0f}" if per_second >= 9.95 else f"{float(f'{per_second:.2g}'):g}"
+
+
 def percent(part: float, whole: float = 1) -> str:
     """It never says 0% for some, nor 100% for not quite all."""
     share = 100 * part / whole

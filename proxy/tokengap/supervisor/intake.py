@@ -25,6 +25,7 @@ from tokengap.model.judgement import WORKER_DIED, Harm, Judged, Judgement
 from tokengap.model.metrics import Target
 from tokengap.model.terms import Result
 from tokengap.model.traffic import Traffic
+from tokengap.supervisor.learning import Learning
 
 _LOST = Judgement(Result.FAILED, Harm(Result.FAILED, WORKER_DIED), asked=True)
 
@@ -44,7 +45,9 @@ class _Counted(NamedTuple):
 
 class Intake:
     def __init__(self, settings: Settings) -> None:
-        self.totals, self.store, self.neighbours = Totals(settings), Store(), Neighbours()
+        self.totals, self.store = Totals(settings), Store()
+        self.learning = Learning(lambda model: self.totals.settings.budgets_of(model))
+        self.neighbours = Neighbours(self.learning.prices)
         self.window = Window(self.totals, monotonic())
         self._logs: list[Log] = []  # with those that a reload has closed, whose losses still count
         self._closing: list[asyncio.Future[None]] = []
@@ -103,6 +106,8 @@ class Intake:
             judged = self.window.judged(judgement, finished.target, record.tags, record, now)
             self.store.add(kept := Kept(*astuple(finished), judged=judged))
             self._unwritten.append((kept, settings))
+            self.neighbours.note_usage(record)
+            self.learning.add(finished, now)
 
     def write(self, now: float, *, all_heard: bool) -> None:
         """Records whose stalls may yet get a reason wait. Whoever sees a log line finds it counted."""

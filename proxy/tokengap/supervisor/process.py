@@ -8,7 +8,7 @@ import logging
 import secrets
 import signal
 import socket
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterator
 from dataclasses import replace
 from time import monotonic
 from typing import TYPE_CHECKING, Any
@@ -20,7 +20,7 @@ from tokengap.config.settings import Settings
 from tokengap.core.faults import describe_fault, logging_faults
 from tokengap.core.loader import which_core
 from tokengap.export.status import Status
-from tokengap.ipc.messages import Order, Report
+from tokengap.ipc.messages import Order, Progress, Report
 from tokengap.judge.running import with_hung_calls
 from tokengap.model.summary import Instance
 from tokengap.model.units import ms
@@ -88,12 +88,14 @@ class Supervisor:
         raise_descriptor_limit()
         async with asyncio.TaskGroup() as group:
             admin = group.create_task(self._serve_admin())
+            learning = group.create_task(self.intake.learning.keep_up(self._running))
             self._offering = group.create_task(self._await_successor())
             try:
                 await self._go_through_states()
             finally:
                 await self._stop()
                 admin.cancel()
+                learning.cancel()
                 self._offering.cancel()
         return self._exit_code
 
@@ -184,7 +186,7 @@ class Supervisor:
 
     async def _serve_admin(self) -> None:
         """Serve until a take-over. Then close kept connections, or a scraper would stay with us."""
-        intake, running = self.intake, QueryQueue(self.fleet.workers).running
+        intake, running = self.intake, QueryQueue(self.fleet.workers, self.intake.neighbours.explain).running
         api = Routes(intake.totals, intake.window, intake.store, self.status, running)
         async with serve_admin(api, self._not_ready, self._ports.admin) as site:
             if self._ports.predecessor:  # which answers until we can serve
@@ -248,6 +250,9 @@ class Supervisor:
             return "stopping"
         return None if self.fleet.ready_workers else "no worker is answering"
 
+    def _running(self) -> Iterator[Progress]:
+        return (each for worker in self.fleet.workers for each in worker.running.values())
+
     def status(self) -> Status:
         fleet, intake, settings, now = self.fleet, self.intake, self.settings, monotonic()
         instance = Instance(
@@ -274,6 +279,7 @@ class Supervisor:
             worker_cpu_seconds=fleet.cpu_seconds(),
             dropped_records=intake.lost_records + fleet.lost_records,
             dropped_spans=intake.spans.dropped if intake.spans else 0,
+            engines=lambda window: intake.learning.engines(self._running(), now, window),
         )
 
     def _on_hangup(self) -> None:

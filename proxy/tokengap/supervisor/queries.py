@@ -3,6 +3,7 @@
 import asyncio
 import dataclasses
 import itertools
+from collections.abc import Callable
 from time import monotonic
 
 from tokengap.ipc.messages import Finished, Query
@@ -13,8 +14,9 @@ MAX_REST_SECONDS = 0.25
 
 
 class QueryQueue:
-    def __init__(self, workers: list[WorkerProcess]) -> None:
-        self._workers = workers
+    def __init__(self, workers: list[WorkerProcess], explain: Callable[[Finished], object]) -> None:
+        """`explain` adds the reasons that only the supervisor knows."""
+        self._workers, self._explain = workers, explain
         self._numbers = itertools.count()
         self._queued: dict[Query, asyncio.Task[list[Finished]]] = {}  # shared by all who ask the same
         self._turn = asyncio.Lock()
@@ -38,4 +40,7 @@ class QueryQueue:
             record = each.record
             return record.id in query.first, record.overdue and not record.waiting, record.silent_ms or -1
 
-        return sorted(itertools.chain(*answers), key=urgency, reverse=True)[: query.limit]
+        found = sorted(itertools.chain(*answers), key=urgency, reverse=True)[: query.limit]
+        for each in found:
+            self._explain(each)
+        return found

@@ -207,8 +207,20 @@ _REASONS = {
     ),
     Reason.ENGINE: Words(
         "with all its streams pausing together",
-        "The whole engine paused, or the link to it. Look for CPU throttling, swapping, a GPU fault,"
-        " or a long prompt that did not pass through this proxy.",
+        "The whole engine paused, or the link to it. Look for garbage collection, CPU throttling, swapping,"
+        " a GPU fault, or a long prompt that did not pass through this proxy.",
+    ),
+    Reason.SETUP: Words(
+        "while it prepared for one small request",
+        "That request's prompt is too small to explain the pause. Look at what else it asks for: a JSON"
+        " schema or grammar to compile, a LoRA adapter to load, or an image. Send each schema or adapter once"
+        " before the traffic comes, or give such requests a replica of their own.",
+    ),
+    Reason.FIRST_GAP: Words(
+        "right after their first token",
+        "Nearly every stream waits for its second token. If prefill and decoding run on separate servers,"
+        " look at the transfer of the KV cache between them, and at the queue of the decoding server. If not,"
+        " look for a parser or a filter that holds back the start of each answer.",
     ),
     Reason.ALONE: Words(
         "while its other streams kept flowing",

@@ -1,20 +1,25 @@
 """What every view presents of many requests: figures and findings. It is red if the first finding is bad."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import get_args
 
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from tokengap.judge.conclusions import Evidence, conclusions
 from tokengap.judge.denials import shut_out_tags, with_outages
 from tokengap.judge.figures import figures, model_figures, tag_values
+from tokengap.judge.load import overloaded_behind
 from tokengap.model.budgets import Budgets
+from tokengap.model.engine import Engine
 from tokengap.model.summary import Diagnosis, Finding, Level
 from tokengap.model.traffic import Models, Traffic
+from tokengap.wording.engines import SAME_OVERLOAD, engine_findings
 from tokengap.wording.findings import all_is_well, finding
 
 
-def diagnose(models: Models, usual: Budgets | None = None, more: Iterable[Finding] = ()) -> Diagnosis:
+def diagnose(
+    models: Models, usual: Budgets | None = None, more: Iterable[Finding] = (), engines: Sequence[Engine] = ()
+) -> Diagnosis:
     """`more` are findings that traffic cannot give, such as those of `health.py`."""
     by_model = {each.model or "": each for each in model_figures(models)}
     models = with_outages(models)
@@ -23,7 +28,16 @@ def diagnose(models: Models, usual: Budgets | None = None, more: Iterable[Findin
     shut_out = shut_out_tags(models)
     tags = tag_values(total, shut_out)
     concluded = conclusions(Evidence(models, total, by_model, overall, tags, shut_out))
-    found = [*more, *(finding(each, overall) for each in concluded)]
+    found, told = list(more), list[Engine]()
+    for each in concluded:
+        overloaded = overloaded_behind(each, engines)
+        worded = finding(each, overall, overloaded)
+        if overloaded in told and any(worded.advice == other.advice for other in found):  # say it only once
+            each.missed = [missed._replace(never_met=[]) for missed in each.missed]
+            worded = replace(finding(each, overall), advice=SAME_OVERLOAD)
+        found.append(worded)
+        told += filter(None, [overloaded])
+    found += engine_findings(list(engines), told)
     found.sort(key=lambda each: get_args(Level).index(each.level))
     state = all_is_well(overall)
     if not found or (found[0].level != "bad" and state.level == "good"):

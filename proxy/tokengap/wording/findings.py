@@ -1,11 +1,12 @@
 """Each conclusion about traffic, as a finding that says what happened and what to try."""
 
 from tokengap.judge.conclusions import Conclusion, Topic
+from tokengap.model.engine import Engine
 from tokengap.model.judgement import Harm, Timeout
 from tokengap.model.summary import Figures, Finding
-from tokengap.model.terms import OTHER, UNKNOWN_MODEL, Cause, Reason, Result
+from tokengap.model.terms import BLOCKING, OTHER, UNKNOWN_MODEL, Cause, Result
 from tokengap.model.units import count, duration, percent
-from tokengap.wording import advice, budgets, timeouts
+from tokengap.wording import advice, budgets, engines, timeouts
 from tokengap.wording.advice import CULPRITS, Words, quoted
 
 NAMED_MODELS = 3
@@ -16,8 +17,8 @@ _WHEN: dict[object, str] = {
 }
 
 
-def finding(found: Conclusion, overall: Figures) -> Finding:
-    """`overall` has the figures of the traffic that it was concluded from."""
+def finding(found: Conclusion, overall: Figures, overloaded: Engine | None = None) -> Finding:
+    """`overall` has the figures of the traffic that it was concluded from. `overloaded` explains it."""
     callers: int | None = found.count
     harm, of_models = found.harm or Harm(), _of(found.models)
     match found.topic:
@@ -58,7 +59,7 @@ def finding(found: Conclusion, overall: Figures) -> Finding:
         case _:
             text = f"{count(found.count, 'stream')} passed through unmeasured"
             callers, fix = 0 if found.minor else None, "Open one of them: it says why."
-    text, fix = with_budget(f"{text}.", fix, found)
+    text, fix = with_cause(f"{text}.", fix, found, overloaded)
     return Finding(
         level=found.level,
         text=text,
@@ -66,7 +67,7 @@ def finding(found: Conclusion, overall: Figures) -> Finding:
         callers=callers,
         model=found.selection.filters.get("model"),
         where=dict(found.selection.filters),
-        requests=[id for id, _ in found.blockers] if harm.reason is Reason.PREFILL else [],
+        requests=[id for id, _ in found.blockers] if harm.reason in BLOCKING else [],
     )
 
 
@@ -107,8 +108,12 @@ def _of_timeout(timeout: Timeout, found: Conclusion) -> Words:
     return Words(says, fix)
 
 
-def with_budget(text: str, fix: str, found: Conclusion) -> Words:
-    """Add the budget that was missed. A doubt about it comes first, since the rest may then be no fault."""
+def with_cause(text: str, fix: str, found: Conclusion, overloaded: Engine | None) -> Words:
+    """Add the budget that was missed. An overload, or a doubt about that budget, comes first."""
+    stated = [budgets.stated(each) for each in found.missed if found.topic is Topic.HARM]
+    if overloaded and found.harm:
+        load, cure = engines.overload(overloaded, found.harm)
+        return Words(" ".join([load, text, *stated]), cure)
     if doubtful := [each for each in found.missed if each.never_met and not each.changed]:
         doubt = budgets.doubt(doubtful[-1], _listed(doubtful[-1].never_met) or "The model")
         return Words(f"{doubt} {text}", f"{budgets.SUGGEST} Otherwise: {fix}")
@@ -116,7 +121,6 @@ def with_budget(text: str, fix: str, found: Conclusion) -> Words:
         return Words(f"{text} {budgets.CHANGED}", f"{budgets.WAIT} If this stays: {fix}")
     if found.harm == Harm(when="start") and found.missed[0].untried:
         fix = f"{fix} {budgets.SUGGEST}"
-    stated = [budgets.stated(each) for each in found.missed if found.topic is Topic.HARM]
     return Words(" ".join([text, *stated]), fix)
 
 

@@ -14,10 +14,15 @@ _SILENCES = {
     Cause.CLIENT: "the client or its network took nothing",
 }
 _EVIDENCE = {
-    Reason.ENGINE: "The model's other streams paused with it, and no new request here explains that.",
+    Reason.ENGINE: "The model's other streams paused with it, and no prompt here is large enough for that.",
     Reason.ALONE: "The model's other streams kept flowing meanwhile.",
     Reason.TOOL: "It fell within a tool's run, or while a tool call was being put together.",
     Reason.REASONING: "The model was reasoning, and did not stream that.",
+    Reason.FIRST_GAP: "Nearly all of the engine's latest streams stalled right after their first token.",
+}
+_BLOCKED = {
+    False: "had the largest of the prompts that were waiting as it began, whose size can explain it.",
+    True: "came just as it began, which is hardly chance, but its prompt is too small to explain it.",
 }
 CLOSING = "upstream closed the stream after it, so it may be a hop's and not the model's"
 _UNSURE = (
@@ -45,11 +50,7 @@ def evidence(stall: Stall) -> str | None:
     if stall.unsure:
         return _UNSURE
     if stall.blocked_by:
-        return (
-            f"Request `{stall.blocked_by}` was waiting as it began and got its first token as it"
-            " ended, which is"
-            " how a prefill that holds up decoding looks."
-        )
+        return f"Request `{stall.blocked_by}` {_BLOCKED[stall.reason is Reason.SETUP]}"
     if stall.reason:
         return _EVIDENCE.get(stall.reason)
     if stall.kind_before:

@@ -51,6 +51,7 @@ class Observation(BaseObservation):
         self.request = RequestFacts(request)
         self.started = time() - (monotonic() - received_at)  # Unix time
         self.tags: dict[str, str] = {}
+        self.served_by: str | None = None
         self.upstream_tap_id: str | None = None
         self.bodiless = False  # the response's head says so
         self.fixed_names: tuple[str, Api] | None = None
@@ -126,7 +127,9 @@ class Observation(BaseObservation):
     def _tag(self, head: Request | Response) -> None:
         if (settings := self.owner.settings).tag:
             own = (tag for tag in settings.tag if tag.from_response == isinstance(head, Response))
-            self.tags |= read_tags(head, own, settings.tag_key or "")
+            self.tags |= (found := read_tags(head, own, settings.tag_key or ""))
+            if isinstance(head, Response) and "replica" not in self.tags:
+                self.served_by = "/".join(found.values()) or None
 
     def see(self, reads: list[tuple[bytes, Stamp]]) -> None:
         meter = self.meter

@@ -15,7 +15,7 @@ from tokengap.core.faults import type_and_place
 from tokengap.core.loader import Core
 from tokengap.core.loop_lag import LoopWatch
 from tokengap.http.heads import Request
-from tokengap.ipc.messages import Finished, Query, Report
+from tokengap.ipc.messages import MAX_VISITS_PER_SECOND, Finished, Query, Report
 from tokengap.ipc.request_counts import RequestCounts
 from tokengap.model.histogram import Histogram
 from tokengap.model.metrics import Target
@@ -29,7 +29,6 @@ from tokengap.worker.search import search
 
 VISIT_SECONDS = 0.5
 BUSY_VISIT_SECONDS = 1.0
-MAX_VISITS_PER_SECOND = 1500
 BUSY_REQUESTS = 50
 # Visits go together, since the first after a pause costs several times what the next does.
 ROUND_SECONDS = 0.1

@@ -3,7 +3,6 @@
 from tokengap.ipc.messages import Progress
 from tokengap.model.terms import UNKNOWN_MODEL, Api
 from tokengap.worker.observation import Observation
-from tokengap.worker.tags import replica_of
 
 
 def report_progress(observed: Observation, seen_at: float, quiet_since: float | None) -> None:
@@ -15,7 +14,8 @@ def report_progress(observed: Observation, seen_at: float, quiet_since: float | 
             id=observed.id,
             target=observed.target(),
             tags=observed.tags,
-            replica=replica_of(observed.tags, observed.owner.settings.tag, observed.upstream_address),
+            served_by=observed.served_by,
+            upstream_address=observed.upstream_address,
             body_bytes=observed.request.body_bytes,
             stream=stream,
             flowing=observed.stream and (named or not observed.waiting),

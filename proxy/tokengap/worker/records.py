@@ -21,6 +21,7 @@ def describe(observed: Observation, outcome: Outcome | None, until: float) -> Fi
         connection_id=observed.connection.id if observed.connection else None,
         instance=observed.owner.settings.instance,
         upstream_address=observed.upstream_address,
+        served_by=observed.served_by,
         time=iso_time(observed.started, "milliseconds"),
         method=request.method,
         path=request.path[:MAX_PATH_CHARS] or None,

@@ -25,12 +25,3 @@ def read_tags(head: Head, tags: Iterable[Tag], key: str) -> dict[str, str]:
             else:
                 found[tag.name] = value.decode(errors="replace")[:MAX_VALUE_CHARS]
     return found
-
-
-def replica_of(values: dict[str, str], tags: Iterable[Tag], address: str | None) -> tuple[str, ...]:
-    """Tell a model's servers apart by the tag `replica`, or all tags from responses, or the address."""
-    names = [tag.name for tag in tags if tag.name == "replica"] or [
-        tag.name for tag in tags if tag.from_response
-    ]
-    named = tuple(values.get(name, "") for name in names)
-    return named if any(named) else (address or "",)

@@ -27,10 +27,10 @@ def test_the_demo_prints_its_page_and_stops_on_ctrl_c(start):
 @pytest.mark.slow
 def test_the_proxy_names_each_fault_and_its_log_shows_them(start, tmp_path):
     demo = start(Demo, "--json", "--log", tmp_path / "demo.jsonl")
-    demo.wait_until(lambda: "begins again" in demo.stderr, seconds=110)
+    demo.wait_until(lambda: "begins again" in demo.stderr, seconds=170)
     scenes = [json.loads(line) for line in demo.stderr.splitlines() if line.startswith("{")]
     faults = ["smooth", "model", "upstream_buffer", "proxy", "client"]
-    story = ["one run", "path buffered", "prefill", "team=research", "path clear"]
+    story = ["one run", "path buffered", "prefill", "team=research", "path clear", "nearly full", "overload"]
     assert [scene["verdict"] for scene in scenes] == [scene["expected"] for scene in scenes] == faults + story
     report = run("report", tmp_path / "demo.jsonl", "--check")
     assert (report.returncode, "research" in report.stdout) == (1, True)

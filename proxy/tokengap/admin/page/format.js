@@ -6,7 +6,7 @@ export const CAUSES = ["model", "upstream_buffer", "proxy", "client"];
 export const VERDICTS = ["smooth", ...CAUSES];
 export const RESULTS = ["failed", "refused", "abandoned", "buffered", "stalled", "slow_start", "empty", "slow", "good"];
 export const REASONS = {
-  model: ["prefill", "engine", "alone", "tool", "reasoning"],
+  model: ["prefill", "engine", "alone", "tool", "reasoning", "setup", "first_gap"],
   upstream_buffer: ["merged", "size", "timer", "whole"],
 };
 export const OTHER = "other"; // a label of the metrics, which no request carries
@@ -39,6 +39,8 @@ export const sum = (values) => Object.values(values).reduce((total, value) => to
 export const words = (name) => name.replaceAll("_", " ");
 export const utc = (time) => `${time.replace("T", " ").slice(0, 19)} UTC`;
 
+export const rate = (perSecond) => (perSecond >= 9.95 ? number(Math.round(perSecond)) : `${+perSecond.toPrecision(2)}`);
+
 export function percent(part, whole = 1) {
   const share = (100 * part) / whole;
   if (share > 0 && share < 0.1) return "<0.1%";
@@ -60,7 +62,7 @@ export function roundUp(value) {
 /** A cause, result, reason or part, with its colour. */
 export const badge = (name, text = words(name)) => h(`span.badge.${name}`, null, text);
 
-/** The id of the request whose prefill held this one up, for each stall that has one. */
+/** The id of the request whose prefill or set-up held this one up, for each stall that has one. */
 export const blockers = (record) => (record.stalls ?? []).map((stall) => stall.blocked_by).filter(Boolean);
 
 /** What a running request still lacks, if it has had no output. */

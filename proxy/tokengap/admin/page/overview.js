@@ -4,6 +4,7 @@ import { WINDOWS, chosen, linkTo } from "./address.js";
 import { ask } from "./api.js";
 import { menu, segments } from "./controls.js";
 import { h, update } from "./dom.js";
+import { room } from "./engines.js";
 import { findings, paths } from "./findings.js";
 import { OTHER, span } from "./format.js";
 import { goodput } from "./goodput.js";
@@ -65,6 +66,7 @@ export class Overview {
       paths(summary),
       models.length > 1 && modelTable(models, linkTo),
       budgetTiles(summary),
+      room(summary.engines),
       h("div.pair", { "data-key": "stalls" }, stallTime(summary, linkTo), silentList(summary, live, linkTo({ state: "live" }))),
       h("div.pair.even", { "data-key": "parts" }, ttftParts(summary), tagTable(tags, linkTo)),
     );

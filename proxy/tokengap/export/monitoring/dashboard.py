@@ -36,6 +36,7 @@ def dashboard(limits: AlertThresholds) -> str:
         Row("Who is to blame, and why?", _blame()),
         Row("Which model, replica or team?", _comparison(limits)),
         Row("Does the path after the proxy buffer? (needs --canary-url)", _canary()),
+        Row("How much room is left?", _room()),
         Row("Under what load?", _load()),
         Row("Is the proxy itself healthy?", _health()),
         Row("What does vLLM itself say? (needs its metrics)", _vllm(), collapsed=True),
@@ -208,8 +209,9 @@ def _blame() -> Iterator[Panel]:
     yield graph
 
     graph = Graph("Stall seconds by reason", "seconds of stall per second", stacked=True)
-    graph.note = "prefill: behind another request's prompt. engine: all streams at once. alone: the others "
-    graph.note += "flowed. merged: many tokens in one event. size, timer, whole: a buffer's shape."
+    graph.note = "prefill: behind another request's prompt. setup: behind a small request. engine: all "
+    graph.note += "streams at once. alone: the others flowed. first_gap: right after the first token. "
+    graph.note += "merged: many tokens in one event. size, timer, whole: a buffer's shape."
     graph.measures("sum over streams, of the stalls whose reason there is evidence for", AT_END)
     by_reason = STREAMS.by("cause", "reason").rate("stall_reason_seconds_total")
     graph.line("{{cause}}: {{reason}}", f"{by_reason} > 0")
@@ -336,6 +338,38 @@ def _vllm() -> Iterator[Panel]:
     graph.note = "When it is full, vLLM preempts."
     graph.measures("for each server", "by vLLM, at each scrape")
     graph.line("{{instance}}", VLLM.by("instance").highest("kv_cache_usage_perc"))
+    yield graph
+
+
+def _room() -> Iterator[Panel]:
+    each, legend = EACH_MODEL.by("instance", "replica"), "{{model}} {{replica}} at {{instance}}"
+    point = "in the proxy, from each engine's fitted costs; absent while they are unknown"
+    load, capacity = map(each.highest, ("engine_requests_per_second", "engine_capacity_requests_per_second"))
+
+    graph = Graph("Load against capacity", "percent of the capacity", width=6)
+    graph.note = "Over 100%, goodput is predicted to miss its objective. A limit on admission, such as the "
+    graph.note += "size of the KV cache, cannot be seen before it is reached."
+    graph.measures("requests a second, divided by the capacity", point)
+    graph.line(legend, f"{load} / ({capacity} > 0)")
+    graph.line("capacity", "vector(1)", "red", dashed=True)
+    yield graph
+
+    graph = Graph("Capacity", "requests per second", width=6)
+    graph.note = "It changes with the mix of requests: longer prompts lower it."
+    graph.measures("the most load that meets the objective, for each engine", point)
+    graph.line(legend, capacity)
+    yield graph
+
+    graph = Graph("Utilization", "percent of the engine's time", width=6)
+    graph.note = "At 50%, tokens come at half the speed that a lone stream gets."
+    graph.measures("the share that its load takes, for each engine", point)
+    graph.line(legend, each.highest("engine_utilization_ratio"))
+    yield graph
+
+    graph = Graph("Step without load", "seconds", width=6)
+    graph.note = "Load does not move it. If it rises, the engine itself has become slower."
+    graph.measures("for each engine", point)
+    graph.line(legend, each.highest("engine_step_seconds"))
     yield graph
 
 

@@ -12,10 +12,11 @@ import msgspec
 
 from tokengap.judge.reasons import PATIENCE_SECONDS
 from tokengap.model.record import Record
-from tokengap.model.summary import Path
+from tokengap.model.summary import Finding, Path
 from tokengap.model.units import count, duration
 from tokengap.supervisor.process import Supervisor
 from tokengap.tools.demo.ingress import Ingress
+from tokengap.tools.demo.load import RisingLoad
 from tokengap.tools.demo.traffic import Caller, Callers
 from tokengap.tools.terminal.admin_client import DEFAULT_ADMIN, Admin
 
@@ -40,6 +41,11 @@ class Scene(msgspec.Struct):
     record: Record | None = None
 
 
+def _of_finding(injected: str, expected: str, finding: Finding | None) -> Scene:
+    evidence = ". ".join(finding.text.split(". ")[:2]).removesuffix(".") if finding else ""
+    return Scene(injected, expected, expected if finding else None, evidence)
+
+
 class Scenes:
     def __init__(self, supervisor: Supervisor, callers: Callers, ingress: Ingress, admin: Admin) -> None:
         self._supervisor, self._callers, self._ingress, self._admin = supervisor, callers, ingress, admin
@@ -52,13 +58,20 @@ class Scenes:
         yield await stream("the proxy's worker freezes for 0.8 s", "proxy", "tokens=100", self._freeze)
         yield await stream("the client stops reading for 1.5 s", "client", "tokens=120&pad=4000", stuck)
         await asyncio.sleep(3)
-        self._ingress.buffering = True
-        yield await self._agent()
-        yield await self._canary("the ingress starts to buffer", buffered=True)
-        yield await self._prefill()
-        yield await self._slow_team()
-        self._ingress.buffering = False
-        yield await self._canary("the ingress is fixed", buffered=False)
+        load = RisingLoad(self._callers, self._admin)
+        sending = asyncio.create_task(load.send())  # the proxy learns that engine during the other scenes
+        try:
+            self._ingress.buffering = True
+            yield await self._agent()
+            yield await self._canary("the ingress starts to buffer", buffered=True)
+            yield await self._prefill()
+            yield await self._slow_team()
+            self._ingress.buffering = False
+            yield await self._canary("the ingress is fixed", buffered=False)
+            yield _of_finding("an engine's load rises", "nearly full", await load.until_warned())
+            yield _of_finding("it rises past the capacity", "overload", await load.until_explained())
+        finally:
+            sending.cancel()
 
     async def _stream(
         self, injected: str, expected: str, query: str, midway: Callable[[], Awaitable[object]] | None = None
@@ -97,7 +110,9 @@ class Scenes:
     async def _prefill(self) -> Scene:
         id, *_ = await asyncio.gather(
             *(self._callers.ask(Caller(team), "tokens=70") for team in ("chat", "support") * 3),
-            self._callers.ask(SLOW_TEAM._replace(replica="gpu-1"), "ttft=800ms&prefill=1.5s&tokens=30"),
+            self._callers.ask(
+                SLOW_TEAM._replace(replica="gpu-1", prompt_tokens=30_000), "ttft=800ms&prefill=1.5s&tokens=30"
+            ),
         )
         await asyncio.sleep(PATIENCE_SECONDS)  # a reason waits for word of the other streams
         scene = Scene("a long prompt holds up the engine", "prefill", record=await self._record(id))

@@ -17,9 +17,11 @@ class Caller(NamedTuple):
     model: str = MODEL
     replica: str = "gpu-1"
     traceparent: str | None = None
+    prompt_tokens: int = 0
 
     def request(self, query: str) -> bytes:
-        body = f'{{"model": "{self.model}", "stream": true}}'
+        said = f'[{{"role": "user", "content": "{"sea " * self.prompt_tokens}"}}]'
+        body = f'{{"model": "{self.model}", "stream": true, "messages": {said}}}'
         trace = f"traceparent: {self.traceparent}\r\n" if self.traceparent else ""
         return (
             f"POST /v1/chat/completions?{query}&replica={self.replica} HTTP/1.1\r\nHost: localhost\r\n"

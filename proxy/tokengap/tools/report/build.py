@@ -3,9 +3,11 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
+from tokengap.engine.logged import LoggedEngines
 from tokengap.judge.results import judge
 from tokengap.judge.timeouts import with_timeouts
 from tokengap.model.budgets import FEW_CALLERS
+from tokengap.model.engine import Engine
 from tokengap.model.judgement import Judged
 from tokengap.model.record import Record
 from tokengap.model.traffic import Models, ModelTraffic, Traffic
@@ -17,9 +19,11 @@ from tokengap.tools.report.filters import Filters, is_tag
 from tokengap.tools.report.group import group, slice_of
 from tokengap.tools.report.outages import with_earlier, with_latest
 from tokengap.tools.report.periods import periods
+from tokengap.tools.report.reasons import with_reasons
 from tokengap.tools.report.sums import MAX_MODELS, MAX_STEPS, OTHER_MODELS, Sums
 from tokengap.tools.report.worst import Worst
 from tokengap.wording.diagnosis import diagnose
+from tokengap.wording.engines import presented
 
 FEW_STEPS = 24
 NAMED = 10  # models and tags, in a message
@@ -42,7 +46,9 @@ class Reading:
         self._left_out = 0
         self._models: dict[str, bool] = {}  # of those left out, and whether each was served
         self._tags: set[str] = set()
-        for record in with_timeouts(record for log in self._logs for record in log.read(on_bytes)):
+        self._engines = LoggedEngines(filters.period[1])
+        self.engines: list[Engine] = []  # with their profiles, once the report is made
+        for record in with_timeouts(with_reasons(each for log in self._logs for each in log.read(on_bytes))):
             self._add(record)
         sums.flush()
         self._check()
@@ -59,6 +65,8 @@ class Reading:
         elif request.judgement.answered:
             sums.pasts[record.model].note_answer(record.stream, record.duration_ms / 1000, 0.0)
         logged, record.result = record.result, request.judgement.result
+        if self._filters.in_period(record):  # all of an engine's traffic is its load, whatever else is chosen
+            self._engines.add(record)
         if self._filters.tests and not self._filters.take(request):
             self._left_out += 1
             if record.model in self._models or len(self._models) < MAX_MODELS:
@@ -95,8 +103,10 @@ class Reading:
             )
             for name, traffic in totals.items()
         }
-        bad_periods = periods(sums, models := with_latest(models, sums))
-        diagnosis = diagnose(with_earlier(models, bad_periods), sums.budgets_of(OTHER_MODELS))
+        self.engines = self._engines.engines(sums.budgets_of, models.__contains__)
+        engines = presented(self.engines)
+        bad_periods = periods(sums, models := with_latest(models, sums), engines)
+        diagnosis = diagnose(with_earlier(models, bad_periods), sums.budgets_of(OTHER_MODELS), (), engines)
         judged, all_steps = (
             {each.model: each for each in diagnosis.models},
             defaultdict[int, Traffic](Traffic),
@@ -110,6 +120,7 @@ class Reading:
         return Document(
             result=budgets.overall(diagnosis, [whole, *groups.values()]),
             diagnosis=diagnosis,
+            engines=engines,
             periods=bad_periods,
             logs=[log.fields() for log in self._logs],
             chosen=self._filters.options(),

@@ -1,5 +1,9 @@
 """Before and after: how each figure moved, and whether the two runs can fairly be compared."""
 
+from msgspec.structs import asdict
+
+from tokengap.engine.compare import difference
+from tokengap.model.engine import Engine, ModelDifference
 from tokengap.model.terms import Cause
 from tokengap.tools.report.document import Change, Changes, Comparison, Document, Group, Medians
 from tokengap.tools.report.measures import CONDITIONS
@@ -42,11 +46,20 @@ def _changes(before: Group, after: Group) -> Changes:
     return Changes(streams=streams, median_conditions=conditions, changes=changes)
 
 
-def compare(before: Document, after: Document) -> Comparison:
+def _difference(model: str, *sides: list[Engine]) -> ModelDifference:
+    """A replica without a fit, such as one that has just started, counts only if none has one."""
+    profiles = [[each.profile for each in side if each.profile and each.serves(model)] for side in sides]
+    fitted = [[each for each in side if each.fits] for side in profiles]
+    return ModelDifference(model=model, **asdict(difference(*(fitted if all(fitted) else profiles))))
+
+
+def compare(before: Document, after: Document, *engines: list[Engine]) -> Comparison:
+    """`engines` are those of each side, with their profiles."""
     old, new = before.models, after.models
     return Comparison(
         all=_changes(before.all, after.all),
         models={model: _changes(old[model], new[model]) for model in new if model in old},
         only_before=[model for model in old if model not in new],
         only_after=[model for model in new if model not in old],
+        engines=[_difference(model, *engines) for model in new if model in old and new[model].streams],
     )

@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 from msgspec import Struct, field
 
+from tokengap.model.engine import Engine, ModelDifference
 from tokengap.model.record import Record, Value
 from tokengap.model.summary import Diagnosis, Finding, Goodput
 from tokengap.model.terms import Cause, Reason, Result, Verdict
@@ -116,7 +117,7 @@ class Group(Value, kw_only=True):
 
 
 class Blocker(Value, kw_only=True):
-    """This is a request whose prefill others stalled behind. The rest is known if its own record came by."""
+    """This is a request that others stalled behind. The rest is known if its own record came by."""
 
     id: str
     callers: int | None = None
@@ -170,6 +171,7 @@ class Comparison(Value, kw_only=True):
     models: dict[str, Changes]
     only_before: list[str]
     only_after: list[str]
+    engines: list[ModelDifference]
 
 
 class Split(Value, kw_only=True):
@@ -185,6 +187,7 @@ class Listing(Value, kw_only=True):
 class Document(Value, kw_only=True):
     result: Mark
     diagnosis: Diagnosis
+    engines: list[Engine]
     periods: list[Period]
     logs: list[dict[str, Any]]
     chosen: list[str] = []  # the options that chose the requests

@@ -16,7 +16,7 @@ _RANGE = re.compile(r"(\d+(?:\.\d+)?)?\.\.(\d+(?:\.\d+)?)?")
 # People could name a tag so before these were fields, and their commands must go on finding the tag.
 _TAG_FIRST = (
     *("instance", "upstream_address", "setup_fault", "harm", "timeout", "timeout_ms", "error_status"),
-    *("empty", "retry", "request_bytes", "first_answer_ms"),
+    *("empty", "retry", "request_bytes", "first_answer_ms", "served_by"),
 )
 _WITHIN_HARM = ("result", "outcome", "cause", "setup_fault", "status")
 _FILTERS = {name: each for name, each in FILTERS.items() if name != "models"}  # repeat `model` instead
@@ -105,13 +105,15 @@ class Filters:
                 self.tests.setdefault(name, []).append(_test(name, wanted))
             except ValueError as error:
                 raise ValueError(f"{name} {error}") from None
+        self.period = (
+            self.since.timestamp() if self.since else -inf,
+            self.until.timestamp() if self.until else inf,
+        )
         if self.since or self.until:
-            since, until = (
-                at.timestamp() if at else usual for at, usual in ((self.since, -inf), (self.until, inf))
-            )
-            self.tests["="] = [
-                lambda request: bool(request.record and since <= request.record.started < until)
-            ]
+            self.tests["="] = [lambda request: bool(request.record and self.in_period(request.record))]
+
+    def in_period(self, record: Record) -> bool:
+        return not (self.since or self.until) or self.period[0] <= record.started < self.period[1]
 
     def take(self, request: Judged) -> bool:
         """A request needs one of the values that were given for each name."""

@@ -17,6 +17,7 @@ from tokengap import __version__
 from tokengap.tools.report import notes, text
 from tokengap.tools.report.document import Document
 from tokengap.tools.report.sums import Sums
+from tokengap.wording.engines import verdict
 from tokengap.wording.explain import explained
 
 HARMS, PICTURES = 6, 4  # the commonest
@@ -60,6 +61,7 @@ def page(report: Document, sums: Sums) -> str:
         "worst": [replace(each, timeline=None) for records in worst for each in records],
         "troubles": list(notes.troubles(report)),
         "left_out": list(notes.left_out(report)),
+        "verdicts": list(map(verdict, report.comparison.engines if report.comparison else [])),
         "version": __version__,
     }
     modules = _modules("report.js", {})

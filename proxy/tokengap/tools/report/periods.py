@@ -11,8 +11,10 @@ from typing import NamedTuple
 from tokengap.judge.conclusions import about_denials, about_harm, worst_blockers
 from tokengap.judge.denials import with_outages
 from tokengap.judge.figures import callers_by_tag
+from tokengap.judge.load import overloaded_behind
 from tokengap.judge.selection import HARMED, Selection
 from tokengap.model.budgets import DENIED_SHARE, FEW_CALLERS
+from tokengap.model.engine import Engine
 from tokengap.model.histogram import add_up
 from tokengap.model.judgement import CLIENT_ERROR, Harm, Judgement
 from tokengap.model.terms import Cause
@@ -23,9 +25,10 @@ from tokengap.tools.report.intervals import Interval, bad_runs, joined
 from tokengap.tools.report.outages import is_all_of_traffic
 from tokengap.tools.report.sums import Sums
 from tokengap.wording.advice import quoted
-from tokengap.wording.findings import what_befell, with_budget
+from tokengap.wording.findings import what_befell, with_cause
 
 MAX_PERIODS = 100
+PEAK_SECONDS = 60  # a queue takes a while to build
 _UNSEEN = {  # by whether it was seen to begin, and to end
     (False, True): "It may have begun earlier.",
     (True, False): "It may not be over.",
@@ -47,7 +50,7 @@ class _BadTime(NamedTuple):
     ended: bool
 
 
-def periods(sums: Sums, models: Models) -> list[Period]:
+def periods(sums: Sums, models: Models, engines: list[Engine]) -> list[Period]:
     """It gives the worst, in order of time. `models` has the whole traffic of the same requests."""
     tick = sums.ticks.step_seconds
     times = [
@@ -56,7 +59,7 @@ def periods(sums: Sums, models: Models) -> list[Period]:
         for each in _bad_times(model, ticks, tick, models[model].budgets.good_objective)
     ]
     clock = _Clock(dated=sums.first // 86400 != sums.last // 86400, tick_seconds=tick)
-    found = (_period(group, sums, models, clock) for group in _together(times))
+    found = (_period(group, sums, models, clock, engines) for group in _together(times))
     return sorted(filter(None, found), key=lambda each: (each.since, -(each.callers or 0)))
 
 
@@ -153,7 +156,9 @@ class _Clock(NamedTuple):
         return f"{start} to {end} UTC"
 
 
-def _period(times: list[_BadTime], sums: Sums, models: Models, clock: _Clock) -> Period | None:
+def _period(
+    times: list[_BadTime], sums: Sums, models: Models, clock: _Clock, engines: list[Engine]
+) -> Period | None:
     def during(name: str, interval: Interval) -> ModelTraffic:
         model, traffic = models[name], Traffic.sum(sums.ticks.steps(name, interval.start, interval.end))
         served = model.served or model.traffic.number(lambda j: j.result) > 0
@@ -199,7 +204,12 @@ def _period(times: list[_BadTime], sums: Sums, models: Models, clock: _Clock) ->
             f"At its worst, from {clock.during(first.worst)}, it hit {percent(first.worst.share)}."
         )
     sentences += filter(None, [_UNSEEN.get((first.began, first.ended))])
-    text, advice = with_budget(" ".join(sentences), advice, found)
+    # Of a log's load only the peak is known, so only a period around that can be laid on it.
+    times_of_peak = (iso_time(whole.start - PEAK_SECONDS), iso_time(whole.end))
+    at_peak = [
+        each for each in engines if not each.rise or times_of_peak[0] <= each.rise.at <= times_of_peak[1]
+    ]
+    text, advice = with_cause(" ".join(sentences), advice, found, overloaded_behind(found, at_peak))
     return Period(
         level="bad",
         text=text,

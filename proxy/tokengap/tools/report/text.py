@@ -15,12 +15,16 @@ from tokengap.tools.report.document import Blocker, Budget, Document, Listing, P
 from tokengap.tools.report.filters import options
 from tokengap.tools.report.layout import Parts, Row, brief, heading, named, table
 from tokengap.tools.report.sums import OTHER_MODELS
+from tokengap.tools.terminal import engines
 from tokengap.tools.terminal.output import VERDICT_STYLES, safe
 from tokengap.tools.terminal.parts import hanging, prose, served_well, state
+from tokengap.wording.engines import verdict
 
 STEPS = 30
 PERIODS = 10
 VALUES = 30
+CURVES = 3
+_SPEED_STYLES = {"slower": "bold red", "faster": "green", "same": "", "unknown": "yellow"}
 _MARK_STYLES = {"pass": "green", "fail": "bold red", "unknown": "yellow"}
 _LEVEL_STYLES = {"bad": "bold red", "warning": "yellow", "good": "green", "idle": "dim"}
 
@@ -113,6 +117,19 @@ def judgement(report: Document) -> Parts:
         yield Text.assemble(heading("Bad periods: "), "none stands out")
     yield heading("Findings, over the whole time")
     yield from _findings(report.diagnosis.findings)
+    if report.comparison and report.comparison.engines:
+        yield heading("Is it slower than the baseline?")
+        yield from (prose(verdict(each), _SPEED_STYLES[each.verdict]) for each in report.comparison.engines)
+
+
+def _room(report: Document) -> Parts:
+    if room := engines.room(report.engines):
+        yield heading("Room left")
+        yield room
+    for each in [each for each in report.engines if not each.unknown][:CURVES]:
+        yield heading(f"Predicted for {safe(engines.label(each))}, with this mix of requests")
+        yield engines.curve(each)
+        yield engines.basis(each)
 
 
 def _slices(title: str, slices: Iterable[tuple[str, Slice]]) -> Parts:
@@ -271,6 +288,7 @@ def requests(report: Document) -> Parts:
 def render(report: Document) -> Parts:
     yield from judgement(report)
     for section in (
+        _room,
         _split,
         _over_time,
         _budgets,

@@ -34,6 +34,24 @@ class Scenario:
     tokens: int = _knob(
         values.whole_number(1, 10**7), "100", "Length of the answer; max_tokens can shorten it."
     )
+    batching: bool = _knob(
+        values.switch,
+        "false",
+        "Answer from a batching engine, which load slows. It replaces --ttft, --queue and a stall that is not"
+        " shared. A prompt has a token for every 4 bytes of the request.",
+    )
+    prefill_cost: float = _knob(
+        values.duration, "75ms", "With --batching: what 1,000 prompt tokens add to a step."
+    )
+    context_cost: float = _knob(
+        values.duration, "0.1ms", "With --batching: the same for 1,000 tokens of context."
+    )
+    step_tokens: int = _knob(
+        values.whole_number(1, 10**7), "8192", "With --batching: the most prompt tokens in a step."
+    )
+    slots: int = _knob(
+        values.whole_number(1, 10**7), "256", "With --batching: the most requests that it admits at once."
+    )
     pad: int = _knob(_count, "0", "Extra bytes in each event.")
     stall: float = _knob(values.duration, "0s", "A model stall: the gap after chunk --stall-at is this long.")
     stall_at: int = _knob(_count, "0", "The chunk before the stall; 0 is the middle one.")

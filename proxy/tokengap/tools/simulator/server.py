@@ -2,7 +2,7 @@
 
 import asyncio
 import zlib
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from time import monotonic
 from typing import Any
@@ -12,7 +12,9 @@ from weakref import WeakValueDictionary
 import orjson
 from aiohttp import web
 
+from tokengap.engine.work import BYTES_PER_TOKEN
 from tokengap.tools.simulator import formats
+from tokengap.tools.simulator.batching import Batch, Sequence
 from tokengap.tools.simulator.scenario import PlannedEvent, Scenario
 
 MODEL = "simulated"
@@ -43,6 +45,7 @@ class _Engine:
     def __init__(self) -> None:
         self.lost_seconds = 0.0
         self._resumes_at = 0.0
+        self.batch = Batch(lambda: self.lost_seconds)
 
     def now(self) -> float:
         return max(monotonic(), self._resumes_at) - self.lost_seconds
@@ -79,7 +82,7 @@ class _Stream:
             else:
                 await asyncio.sleep(max(left, 0.001))
 
-    async def run(self) -> None:
+    async def run(self, sequence: Sequence | None) -> None:
         scenario, answer, engine = self._scenario, self._answer, self._engine
         await self.response.prepare(self._request)
         if scenario.prefill:
@@ -87,8 +90,9 @@ class _Stream:
             engine.pause(scenario.prefill)
         held = [answer.opening()]
         for number, (at, tokens) in enumerate(scenario.events(), 1):
-            await self._wait_until(at)
-            held.append(answer.chunk(PlannedEvent(at + engine.lost_seconds - self._lost_before, tokens)))
+            await (sequence.wait_for(tokens[-1]) if sequence else self._wait_until(at))
+            made_at = monotonic() - self._began if sequence else at + engine.lost_seconds
+            held.append(answer.chunk(PlannedEvent(made_at - self._lost_before, tokens)))
             last = scenario.tokens in tokens or number in (scenario.cut_at, scenario.error_at)
             if last or number % max(1, scenario.burst) == 0:
                 await self._write(b"".join(held))
@@ -124,13 +128,20 @@ def make_app(defaults: Scenario) -> web.Application:
         if scenario.status != 200:
             return _error(scenario.status, formats.FAULT, _headers(scenario))
         answer = kind(str(body.get("model") or MODEL), scenario)
-        if not body.get("stream", kind.streams_by_default):
-            await asyncio.sleep(max(scenario.produced()) + scenario.prefill)
-            return web.json_response(answer.whole(), headers=_headers(scenario))
-        stream = _Stream(request, answer, engines.setdefault((answer.model, scenario.replica), _Engine()))
-        with suppress(ConnectionError):
-            await stream.run()
-        return stream.response
+        engine = engines.setdefault((answer.model, scenario.replica), _Engine())
+        if scenario.batching:
+            answer.input_tokens = max(1, len(await request.read()) // BYTES_PER_TOKEN)
+        with (
+            engine.batch.running(scenario, answer.input_tokens) if scenario.batching else nullcontext() as own
+        ):
+            if not body.get("stream", kind.streams_by_default):
+                seconds = max(scenario.produced()) + scenario.prefill
+                await (own.wait_for(scenario.tokens) if own else asyncio.sleep(seconds))
+                return web.json_response(answer.whole(), headers=_headers(scenario))
+            stream = _Stream(request, answer, engine)
+            with suppress(ConnectionError):
+                await stream.run(own)
+            return stream.response
 
     async def models(request: web.Request) -> web.Response:
         listed = [{"id": MODEL, "name": MODEL, "object": "model"}]

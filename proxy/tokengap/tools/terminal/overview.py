@@ -9,7 +9,7 @@ from tokengap.model.record import Record
 from tokengap.model.summary import Percentile, Summary
 from tokengap.model.terms import REASONS, Cause, Result, Verdict
 from tokengap.model.units import count, duration, percent, span
-from tokengap.tools.terminal import parts
+from tokengap.tools.terminal import engines, parts
 from tokengap.tools.terminal.output import safe
 from tokengap.tools.terminal.parts import WIDE_COLUMNS
 from tokengap.tools.terminal.replicas import Replica
@@ -18,6 +18,7 @@ from tokengap.tools.terminal.snapshot import Snapshot
 SILENT_ROWS = 5
 MODEL_ROWS = 8
 TAG_ROWS = 5
+ENGINE_ROWS = 5
 
 
 def _title(snapshot: Snapshot) -> Text:
@@ -162,6 +163,7 @@ def overview(out: Console, snapshot: Snapshot, height: int | None) -> Group:
         _silent(snapshot.live, SILENT_ROWS if roomy else 2),
         _models(summary, width),
         _budgets_and_stalls(summary, width),
+        engines.room(summary.engines, ENGINE_ROWS),
         _explanations(summary),
         _tags(summary),
         _missing(snapshot),

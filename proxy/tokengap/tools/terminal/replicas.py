@@ -5,14 +5,17 @@ from collections.abc import Iterator, Mapping
 from msgspec.structs import asdict, replace
 
 from tokengap.admin.sharing import traffic_of
+from tokengap.engine.compare import with_twins
 from tokengap.judge.figures import label_figures
 from tokengap.model.budgets import Budgets
+from tokengap.model.engine import Engine
 from tokengap.model.record import Value
 from tokengap.model.summary import Finding, Goodput, Instance, Now, Path, Summary
 from tokengap.model.traffic import ModelTraffic, Traffic
 from tokengap.wording import health
 from tokengap.wording.advice import as_sentence, quoted
 from tokengap.wording.diagnosis import diagnose
+from tokengap.wording.engines import presented
 
 # Counted as a tag while judging, so that one that holds most of the harm is named as a tag's value is.
 _TAG = "--admin"
@@ -55,6 +58,12 @@ def _paths(summaries: Mapping[str, Summary]) -> list[Path]:
     return list({path.url: path for path in sorted(found, key=lambda p: (not p.up, p.buffered))}.values())
 
 
+def _engines(summaries: Mapping[str, Summary]) -> Iterator[Engine]:
+    """A proxy beside its server has no name for that replica, so it gets the proxy's."""
+    for admin, summary in summaries.items():
+        yield from (replace(each, replica=each.replica or admin) for each in summary.engines)
+
+
 def _at(admin: str, finding: Finding) -> Finding:
     return replace(finding, text=f"At {quoted(admin)}: {finding.text}")
 
@@ -71,7 +80,8 @@ def merge(summaries: Mapping[str, Summary], errors: Mapping[str, str]) -> Summar
     """Both are by admin address, and the summaries have their `traffic`. `instance` is the first one's."""
     each, paths = list(summaries.values()), _paths(summaries)
     more = [*_states(summaries, errors), *health.of_paths(paths)]
-    diagnosis = diagnose(models := _traffic(summaries), more=more)
+    engines = presented(with_twins(_engines(summaries)))
+    diagnosis = diagnose(models := _traffic(summaries), more=more, engines=engines)
     diagnosis.models = label_figures(diagnosis.models, models, Budgets())
     if diagnosis.findings[0].level != "bad":  # healthy replicas must not hide a failing one
         red = {admin: own.findings[0] for admin, own in summaries.items() if own.findings[0].level == "bad"}
@@ -86,7 +96,7 @@ def merge(summaries: Mapping[str, Summary], errors: Mapping[str, str]) -> Summar
     now = Now(**{name: sum(getattr(summary.now, name) for summary in each) for name in counts})
     now.longest_stall_ms = max(summary.now.longest_stall_ms or 0 for summary in each) or None
     covered = max(summary.covered_seconds for summary in each)
-    fields = asdict(diagnosis) | {"model": each[0].model}
+    fields = asdict(diagnosis) | {"model": each[0].model, "engines": engines}
     return replace(each[0], **fields, now=now, paths=paths, covered_seconds=covered, steps=[], traffic=None)
 
 

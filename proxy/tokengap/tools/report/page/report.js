@@ -2,6 +2,7 @@
 
 import { shares } from "./chart.js";
 import { card, fill, h, heading, prose, streamLink, table } from "./dom.js";
+import { room } from "./engines.js";
 import { findings } from "./findings.js";
 import { ABSENT, count, duration, number, percent, servedWell, sum, utc, words } from "./format.js";
 import { goodFirst, goodput } from "./goodput.js";
@@ -13,7 +14,7 @@ import { RequestPanels } from "./request.js";
 const PERIODS = 10;
 const VALUES = 30;
 
-const { report, pictured, worst, troubles, left_out, version } = JSON.parse(document.getElementById("data").textContent);
+const { report, pictured, worst, troubles, left_out, verdicts, version } = JSON.parse(document.getElementById("data").textContent);
 const { diagnosis, periods } = report;
 
 const section = (title, note, ...content) =>
@@ -116,6 +117,8 @@ const main = fill(document.querySelector("main"),
   periods.length > 0
     ? [h("div.pair", null, goodput(diagnosis), badPeriods()), section("Over the whole time", null, findings(diagnosis.findings))]
     : h("div.pair", null, goodput(diagnosis), findings(diagnosis.findings)),
+  verdicts.length > 0 && card("verdicts", heading("Is it slower than the baseline?"), verdicts.map((verdict) => h("p", null, prose(verdict)))),
+  room(report.engines),
   report.all.steps.length > 1 && overTime(report),
   report.all.requests > 0 && section("Who was hit, and how hard", null,
     modelTable(diagnosis.models.filter(({ model }) => Object.hasOwn(report.models, model))),

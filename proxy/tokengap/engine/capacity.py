@@ -1,0 +1,87 @@
+"""How much of this traffic an engine can take: replay it at other rates."""
+
+import math
+import random
+from collections.abc import Sequence
+from itertools import accumulate, cycle, islice
+from statistics import fmean
+
+from tokengap.engine.replay import Replayed, Scheduler, replay
+from tokengap.engine.work import Work, gaps_between
+from tokengap.model.budgets import Budgets
+from tokengap.model.engine import Bottleneck, Costs, SmallerSteps
+from tokengap.model.terms import Result
+
+REPLAYED = 2000  # requests, or ten times as many as run at once
+CLOSER_LOOK = 5  # times as many, near the objective: a few rare stalls decide there
+MAX_REPLAYED = 20_000
+NEIGHBOURS = 25  # on each side of a gap between requests. What changes more slowly is the rate.
+HALVINGS = 8
+LOWEST = 0.005  # of the rate that would take all the engine's time
+_BOTTLENECKS: dict[Result, Bottleneck] = {
+    Result.STALLED: "stalled",
+    Result.SLOW: "slow",
+    Result.SLOW_START: "slow_start",
+}
+
+
+class Workload:
+    """These are the engine's own requests in a random order, with their own bursts."""
+
+    def __init__(self, works: Sequence[Work], budgets: Budgets, seed: int = 0) -> None:
+        self.budgets, self._chance = budgets, random.Random(seed)
+        self._works = [each for each in works if each.tokens]
+        self._drawn: list[Work] = []
+        gaps = gaps_between(works)
+        before = list(accumulate(gaps, initial=0.0))
+        spans = ((max(0, at - NEIGHBOURS), min(len(gaps), at + NEIGHBOURS + 1)) for at in range(len(gaps)))
+        usual = ((before[end] - before[start]) / (end - start) for start, end in spans)
+        self._gaps = [gap / mean if mean else 1.0 for gap, mean in zip(gaps, usual, strict=True)] or [1.0]
+        self._tokens = fmean(each.tokens for each in self._works)
+        self._context = fmean(each.tokens * (each.context + each.tokens / 2) for each in self._works)
+        self._prompt = fmean(each.prompt for each in self._works)
+
+    def seconds_each(self, costs: Costs) -> float:
+        """Return the engine's time that one more request takes."""
+        return costs.stream * self._tokens + costs.context * self._context + costs.prefill * self._prompt
+
+    def at(self, rate: float, scheduler: Scheduler, least: int = REPLAYED) -> Replayed:
+        idle = max(0.1, 1 - rate * self.seconds_each(scheduler.costs))
+        at_once = min(scheduler.streams, rate * self._tokens * scheduler.costs.step / idle)
+        count = round(min(MAX_REPLAYED, max(least, 10 * at_once)))
+        while len(self._drawn) < count:
+            self._drawn += self._chance.sample(self._works, len(self._works))
+        times = list(accumulate(islice(cycle(self._gaps), count)))
+        scale = count / rate / times[-1]
+        requests = [(at * scale, work) for at, work in zip(times, self._drawn, strict=False)]
+        return replay(scheduler, requests, self.budgets)
+
+    def capacity(self, scheduler: Scheduler, *, rough: bool = False) -> float:
+        """Return the highest rate that meets the objective, or zero if none does."""
+        high = 1 / self.seconds_each(scheduler.costs)
+        low = lowest = LOWEST * high
+        for _ in range(HALVINGS):
+            rate = math.sqrt(low * high)
+            goodput, objective = self.at(rate, scheduler).goodput, self.budgets.good_objective
+            if not rough and (1 - objective) / 2 < 1 - goodput < 2 * (1 - objective):
+                goodput = self.at(rate, scheduler, CLOSER_LOOK * REPLAYED).goodput
+            low, high = (rate, high) if goodput >= objective else (low, rate)
+        return low if low > lowest else 0.0
+
+    def bottleneck(self, scheduler: Scheduler, capacity: float, today: float) -> Bottleneck:
+        """Say what most of the harmed get: a little beyond the capacity, or today if that is further."""
+        rate = max(1.2 * capacity, today) if capacity else LOWEST / self.seconds_each(scheduler.costs)
+        results = self.at(rate, scheduler).results
+        result = max(_BOTTLENECKS, key=results.__getitem__)
+        limited = min(scheduler.streams, scheduler.context) < math.inf
+        return "admission" if limited and capacity and result is Result.SLOW_START else _BOTTLENECKS[result]
+
+    def smaller_steps(self, scheduler: Scheduler, capacity: float) -> SmallerSteps | None:
+        """Try the largest power of two whose prefill takes at most half of the longest gap allowed."""
+        room = self.budgets.max_gap_budget / 2 / (scheduler.costs.prefill or math.inf)
+        if room < 64 or (tokens := 1 << int(math.log2(room))) >= scheduler.prompt_tokens:
+            return None
+        smaller = scheduler._replace(prompt_tokens=tokens)
+        if (raised := self.capacity(smaller, rough=True)) <= capacity:
+            return None
+        return SmallerSteps(tokens, 1000 * self.at(raised, smaller).longest_gap, raised)

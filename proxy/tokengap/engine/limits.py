@@ -1,0 +1,66 @@
+"""What an engine's scheduler allows, as its longest gaps and its first tokens show."""
+
+from collections.abc import Sequence
+from statistics import median
+
+from tokengap.engine.replay import Scheduler
+from tokengap.engine.samples import Sample, Surroundings
+from tokengap.engine.work import quantile
+from tokengap.model.engine import Costs
+
+USUAL_PROMPT_TOKENS = 8192  # in one step of vLLM or SGLang on a large GPU
+FEW = 5  # streams, which show no limit
+CLEARLY = 1.4  # times as large
+QUEUED_SECONDS = 0.3
+QUEUED_SHARE = 0.05
+NEAR_THE_TOP = 0.75  # of the highest load, where a full engine stays
+
+
+def prompt_limit(samples: Sequence[Sample], costs: Costs) -> float | None:
+    """Return the most prompt tokens in a step, if larger prompts made no longer gaps than that."""
+    seen = [(each.largest_prompt, _longest_step(each, costs)) for each in samples if not each.paused]
+    split = [read for size, read in seen if size > CLEARLY * read and costs.prefill * size > costs.step]
+    if len(split) < FEW or (limit := median(split)) < 1:
+        return None
+    larger = [read for size, read in seen if size > CLEARLY * limit]
+    kept_to_it = sum(limit / CLEARLY < read < limit * CLEARLY for read in larger)
+    return limit if kept_to_it >= max(FEW, 0.8 * len(larger)) else None
+
+
+def _longest_step(sample: Sample, costs: Costs) -> float:
+    """Return the prompt tokens that the stream's longest gap had time for."""
+    decoding = costs.pace(sample.mix._replace(prompt=0))
+    return (sample.work.longest_gap - decoding) / costs.prefill if costs.prefill else 0.0
+
+
+def scheduler_of(samples: Sequence[Sample], around: Surroundings, costs: Costs) -> Scheduler | None:
+    """It returns None if many first tokens are late, and no limit on admission explains that."""
+    longest = [_longest_step(each, costs) for each in samples if not each.paused]
+    tokens = prompt_limit(samples, costs) or max(USUAL_PROMPT_TOKENS, quantile(longest or [0], 0.9))
+    waits = [(each, *_explain_wait(each, around, costs, tokens)) for each in samples]
+    least = quantile((rest for *_, rest in waits), 0.02)
+    prompt, queued = [], []
+    for each, explained, rest in waits:
+        work = each.work
+        if rest - least < max(QUEUED_SECONDS, explained / 2):
+            prompt.append(rest)
+        elif around.endings(work.received + work.usual_gap, work.received + work.wait / 2):  # so it ran
+            queued.append(work.began)
+    scheduler = Scheduler(costs, tokens, max(0.0, median(prompt)))
+    if len(queued) < max(2 * FEW, QUEUED_SHARE * len(samples)):
+        return scheduler
+    streams, context = ([level.at(at) for at in queued] for level in (around.streams, around.context))
+    if quantile(streams, 0.25) >= 0.95 * max(around.streams.at(each.work.began) for each in samples) - 1:
+        return scheduler._replace(streams=quantile(streams, 0.5))
+    highest = quantile((around.context.at(each.work.began) for each in samples), 0.95)
+    if quantile(context, 0.25) >= NEAR_THE_TOP * highest:
+        return scheduler._replace(context=quantile(context, 0.75))
+    return scheduler if len(queued) < len(samples) / 4 else None
+
+
+def _explain_wait(sample: Sample, around: Surroundings, costs: Costs, limit: float) -> tuple[float, float]:
+    """Return the part of its wait in which the engine was reading prompts, and the rest."""
+    work = sample.work
+    tokens = around.prompt_tokens(work.received, work.began + costs.step / 2)
+    explained = costs.prefill * tokens + (1.5 + tokens // limit) * costs.pace(sample.mix._replace(prompt=0))
+    return explained, work.wait - explained

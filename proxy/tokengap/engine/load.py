@@ -1,0 +1,83 @@
+"""The rate of an engine's requests, and whether it rose. Chance makes no rise, and order does not matter."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import accumulate
+from typing import NamedTuple
+
+TICK_SECONDS = 2.0
+MAX_TICKS = 1024  # then they become longer
+IDLE_SECONDS = 300.0  # a longer time without requests counts as this long
+SHORTEST_SECONDS = 8.0  # a shorter burst is no change of load
+CONVINCING = 7.0  # the logarithm of how much likelier two rates are than one
+RISE = 1.3
+
+
+class Stretch(NamedTuple):
+    """This is a time with one rate."""
+
+    start: float
+    seconds: float
+    requests: int
+
+    @property
+    def rate(self) -> float:
+        return self.requests / self.seconds
+
+
+class Arrivals:
+    def __init__(self) -> None:
+        self._tick, self._counts = TICK_SECONDS, Counter[int]()
+
+    def add(self, at: float) -> None:
+        self._counts[int(at // self._tick)] += 1
+        while len(self._counts) > MAX_TICKS:
+            finer, self._counts, self._tick = self._counts, Counter(), 2 * self._tick
+            for tick, requests in finer.items():
+                self._counts[tick // 2] += requests
+
+    def forget(self, before: float) -> None:
+        self._counts = Counter({t: n for t, n in self._counts.items() if t * self._tick >= before})
+
+    def ticks(self, more: Iterable[float] = (), until: float | None = None) -> list[Stretch]:
+        """Each lasts until the next with a request. Without `until`, the two at the ends count as half."""
+        counts = self._counts + Counter(int(at // self._tick) for at in more)
+        starts = sorted(t * self._tick for t in counts if until is None or (t + 0.5) * self._tick < until)
+        ends = [*starts[1:], until or (starts[-1] + self._tick / 2 if starts else 0)]
+        longest = max(IDLE_SECONDS, self._tick)
+        return [
+            Stretch(start, min(longest, end - start), counts[round(start / self._tick)])
+            for start, end in zip(starts, ends, strict=False)
+        ]
+
+
+def stretches(ticks: list[Stretch]) -> Iterator[Stretch]:
+    """Split the time where the rate surely changed, and so on in each part."""
+    seconds = list(accumulate((each.seconds for each in ticks), initial=0.0))
+    requests = list(accumulate((each.requests for each in ticks), initial=0))
+
+    def likelihood(start: int, end: int) -> float:
+        count = requests[end] - requests[start]
+        return count * math.log(count / (seconds[end] - seconds[start]))
+
+    parts = [(0, len(ticks))] if ticks else []
+    while parts:
+        start, end = parts.pop()
+        splits = (
+            (likelihood(start, at) + likelihood(at, end), at)
+            for at in range(start + 1, end)
+            if min(seconds[at] - seconds[start], seconds[end] - seconds[at]) >= SHORTEST_SECONDS
+        )
+        best, at = max(splits, default=(-math.inf, 0))
+        if best - likelihood(start, end) > CONVINCING:
+            parts += [(at, end), (start, at)]
+        else:
+            yield Stretch(ticks[start].start, seconds[end] - seconds[start], requests[end] - requests[start])
+
+
+def peak_and_before(found: list[Stretch], since: float) -> tuple[Stretch, Stretch | None]:
+    """Return the busiest since that time, and the quietest before it if the load clearly rose."""
+    peak = max([e for e in found if e.start + e.seconds > since] or found[-1:], key=lambda each: each.rate)
+    before = min((each for each in found if each.start < peak.start), key=lambda e: e.rate, default=peak)
+    return peak, before if peak.rate > RISE * before.rate else None

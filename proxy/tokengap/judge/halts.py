@@ -1,0 +1,176 @@
+"""Who is to blame for a pause that all of an engine's streams shared. Times are passed in."""
+
+import math
+from bisect import bisect_left, insort
+from collections.abc import Iterable
+from operator import attrgetter
+from typing import NamedTuple
+
+from tokengap.engine.prefill import (
+    FIT_MARGIN,
+    LITTLE,
+    MAX_SUSPECTS,
+    MOST,
+    SLACK_SECONDS,
+    Blame,
+    Prompt,
+    blame,
+    cost_by_waits,
+)
+from tokengap.engine.work import BYTES_PER_TOKEN
+from tokengap.ipc.messages import Progress
+from tokengap.model.engine import Costs, Profile
+from tokengap.model.terms import Reason
+
+MAX_PROMPTS = 4096  # kept of each engine
+PRICED_PROMPTS = 256  # the latest, whose waits stand in for a fit
+LARGE_TOKENS = 2000  # without a fit, such a prompt may explain any pause
+LATE_SECONDS = 0.1  # a pause that a request causes begins within a step or two
+UNLIKELY = 0.04
+RATE_SECONDS = 30.0
+UNREPORTED_SECONDS = 0.5  # the latest requests are not known yet
+MAX_HALTS = 256
+_FIRST = attrgetter("first")
+
+
+class Prices(NamedTuple):
+    """This is what has been learned of an engine."""
+
+    tokens_per_byte: float = 1 / BYTES_PER_TOKEN
+    costs: Costs | None = None
+    profile: Profile | None = None
+
+
+class Stop(NamedTuple):
+    """This is a pause as one stream saw it: one gap, or several like ones in a row."""
+
+    began: float
+    ended: float
+    gaps: int
+    flowed_at: float  # by when the stream had a gap that was no stall, so no prompt was being read any more
+
+    def follows(self, received_at: float) -> bool:
+        return -SLACK_SECONDS < self.began - received_at < LATE_SECONDS
+
+
+class Halt:
+    """Its reason can change, since a prompt's size is only an estimate until its usage comes."""
+
+    def __init__(self, stop: Stop, prices: Prices, cost_without_fit: float) -> None:
+        costs, profile = prices.costs, prices.profile
+        self._stop, self.fitted = stop, costs is not None
+        self._token_cost = FIT_MARGIN * costs.prefill if costs else cost_without_fit
+        self._step = costs.pace(profile.mix._replace(prompt=0)) if costs and profile else 0.0
+        self.suspects: list[Prompt] = []
+        self.newcomer: Prompt | None = None  # it came just as this began, and hardly by chance
+        self.unseen = False  # a request whose first token was not seen may be to blame
+        self.reason: Reason | None = None
+        self.blocked_by: str | None = None
+        self.decided_with = -1  # corrections
+
+    def blame(self, prompts: Iterable[Prompt]) -> Blame:
+        began, ended, gaps, _ = self._stop
+        return blame(prompts, began, ended, self._step, self._token_cost, gaps)
+
+    def decide(self) -> None:
+        share, id = self.blame(self.suspects)
+        if share >= MOST:
+            self.reason, self.blocked_by = Reason.PREFILL, id
+        elif self.newcomer:
+            large = self.newcomer.tokens >= LARGE_TOKENS and not self.fitted
+            self.reason, self.blocked_by = Reason.PREFILL if large else Reason.SETUP, self.newcomer.id
+        else:
+            self.reason, self.blocked_by = Reason.ENGINE if share < LITTLE and not self.unseen else None, None
+
+
+class Halts:
+    """These are one engine's. Many streams ask about the same pause, and get one answer."""
+
+    def __init__(self) -> None:
+        self._prompts: list[Prompt] = []  # by their first tokens
+        self._halts: dict[tuple[int, int], Halt] = {}
+        self._corrections = 0
+        self._chance = 1.0  # that a request came just as each of the latest halts began, if one did
+        self._latest_began = -math.inf
+        self._cost_without_fit: float | None = None
+
+    def answered(self, prompt: Prompt) -> None:
+        insort(self._prompts, prompt, key=_FIRST)
+        self._cost_without_fit = None
+        if len(self._prompts) > MAX_PROMPTS:
+            del self._prompts[: MAX_PROMPTS // 4]
+
+    def correct(self, prompt: Prompt, tokens: int) -> None:
+        """Its usage has come. Much of it may have been cached, or have been an image behind a URL."""
+        if not prompt.tokens / 2 < tokens < prompt.tokens * 2:
+            prompt.tokens, self._corrections = tokens, self._corrections + 1
+            self._cost_without_fit = None
+
+    def decided(self, halt: Halt) -> Halt:
+        if halt.decided_with != self._corrections:
+            halt.decided_with = self._corrections
+            halt.decide()
+        return halt
+
+    def find(
+        self, stop: Stop, prices: Prices, waiting: Iterable[Progress], now: float, *, can_wait: bool
+    ) -> Halt | None:
+        """It returns None while the engine may still be reading one of the `waiting` requests in chunks."""
+        key = round(stop.began / SLACK_SECONDS), round(stop.ended / SLACK_SECONDS)
+        if halt := self._halts.get(key):
+            return halt
+        if self._cost_without_fit is None and not prices.costs:
+            self._cost_without_fit = cost_by_waits(self._prompts[-PRICED_PROMPTS:])
+        halt = Halt(stop, prices, self._cost_without_fit or 0.0)
+        first_gap_ended = stop.began + (stop.ended - stop.began) / stop.gaps
+        start = bisect_left(self._prompts, first_gap_ended - SLACK_SECONDS, key=_FIRST)
+        later = self._prompts[start : start + MAX_SUSPECTS]
+        halt.suspects = [each for each in later if each.received < stop.ended and each.first < stop.flowed_at]
+        if (share := halt.blame(halt.suspects).share) < MOST:
+            waiting = list(waiting)
+            reading, hidden = _unanswered(stop, waiting, prices.tokens_per_byte, now)
+            halt.unseen = any(stop.follows(each.received) for each in hidden)
+            if halt.blame(halt.suspects + reading).share >= LITTLE > share:
+                if can_wait:
+                    return None
+                halt.suspects += reading * halt.fitted
+                halt.unseen = True
+            halt.unseen |= halt.blame(halt.suspects + hidden).share >= LITTLE
+            if stop.gaps == 1:
+                halt.newcomer = self._newcomer(stop, halt.suspects, waiting, now)
+        self._halts[key] = halt
+        if len(self._halts) > MAX_HALTS:
+            del self._halts[next(iter(self._halts))]
+        return halt
+
+    def _newcomer(
+        self, stop: Stop, suspects: list[Prompt], waiting: list[Progress], now: float
+    ) -> Prompt | None:
+        """One coincidence is enough where requests are rare. Elsewhere it takes several in a row."""
+        since, until = stop.began - RATE_SECONDS, max(stop.ended, now - UNREPORTED_SECONDS)
+        answered = self._prompts[bisect_left(self._prompts, since, key=_FIRST) :]
+        arrivals = [each.received_at for each in waiting] + [each.received for each in answered]
+        others = [at for at in arrivals if since < at < until and not stop.follows(at)]
+        # Streams that all began together, as in a load test, say nothing of the rate since then.
+        usual = len(others) / (until - min([*others, stop.began - RATE_SECONDS / 3]))
+        rate = min(usual, sum(at > stop.began for at in others) / (until - stop.began))
+        came = [each for each in suspects if stop.follows(each.received)]
+        if abs(stop.began - self._latest_began) > LATE_SECONDS:  # or it is the same, as another stream saw it
+            chance = -math.expm1(-rate * (LATE_SECONDS + SLACK_SECONDS))
+            self._latest_began, self._chance = stop.began, self._chance * chance if came else 1.0
+        return max(came, key=attrgetter("tokens")) if came and self._chance < UNLIKELY else None
+
+
+def _unanswered(
+    stop: Stop, waiting: list[Progress], tokens_per_byte: float, now: float
+) -> tuple[list[Prompt], list[Prompt]]:
+    """Return those that may still be being read, and those that came lately and show no first token."""
+    reading, hidden = [], []
+    for each in waiting:
+        prompt = Prompt(now, each.received_at, each.body_bytes * tokens_per_byte, each.id)
+        if each.stream and not each.ended:
+            reading += [prompt] * (now < stop.flowed_at)
+        elif each.received_at > 2 * stop.began - stop.ended:
+            prompt.first = stop.ended
+            hidden.append(prompt)
+    return reading, hidden

@@ -1,0 +1,48 @@
+"""Which harm an engine's load explains, and which engines are nearly full."""
+
+import math
+from collections.abc import Iterable
+
+from tokengap.judge.conclusions import Conclusion, Topic
+from tokengap.model.engine import Engine
+from tokengap.model.judgement import Harm
+from tokengap.model.terms import Cause, Reason, Result, TtftPart
+
+NEARLY_FULL = 0.8  # of the capacity
+UNEXPLAINED_SHARE = 0.1  # of the pace. With more, something else than load is at work too.
+_IN_THE_SERVER = (None, TtftPart.SERVER, TtftPart.QUEUE, TtftPart.PREFILL)
+
+
+def fullness(engine: Engine) -> float:
+    """Return today's rate as a share of the capacity, or zero if there is none."""
+    return (engine.requests_per_second or 0) / (engine.capacity_per_second or math.inf)
+
+
+def _peak_fullness(engine: Engine) -> float:
+    return (engine.peak_per_second or 0) / (engine.capacity_per_second or math.inf)
+
+
+def is_wait(harm: Harm) -> bool:
+    return (harm.result is Result.SLOW_START and harm.part in _IN_THE_SERVER) or harm.when == "start"
+
+
+def _explains(engine: Engine, harm: Harm) -> bool:
+    parts, low = engine.pace_parts_ms or {}, (engine.capacity_range or (0, 0))[0]
+    if not (engine.capacity_per_second and (engine.peak_per_second or 0) >= low):
+        return False
+    if harm.when == "start":  # a hung engine looks the same, but gives no tokens to show its limit
+        return engine.limited_by == "admission" and fullness(engine) >= 1 and harm.result is not Result.FAILED
+    if harm.cause is Cause.MODEL and harm.reason is Reason.PREFILL:
+        return True
+    by_steps = harm.result is Result.SLOW or (harm.cause is Cause.MODEL and not harm.reason) or is_wait(harm)
+    return by_steps and parts["unexplained"] < UNEXPLAINED_SHARE * sum(parts.values())
+
+
+def overloaded_behind(found: Conclusion, engines: Iterable[Engine]) -> Engine | None:
+    """Return the engine whose load explains a bad conclusion: the one that was furthest over its capacity."""
+    if not (found.level == "bad" and found.topic in (Topic.HARM, Topic.PERCENTILE) and found.harm):
+        return None
+    own = [each for each in engines if any(map(each.serves, found.models)) and _explains(each, found.harm)]
+    worst = max(own, key=_peak_fullness, default=None)
+    # A percentile's budget can be missed well within the capacity, which is about goodput.
+    return None if worst and found.topic is Topic.PERCENTILE and _peak_fullness(worst) < 1 else worst
