@@ -5,7 +5,7 @@ INSTALLED := pyproject.toml setup.py constraints.txt proxy/tokengap/core/_pump.c
 # Most tests wait more than they compute.
 SIDE_BY_SIDE := --numprocesses 3 --dist loadfile --no-loadscope-reorder
 
-.PHONY: demo test test-slow test-phoenix test-gateway test-vllm lint format docs
+.PHONY: demo test test-slow test-phoenix test-gateway test-vllm test-capacity lint format docs
 
 # Tests start hundreds of processes, which would each compile their modules again.
 test test-slow test-cores sanitize bench-quick: export PYTHONDONTWRITEBYTECODE :=
@@ -24,6 +24,13 @@ test-slow: .venv/dev
 VLLM ?= .venv/vllm
 test-vllm: .venv/dev
 	TOKENGAP_TEST_VLLM=$(abspath $(VLLM)) $(BIN)/pytest tests/real/vllm/check_vllm.py $(ARGS)
+
+# Predictions and reasons on NVIDIA Dynamo and vLLM, under load. It needs root, two idle cores and 40 minutes.
+# Logs that are in that folder already are used again.
+BUSY ?= .venv/busy
+test-capacity: .venv/dev
+	TOKENGAP_TEST_BUSY=$(abspath $(BUSY)) TOKENGAP_TEST_VLLM=$(abspath $(VLLM)) \
+		$(BIN)/pytest -s tests/real/busy/check_capacity.py $(ARGS)
 
 # Phoenix takes a gigabyte, in an environment of its own.
 PHOENIX ?= .venv/phoenix/bin/phoenix

@@ -3,8 +3,10 @@
 import pytest
 
 from tests.support.records import finished, record, stall
-from tokengap.ipc.messages import Progress, Silence
+from tokengap.ipc.messages import MAX_VISITS_PER_SECOND, Progress, Silence
+from tokengap.judge.halts import Prices
 from tokengap.judge.reasons import PATIENCE_SECONDS, Neighbours
+from tokengap.model.engine import Costs
 from tokengap.model.metrics import Target
 
 PAUSE = [(10.0, 11.0)]
@@ -20,11 +22,11 @@ def newcomer(id="new", received_at=9.98, first_at=11.0, body_bytes=40_000, **fie
     return seen(id, received_at=received_at, first_at=first_at, body_bytes=body_bytes, **fields)
 
 
-def explained(others, silences=PAUSE, **own):
-    neighbours = Neighbours()
-    for progress in (seen("a", silences), *others):
+def explained(others, silences=PAUSE, prices=None, now=13, own_progress=None, **own):
+    neighbours = Neighbours(lambda key: prices or Prices())
+    for progress in (seen("a", silences, **own_progress or {}), *others):
         neighbours.note(progress, 0.15)
-    neighbours.advance(20)
+    neighbours.advance(now, all_heard=True)
     request = finished(record([stall(at_ms=s * 1000, gap_ms=(e - s) * 1000, **own) for s, e in silences]))
     neighbours.explain(request)
     return request.record
@@ -108,3 +110,103 @@ def test_a_silence_waits_for_the_other_workers():
     assert neighbours.is_undecided("a")
     neighbours.advance(11 + PATIENCE_SECONDS * 2)
     assert not neighbours.is_undecided("a")
+
+
+SMALL = 200  # bytes
+
+
+def quick(received_at, paused_until=0.0):
+    """A small request that is answered as soon as the engine runs, and then ends."""
+    first_at = max(paused_until, received_at + 0.04)
+    ended = {"last_at": first_at, "seen_at": first_at, "quiet_since": None, "ended": True}
+    return newcomer(f"q{received_at}", received_at, first_at, SMALL, **ended)
+
+
+def passers_by(rate, until=13.0):
+    times = [9.98 + number / rate for number in range(-int(9 * rate), int((until - 10) * rate))]
+    return [quick(at, 11.0 * (at > 9.9)) for at in times]
+
+
+def test_a_small_request_is_blamed_only_where_chance_does_not_explain_its_coming():
+    [rare] = explained([*WITH_IT, *map(quick, (1.0, 2.0, 3.0)), newcomer(body_bytes=SMALL)]).stalls
+    assert (rare.reason, rare.blocked_by) == ("setup", "new")
+    [common] = explained([*WITH_IT, *passers_by(3)]).stalls
+    assert (common.reason, common.blocked_by) == ("engine", None)
+
+
+def test_several_coincidences_in_a_row_are_no_chance():
+    pauses = [(at, at + 1) for at in (10.0, 14.0, 18.0)]
+    times = [at + 0.98 for at in range(22)]
+    came = [quick(at, (at + 1.02) * (round(at) in (10, 14, 18))) for at in times]
+    later = {"seen_at": 23.0, "last_at": 23.0, "quiet_since": 23.0}
+    found = explained([seen("b", pauses, **later), *came], pauses, now=23).stalls
+    assert [each.reason for each in found] == ["engine", "setup", "setup"]
+
+
+FITTED = Prices(0.25, Costs(0.02, 0, 0, 0.0001))  # 10,000 tokens take a second
+
+
+@pytest.mark.parametrize(
+    ("sizes", "expected"),
+    [([40_000], "prefill n0"), ([4000], "engine"), ([8000, 20_000, 12_000], "prefill n1"), ([18_000], None)],
+)
+def test_prompts_are_blamed_for_no_more_than_their_size_explains(sizes, expected):
+    queued = [newcomer(f"n{number}", 9.5, body_bytes=size) for number, size in enumerate(sizes)]
+    [own] = explained([*WITH_IT, *queued], prices=FITTED).stalls
+    assert (" ".join(filter(None, (own.reason, own.blocked_by))) or None) == expected
+
+
+@pytest.mark.parametrize(
+    ("body_bytes", "usage", "reason"),
+    [
+        (SMALL, {"input_tokens": 10_000}, "prefill"),
+        (40_000, {"input_tokens": 10_000, "cached_tokens": 9900}, "engine"),
+    ],
+)
+def test_usage_corrects_the_size_that_the_body_suggested(body_bytes, usage, reason):
+    neighbours = Neighbours(lambda key: FITTED)
+    for progress in (seen("a", PAUSE), *WITH_IT, newcomer(received_at=9.5, body_bytes=body_bytes)):
+        neighbours.note(progress, 0.15)
+    neighbours.advance(13)
+    neighbours.note_usage(record(id="new", **usage))
+    neighbours.explain(request := finished(record([stall(at_ms=10_000, gap_ms=1000)])))
+    assert request.record.stalls[0].reason == reason
+
+
+def test_models_share_an_engine_only_under_a_tag_named_replica():
+    adapter = {"target": Target("adapter", "chat", True)}
+    for name, reason in (("replica", "prefill"), ("pod", None)):
+        tags = {"tags": {name: "r"}}
+        assert explained([newcomer(**adapter, **tags)], own_progress=tags).stalls[0].reason == reason
+
+
+@pytest.mark.parametrize(("late_starters", "reason"), [(9, "first_gap"), (4, "alone")])
+def test_a_stall_after_the_first_token_is_first_gap_if_nearly_all_streams_have_it(late_starters, reason):
+    others = [seen(f"o{at}", [(at, at + 0.9)] * (at <= late_starters), first_at=at) for at in range(1, 10)]
+    assert explained(others, own_progress={"first_at": 10.0}).stalls[0].reason == reason
+
+
+def test_streams_that_began_together_and_paused_together_have_no_first_gap():
+    others = [seen(id, PAUSE, first_at=10.0) for id in "bcdefg"]
+    assert explained(others, own_progress={"first_at": 10.0}).stalls[0].reason == "engine"
+
+
+def test_a_running_victim_has_its_reason_within_seconds_among_5000_streams():
+    """Their visits are spread over 3.3 s, and so is the first word of the prompt, which is read in chunks."""
+    neighbours, streams, steps = Neighbours(lambda key: FITTED), 5000, [(10.0, 11.0), (11.0, 12.0)]
+    period, reported = streams / MAX_VISITS_PER_SECOND, dict.fromkeys(range(streams), 0.0)
+    for tick in range(60, 170):
+        now = tick / 10
+        last_at = next((start for start, end in steps if start < now < end), now)
+        times = {"seen_at": now, "last_at": last_at, "quiet_since": last_at}
+        for number in range(tick % round(10 * period), streams, round(10 * period)):
+            new = [each for each in steps if reported[number] < each[1] <= now]
+            neighbours.note(seen(f"s{number}", new, **times), 0.15)
+            reported[number] = now
+        if now == 12.1:
+            neighbours.note(newcomer(first_at=12.0, body_bytes=80_000, **times), 0.15)
+        neighbours.advance(now)
+    for number in range(0, streams, 97):
+        stalls = [stall(at_ms=start * 1000, gap_ms=1000) for start, _ in steps]
+        neighbours.explain(running := finished(record(stalls, outcome=None, live=True), f"s{number}"))
+        assert [(each.reason, each.blocked_by) for each in running.record.stalls] == [("prefill", "new")] * 2

@@ -27,6 +27,12 @@ def test_a_prefill_on_one_worker_is_named_by_the_streams_on_all(start, upstream)
     time.sleep(1.2)
     streams.append((guilty, upstream.peers[-1]))
     step(20)
+
+    def running_victims():
+        step(5)
+        return json.loads(get(f"{proxy.admin}/api/streams?blocked_by={id}")[1])["live"]
+
+    wait_for(lambda: len(running_victims()) == 4)
     for client, server in streams:
         server.send(chunk(DONE) + END)
         list(client.chunks())

@@ -28,9 +28,10 @@ _BOTTLENECKS: dict[Result, Bottleneck] = {
 class Workload:
     """These are the engine's own requests in a random order, with their own bursts."""
 
-    def __init__(self, works: Sequence[Work], budgets: Budgets, seed: int = 0) -> None:
-        self.budgets, self._chance = budgets, random.Random(seed)
-        self._works = [each for each in works if each.tokens]
+    def __init__(self, works: Sequence[Work], budgets: Budgets, half: int | None = None) -> None:
+        """With `half`, it has every other request, which shows how much the mix itself is chance."""
+        self.budgets, self._chance = budgets, random.Random(0 if half is None else 1 + half)
+        self._works = [each for each in works if each.tokens][half :: 1 if half is None else 2]
         self._drawn: list[Work] = []
         gaps = gaps_between(works)
         before = list(accumulate(gaps, initial=0.0))

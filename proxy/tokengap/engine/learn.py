@@ -70,8 +70,8 @@ def learn(works: Sequence[Work], whole: Sequence[Work], budgets: Budgets) -> Lea
     workload, costs = Workload(whole, budgets), fitted.scheduler.costs
     capacity = workload.capacity(fitted.scheduler)
     others = [
-        Workload(whole, budgets, seed).capacity(fitted.scheduler._replace(costs=half), rough=True)
-        for seed, half in enumerate(fitted.profile.fits[1:], 1)
+        Workload(whole, budgets, half).capacity(fitted.scheduler._replace(costs=own), rough=True)
+        for half, own in enumerate(fitted.profile.fits[1:])
     ]
     low, high = min(capacity, *others) / MARGIN, max(capacity, *others) * MARGIN
     if high > MAX_RANGE * low > 0:
@@ -205,7 +205,7 @@ def _describe_limit(
         gap, raised = rounded(smaller.longest_gap_ms), rounded(smaller.capacity_per_second)
         engine.smaller_steps = replace(smaller, longest_gap_ms=gap, capacity_per_second=raised)
     full = 1 / workload.seconds_each(scheduler.costs)
-    highest = min(1.1 * full, max(2.2 * today, 1.6 * capacity))
+    highest = min(1.1 * full, max(3 * today, 1.6 * capacity))
     for rate in (rounded(highest * number / POINTS) for number in range(1, POINTS + 1)):
         replayed = workload.at(rate, scheduler)
         engine.predicted.append(Point(rate, round(replayed.goodput, 3), ms(replayed.tpot)))

@@ -62,7 +62,8 @@ class Halt:
         self._token_cost = FIT_MARGIN * costs.prefill if costs else cost_without_fit
         self._step = costs.pace(profile.mix._replace(prompt=0)) if costs and profile else 0.0
         self.suspects: list[Prompt] = []
-        self.newcomer: Prompt | None = None  # it came just as this began, and hardly by chance
+        self.newcomers: list[Prompt] = []  # they came just as this began
+        self.by_chance = True
         self.unseen = False  # a request whose first token was not seen may be to blame
         self.reason: Reason | None = None
         self.blocked_by: str | None = None
@@ -76,9 +77,10 @@ class Halt:
         share, id = self.blame(self.suspects)
         if share >= MOST:
             self.reason, self.blocked_by = Reason.PREFILL, id
-        elif self.newcomer:
-            large = self.newcomer.tokens >= LARGE_TOKENS and not self.fitted
-            self.reason, self.blocked_by = Reason.PREFILL if large else Reason.SETUP, self.newcomer.id
+        elif not self.by_chance:
+            newcomer = max(self.newcomers, key=attrgetter("tokens"))
+            large = newcomer.tokens >= LARGE_TOKENS and not self.fitted
+            self.reason, self.blocked_by = Reason.PREFILL if large else Reason.SETUP, newcomer.id
         else:
             self.reason, self.blocked_by = Reason.ENGINE if share < LITTLE and not self.unseen else None, None
 
@@ -137,16 +139,15 @@ class Halts:
                 halt.unseen = True
             halt.unseen |= halt.blame(halt.suspects + hidden).share >= LITTLE
             if stop.gaps == 1:
-                halt.newcomer = self._newcomer(stop, halt.suspects, waiting, now)
+                halt.newcomers = [each for each in halt.suspects if stop.follows(each.received)]
+                halt.by_chance = self._chance_of(stop, bool(halt.newcomers), waiting, now) >= UNLIKELY
         self._halts[key] = halt
         if len(self._halts) > MAX_HALTS:
             del self._halts[next(iter(self._halts))]
         return halt
 
-    def _newcomer(
-        self, stop: Stop, suspects: list[Prompt], waiting: list[Progress], now: float
-    ) -> Prompt | None:
-        """One coincidence is enough where requests are rare. Elsewhere it takes several in a row."""
+    def _chance_of(self, stop: Stop, came: bool, waiting: list[Progress], now: float) -> float:
+        """Return how likely it is that a request came just then, and at each halt in a row before."""
         since, until = stop.began - RATE_SECONDS, max(stop.ended, now - UNREPORTED_SECONDS)
         answered = self._prompts[bisect_left(self._prompts, since, key=_FIRST) :]
         arrivals = [each.received_at for each in waiting] + [each.received for each in answered]
@@ -154,11 +155,10 @@ class Halts:
         # Streams that all began together, as in a load test, say nothing of the rate since then.
         usual = len(others) / (until - min([*others, stop.began - RATE_SECONDS / 3]))
         rate = min(usual, sum(at > stop.began for at in others) / (until - stop.began))
-        came = [each for each in suspects if stop.follows(each.received)]
         if abs(stop.began - self._latest_began) > LATE_SECONDS:  # or it is the same, as another stream saw it
             chance = -math.expm1(-rate * (LATE_SECONDS + SLACK_SECONDS))
             self._latest_began, self._chance = stop.began, self._chance * chance if came else 1.0
-        return max(came, key=attrgetter("tokens")) if came and self._chance < UNLIKELY else None
+        return self._chance if came else 1.0
 
 
 def _unanswered(

@@ -220,7 +220,12 @@ class Neighbours:
             request.engine.running.pop(id, None)
 
     def is_undecided(self, id: str) -> bool:
-        return id in self._unjudged
+        """A request that came as a pause began may yet state a large prompt, so it is awaited a while."""
+        request, since = self._requests.get(id), self._judged_at - MAX_PATIENCE_SECONDS
+        if id in self._unjudged or not request:
+            return id in self._unjudged
+        halts = (each.halt for each in request.pauses if each.halt and each.ended_at > since)
+        return any(each.id in request.engine.running for halt in halts for each in halt.newcomers)
 
     def advance(self, now: float, *, all_heard: bool = False) -> None:
         """With `all_heard`, no request is running, so there is nothing to wait for."""
@@ -295,12 +300,13 @@ def gives_way(record: Record, stall: Stall, reason: Reason) -> bool:
 
 
 def give_reason(
-    stall: Stall, reason: Reason, blocked_by: str | None, spent: defaultdict[Reason, float]
+    stall: Stall, reason: Reason | None, blocked_by: str | None, spent: defaultdict[Reason, float]
 ) -> None:
     if stall.reason:
         spent[stall.reason] -= stall.gap_ms
+    if reason:
+        spent[reason] += stall.gap_ms
     stall.reason, stall.blocked_by = reason, blocked_by
-    spent[reason] += stall.gap_ms
 
 
 def reason_totals(spent: dict[Reason, float]) -> dict[Reason, float] | None:

@@ -115,7 +115,7 @@ class Intake:
         unwritten, self._unwritten = self._unwritten, []
         for kept, settings in unwritten:
             record = kept.record
-            if record.stalls and self.neighbours.is_undecided(record.id):
+            if record.stalls and not all_heard and self.neighbours.is_undecided(record.id):
                 self._unwritten.append((kept, settings))
                 continue
             counted = _Counted(kept.judged, settings.budgets_of(record.model), [])

@@ -45,7 +45,9 @@ def periods(*parts, budgets=Budgets()):  # noqa: B008
         sums.blockers.see(record)
         sums.add(Judged(judge(record, budgets), record.model, (), record), record)
     sums.flush()
-    return found_in(sums, {name: ModelTraffic(traffic, budgets) for name, traffic in sums.totals().items()})
+    return found_in(
+        sums, {name: ModelTraffic(traffic, budgets) for name, traffic in sums.totals().items()}, []
+    )
 
 
 def told(*parts, **options):

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from tests.support.processes import run
 from tests.tools.report.logs import SAMPLE, as_log, at, invoke, report, stalled, stream
 from tokengap.model import traffic
-from tokengap.tools.report import blockers, sums
+from tokengap.tools.report import blockers, reasons, sums
 
 LOG = SAMPLE.read_bytes()
 LINES = LOG.splitlines(keepends=True)
@@ -105,7 +105,7 @@ def test_no_value_in_a_record_breaks_the_report(changes):
 
 
 def test_memory_does_not_grow_with_the_log(tmp_path, monkeypatch):
-    for module, limit in ((sums, "FLUSH_EVERY"), (sums, "MAX_TICKS"), (blockers, "KEPT")):
+    for module, limit in ((sums, "FLUSH_EVERY"), (sums, "MAX_TICKS"), (blockers, "KEPT"), (reasons, "BLOCK")):
         monkeypatch.setattr(module, limit, 100)
     monkeypatch.setattr(sums, "MAX_MODELS", 3)
 

@@ -2,10 +2,9 @@
 
 import asyncio
 import random
-from collections.abc import Callable
 from contextlib import suppress
 
-from tokengap.model.summary import Finding, Summary
+from tokengap.model.summary import Finding
 from tokengap.tools.demo.traffic import Caller, Callers
 from tokengap.tools.simulator.server import MODEL
 from tokengap.tools.terminal.admin_client import Admin
@@ -35,35 +34,22 @@ class RisingLoad:
 
     async def until_warned(self) -> Finding | None:
         """Return the warning, if it came while the objective was still met."""
-        await self._raise_to(NEARLY_FULL)
-        return await self._finding(
-            lambda summary, found: bool(summary.goodput.met) and "its capacity." in found.text
-        )
+        return await self._watch(NEARLY_FULL, met=True, words="its capacity.", seen_share=0)
 
     async def until_explained(self) -> Finding | None:
-        await self._raise_to(OVERLOAD)
-        return await self._finding(
-            lambda summary, found: (
-                summary.goodput.met is False and "rose from" in found.text and found.level == "bad"
-            )
-        )
+        return await self._watch(OVERLOAD, met=False, words="rose from", seen_share=1.2)
 
-    async def _raise_to(self, share: float) -> None:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(STAGE_SECONDS):
-                while not (known := [e for e in (await self._summary()).engines if e.capacity_per_second]):
-                    await asyncio.sleep(0.5)
-                self._rate = share * (known[0].capacity_per_second or 0)
-
-    async def _finding(self, wanted: Callable[[Summary, Finding], bool]) -> Finding | None:
+    async def _watch(self, share: float, *, met: bool, words: str, seen_share: float) -> Finding | None:
+        """Send this share of the capacity, until the proxy has seen enough of it and has such a finding."""
         with suppress(TimeoutError):
             async with asyncio.timeout(STAGE_SECONDS):
                 while True:
-                    summary = await self._summary()
-                    if found := next((each for each in summary.findings if wanted(summary, each)), None):
-                        return found
+                    summary = await self._admin.summary(model=BUSY.model, window="1m")
+                    for engine in summary.engines:
+                        self._rate = share * (capacity := engine.capacity_per_second or 0) or LIGHT
+                        seen = (engine.peak_per_second or 0) > seen_share * capacity
+                        found = [each for each in summary.findings if words in each.text]
+                        if found and seen and summary.goodput.met == met:
+                            return found[0]
                     await asyncio.sleep(0.5)
         return None
-
-    async def _summary(self) -> Summary:
-        return await self._admin.summary(model=BUSY.model, window="1m")

@@ -14,37 +14,42 @@ from tokengap.model.record import Record
 from tokengap.model.terms import Cause, Reason
 
 BLOCK = 2000  # records, whose neighbours are looked for in the blocks before and after
+SAMPLES = 400
+
+
+class _Block:
+    def __init__(self, records: Iterable[Record], sizes: Sizes) -> None:
+        self.records = list(islice(records, BLOCK))
+        self.works, self.stalled = defaultdict[Key, list[Work]](list), defaultdict[Key, list[Record]](list)
+        for record in self.records:
+            if not record.instance and took_work(record):
+                self.works[key := key_of(record)].append(work_of(record, record.started, sizes))
+                if record.stalls:
+                    self.stalled[key].append(record)
+
+    def correct(self, before: "_Block", after: "_Block") -> None:
+        for key, records in self.stalled.items():
+            around = Surroundings(works := [*before.works[key], *self.works[key], *after.works[key]])
+            some = sorted(works, key=lambda each: each.began)[:: 1 + len(works) // SAMPLES]
+            if profile := (fitted := fit_engine(some, around)).scheduler and fitted.profile:
+                costs = profile.fits[0]
+                step = costs.pace(profile.mix._replace(prompt=0))
+                for record in records:
+                    _correct_stalls(record, around, step, FIT_MARGIN * costs.prefill)
 
 
 def with_reasons(records: Iterable[Record]) -> Iterator[Record]:
     """The order stays. Later versions write `instance`, and their reasons stand."""
-    rest = iter(records)
-    before: list[Record] = []
-    block = list(islice(rest, BLOCK))
-    while block:
-        after = list(islice(rest, BLOCK))
-        if stalled := [each for each in block if each.stalls and not each.instance]:
-            _correct(stalled, chain(before, block, after))
-        yield from block
-        before, block = block, after
-
-
-def _correct(stalled: list[Record], neighbours: Iterable[Record]) -> None:
-    works, sizes = defaultdict[Key, list[Work]](list), Sizes()
-    for record in filter(took_work, neighbours):
-        works[key_of(record)].append(work_of(record, record.started, sizes))
-    by_engine = defaultdict[Key, list[Record]](list)
-    for record in stalled:
-        by_engine[key_of(record)].append(record)
-    for key, records in by_engine.items():
-        around = Surroundings(own := sorted(works[key], key=lambda each: each.began))
-        if profile := (fitted := fit_engine(own, around)).scheduler and fitted.profile:
-            step, cost = (
-                profile.fits[0].pace(profile.mix._replace(prompt=0)),
-                FIT_MARGIN * profile.fits[0].prefill,
-            )
-            for record in records:
-                _correct_stalls(record, around, step, cost)
+    rest, sizes = iter(records), Sizes()
+    for record in rest:
+        if record.instance:
+            yield record
+            continue
+        before, block = _Block((), sizes), _Block(chain([record], rest), sizes)
+        while block.records:
+            block.correct(before, after := _Block(rest, sizes))
+            yield from block.records
+            before, block = block, after
 
 
 def _correct_stalls(record: Record, around: Surroundings, step: float, token_cost: float) -> None:
@@ -54,7 +59,7 @@ def _correct_stalls(record: Record, around: Surroundings, step: float, token_cos
             share, id = around.blame(started + stall.at_ms / 1000, stall.gap_ms / 1000, step, token_cost)
             if share >= MOST:
                 give_reason(stall, Reason.PREFILL, id, spent)
-            elif stall.reason and share < LITTLE:  # that reason did show that the other streams paused too
-                give_reason(stall, Reason.ENGINE, None, spent)
+            elif stall.reason:  # that reason did show that the other streams paused too
+                give_reason(stall, Reason.ENGINE if share < LITTLE else None, None, spent)
     spent[Reason.PREFILL] = min(spent[Reason.PREFILL], (record.stall_ms or {}).get(Cause.MODEL, 0.0))
     record.stall_reason_ms = reason_totals(spent)
