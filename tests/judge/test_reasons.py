@@ -6,7 +6,6 @@ from tests.support.records import finished, record, stall
 from tokengap.ipc.messages import MAX_VISITS_PER_SECOND, Progress, Silence
 from tokengap.judge.halts import Prices
 from tokengap.judge.reasons import PATIENCE_SECONDS, Neighbours
-from tokengap.model.engine import Costs
 from tokengap.model.metrics import Target
 
 PAUSE = [(10.0, 11.0)]
@@ -143,7 +142,7 @@ def test_several_coincidences_in_a_row_are_no_chance():
     assert [each.reason for each in found] == ["engine", "setup", "setup"]
 
 
-FITTED = Prices(0.25, Costs(0.02, 0, 0, 0.0001))  # 10,000 tokens take a second
+FITTED = Prices(0.25, 0.0001, 0.02)  # 10,000 tokens take a second
 
 
 @pytest.mark.parametrize(
@@ -171,6 +170,15 @@ def test_usage_corrects_the_size_that_the_body_suggested(body_bytes, usage, reas
     neighbours.note_usage(record(id="new", **usage))
     neighbours.explain(request := finished(record([stall(at_ms=10_000, gap_ms=1000)])))
     assert request.record.stalls[0].reason == reason
+
+
+def test_with_slow_steps_a_prompt_can_come_well_into_the_gap():
+    neighbours = Neighbours()
+    for progress in (seen("a", [(8.0, 11.5)]), seen("b", [(8.3, 11.8)]), newcomer(received_at=8.5)):
+        neighbours.note(progress, 1.2)
+    neighbours.advance(14)
+    neighbours.explain(request := finished(record([stall(at_ms=8000, gap_ms=3500)])))
+    assert request.record.stalls[0].blocked_by == "new"
 
 
 def test_models_share_an_engine_only_under_a_tag_named_replica():

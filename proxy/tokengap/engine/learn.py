@@ -38,7 +38,6 @@ POINTS = 12
 
 class Learned(NamedTuple):
     engine: Engine  # without its names and its load
-    costs: Costs | None = None
     seconds_each: float = 0.0  # of the engine's time, for one more request
     earlier: Profile | None = None  # if its speed has changed
 
@@ -81,7 +80,7 @@ def learn(works: Sequence[Work], whole: Sequence[Work], budgets: Budgets) -> Lea
     _describe_costs(engine, fitted.samples, fitted.scheduler)
     _describe_limit(engine, workload, fitted.scheduler, capacity, fitted.profile.rate)
     engine.observed = _observed(whole)
-    return Learned(engine, costs, workload.seconds_each(costs), earlier)
+    return Learned(engine, workload.seconds_each(costs), earlier)
 
 
 def fit_engine(whole: Sequence[Work], around: Surroundings) -> Fitted:
@@ -205,7 +204,7 @@ def _describe_limit(
         gap, raised = rounded(smaller.longest_gap_ms), rounded(smaller.capacity_per_second)
         engine.smaller_steps = replace(smaller, longest_gap_ms=gap, capacity_per_second=raised)
     full = 1 / workload.seconds_each(scheduler.costs)
-    highest = min(1.1 * full, max(3 * today, 1.6 * capacity))
+    highest = min(1.1 * full, max(2.7 * today, 1.6 * capacity))
     for rate in (rounded(highest * number / POINTS) for number in range(1, POINTS + 1)):
         replayed = workload.at(rate, scheduler)
         engine.predicted.append(Point(rate, round(replayed.goodput, 3), ms(replayed.tpot)))

@@ -39,9 +39,9 @@ def blame(
     A prompt has a part if it was waiting as a gap began, and no more than its size costs. One that was
     answered later may have been read in chunks, but one that was answered much later was only queued.
     """
-    parts, gap = [], (ended - began) / gaps
+    parts, gap, slack = [], (ended - began) / gaps, max(SLACK_SECONDS, step)
     for each in prompts:
-        if each.received < ended - gap + SLACK_SECONDS and each.first > began + gap - SLACK_SECONDS:
+        if each.received < ended - gap + slack and each.first > began + gap - slack:
             cost, after = min(token_cost * each.tokens, each.first - each.received), each.first - ended
             if (part := min(cost, 2 * cost + step - after)) > 0:
                 parts.append((part, each.tokens, each.id))

@@ -19,7 +19,6 @@ from tokengap.engine.prefill import (
 )
 from tokengap.engine.work import BYTES_PER_TOKEN
 from tokengap.ipc.messages import Progress
-from tokengap.model.engine import Costs, Profile
 from tokengap.model.terms import Reason
 
 MAX_PROMPTS = 4096  # kept of each engine
@@ -37,8 +36,8 @@ class Prices(NamedTuple):
     """This is what has been learned of an engine."""
 
     tokens_per_byte: float = 1 / BYTES_PER_TOKEN
-    costs: Costs | None = None
-    profile: Profile | None = None
+    prefill: float | None = None  # seconds for a token; these two need a fit
+    step: float | None = None  # with its usual load, and without a prompt
 
 
 class Stop(NamedTuple):
@@ -47,20 +46,24 @@ class Stop(NamedTuple):
     began: float
     ended: float
     gaps: int
+    step: float  # the length of a usual gap, at most
     flowed_at: float  # by when the stream had a gap that was no stall, so no prompt was being read any more
 
+    @property
+    def slack(self) -> float:
+        """Where streams are not in step, each sees a pause begin and end at a time of its own."""
+        return max(SLACK_SECONDS, self.step)
+
     def follows(self, received_at: float) -> bool:
-        return -SLACK_SECONDS < self.began - received_at < LATE_SECONDS
+        return -self.slack < self.began - received_at < LATE_SECONDS
 
 
 class Halt:
     """Its reason can change, since a prompt's size is only an estimate until its usage comes."""
 
     def __init__(self, stop: Stop, prices: Prices, cost_without_fit: float) -> None:
-        costs, profile = prices.costs, prices.profile
-        self._stop, self.fitted = stop, costs is not None
-        self._token_cost = FIT_MARGIN * costs.prefill if costs else cost_without_fit
-        self._step = costs.pace(profile.mix._replace(prompt=0)) if costs and profile else 0.0
+        self._stop, self.fitted = stop, prices.prefill is not None
+        self._token_cost = cost_without_fit if prices.prefill is None else FIT_MARGIN * prices.prefill
         self.suspects: list[Prompt] = []
         self.newcomers: list[Prompt] = []  # they came just as this began
         self.by_chance = True
@@ -70,8 +73,8 @@ class Halt:
         self.decided_with = -1  # corrections
 
     def blame(self, prompts: Iterable[Prompt]) -> Blame:
-        began, ended, gaps, _ = self._stop
-        return blame(prompts, began, ended, self._step, self._token_cost, gaps)
+        began, ended, gaps, step, _ = self._stop
+        return blame(prompts, began, ended, step, self._token_cost, gaps)
 
     def decide(self) -> None:
         share, id = self.blame(self.suspects)
@@ -93,7 +96,7 @@ class Halts:
         self._halts: dict[tuple[int, int], Halt] = {}
         self._corrections = 0
         self._chance = 1.0  # that a request came just as each of the latest halts began, if one did
-        self._latest_began = -math.inf
+        self._latest_ended = -math.inf
         self._cost_without_fit: float | None = None
 
     def answered(self, prompt: Prompt) -> None:
@@ -121,11 +124,11 @@ class Halts:
         key = round(stop.began / SLACK_SECONDS), round(stop.ended / SLACK_SECONDS)
         if halt := self._halts.get(key):
             return halt
-        if self._cost_without_fit is None and not prices.costs:
+        if self._cost_without_fit is None and prices.prefill is None:
             self._cost_without_fit = cost_by_waits(self._prompts[-PRICED_PROMPTS:])
         halt = Halt(stop, prices, self._cost_without_fit or 0.0)
         first_gap_ended = stop.began + (stop.ended - stop.began) / stop.gaps
-        start = bisect_left(self._prompts, first_gap_ended - SLACK_SECONDS, key=_FIRST)
+        start = bisect_left(self._prompts, first_gap_ended - stop.slack, key=_FIRST)
         later = self._prompts[start : start + MAX_SUSPECTS]
         halt.suspects = [each for each in later if each.received < stop.ended and each.first < stop.flowed_at]
         if (share := halt.blame(halt.suspects).share) < MOST:
@@ -152,12 +155,13 @@ class Halts:
         answered = self._prompts[bisect_left(self._prompts, since, key=_FIRST) :]
         arrivals = [each.received_at for each in waiting] + [each.received for each in answered]
         others = [at for at in arrivals if since < at < until and not stop.follows(at)]
-        # Streams that all began together, as in a load test, say nothing of the rate since then.
-        usual = len(others) / (until - min([*others, stop.began - RATE_SECONDS / 3]))
-        rate = min(usual, sum(at > stop.began for at in others) / (until - stop.began))
-        if abs(stop.began - self._latest_began) > LATE_SECONDS:  # or it is the same, as another stream saw it
-            chance = -math.expm1(-rate * (LATE_SECONDS + SLACK_SECONDS))
-            self._latest_began, self._chance = stop.began, self._chance * chance if came else 1.0
+        # Streams that began together count once. The later ones show the rate where traffic has just begun.
+        window = LATE_SECONDS + stop.slack
+        usual = len({at // window for at in others}) * window / (until - since)
+        later = (sum(at > stop.began for at in others) - 1) * window / (until - stop.began)
+        if stop.began > self._latest_ended - stop.slack:  # or it is the same, as another stream saw it
+            self._latest_ended = stop.ended
+            self._chance = self._chance * min(1.0, max(usual, later)) if came else 1.0
         return self._chance if came else 1.0
 
 

@@ -253,8 +253,9 @@ class Neighbours:
             return True
         latest = islice(reversed(self._waiting.values()), MAX_LOOKED_AT)
         waiting = (each for each in latest if each.may_be_on(engine.key))
-        stop = Stop(pause.began_at, pause.ended_at, pause.silences, request.flowed_after(pause))
-        pause.halt = engine.halts.find(stop, self._prices(engine.key), waiting, now, can_wait=can_wait)
+        step = (prices := self._prices(engine.key)).step or request.threshold / CLEARLY_A_STALL
+        stop = Stop(pause.began_at, pause.ended_at, pause.silences, step, request.flowed_after(pause))
+        pause.halt = engine.halts.find(stop, prices, waiting, now, can_wait=can_wait)
         return pause.halt is not None
 
     def _sweep(self, before: float) -> None:

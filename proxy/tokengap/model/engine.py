@@ -77,6 +77,11 @@ class Profile(Value, kw_only=True):
     mix: Mix = Mix(0, 0, 0)
     counted: bool = True  # its tokens are the server's counts
 
+    @property
+    def prefill_and_step(self) -> tuple[float, float]:
+        """Return the seconds for a token of a prompt, and for a usual step without one. It needs a fit."""
+        return self.fits[0].prefill, self.fits[0].pace(self.mix._replace(prompt=0))
+
 
 class Point(Value):
     """This is how callers fare at one rate of requests."""

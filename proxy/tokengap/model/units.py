@@ -37,7 +37,8 @@ def count(number: int, noun: str) -> str:
 
 def rate(per_second: float) -> str:
     """Write it to two significant digits, or as a whole number: 0.41, 3.2, 120."""
-    return f"{per_second:,.0f}" if per_second >= 9.95 else f"{float(f'{per_second:.2g}'):g}"
+    value = nextafter(per_second, inf) if per_second else 0  # a half rounds up, as on the page
+    return f"{value:,.0f}" if value >= 9.95 else f"{float(f'{value:.2g}'):g}"
 
 
 def percent(part: float, whole: float = 1) -> str:

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -30,6 +31,7 @@ REPORTED_SECONDS = 1.0  # a later request may not have been reported yet
 LOAD_SECONDS = 1200.0  # longer than the page's longest window
 FORGOTTEN_SECONDS = 3600.0
 LOOK_SECONDS = 1.0
+SWITCH_SECONDS = 0.0002  # the loop waits so long for that thread after each system call; the default is 5 ms
 
 
 class _Latest(Ledger):
@@ -68,10 +70,14 @@ class Learning:
     def prices(self, key: Key) -> Prices:
         if not (ledger := self._ledgers.get(key)):
             return Prices()
-        return Prices(ledger.sizes.tokens_per_byte, ledger.learned.costs, ledger.learned.engine.profile)
+        profile = ledger.learned.engine.profile
+        return Prices(
+            ledger.sizes.tokens_per_byte, *(profile.prefill_and_step if profile and profile.fits else ())
+        )
 
     async def keep_up(self, running: Callable[[], Iterable[Progress]]) -> None:
         """The work is done in a thread, so that reports and requests go on being served."""
+        sys.setswitchinterval(SWITCH_SECONDS)
         saved, looked_at = CPU_SAVED_SECONDS, monotonic()
         while True:
             await asyncio.sleep(LOOK_SECONDS)

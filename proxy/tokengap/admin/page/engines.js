@@ -45,8 +45,8 @@ function plot(engine, title, figure, top, format, objective) {
       svg("text", { class: "time", x: x(most / 2), y: HEIGHT - 4 }, "requests a second"),
       svg("polyline", { points: predicted.map((each) => `${x(each.requests_per_second)},${y(each[figure])}`).join(" ") }),
       observed.map((each) => svg("circle", { cx: x(each.requests_per_second), cy: y(each[figure]), r: 2.2 })),
-      capacity > 0 && mark(capacity, "capacity", 24),
       mark(today, "today", 10),
+      capacity > 0 && mark(capacity, "capacity", 24),
     ),
   );
 }

@@ -39,7 +39,7 @@ export const sum = (values) => Object.values(values).reduce((total, value) => to
 export const words = (name) => name.replaceAll("_", " ");
 export const utc = (time) => `${time.replace("T", " ").slice(0, 19)} UTC`;
 
-export const rate = (perSecond) => (perSecond >= 9.95 ? number(Math.round(perSecond)) : `${+perSecond.toPrecision(2)}`);
+export const rate = (perSecond) => (perSecond >= 9.95 ? number(Math.round(perSecond)) : `${+(perSecond * (1 + Number.EPSILON)).toPrecision(2)}`);
 
 export function percent(part, whole = 1) {
   const share = (100 * part) / whole;

@@ -32,10 +32,9 @@ class _Block:
             around = Surroundings(works := [*before.works[key], *self.works[key], *after.works[key]])
             some = sorted(works, key=lambda each: each.began)[:: 1 + len(works) // SAMPLES]
             if profile := (fitted := fit_engine(some, around)).scheduler and fitted.profile:
-                costs = profile.fits[0]
-                step = costs.pace(profile.mix._replace(prompt=0))
+                prefill, step = profile.prefill_and_step
                 for record in records:
-                    _correct_stalls(record, around, step, FIT_MARGIN * costs.prefill)
+                    _correct_stalls(record, around, step, FIT_MARGIN * prefill)
 
 
 def with_reasons(records: Iterable[Record]) -> Iterator[Record]:
