@@ -46,6 +46,7 @@ class FedAdmin:
             self._add(record)
 
     def ready(self):
+        self._intake.learning.learn_now([], monotonic())
         self._loop, self._stopped = asyncio.new_event_loop(), asyncio.Event()
         self._thread = threading.Thread(target=self._loop.run_until_complete, args=[self._serve()])
         self._thread.start()
@@ -69,7 +70,9 @@ class FedAdmin:
             Target(record.model, record.api, True),
             _Rows(record.timeline) if record.timeline else None,
         )
-        finished = Finished(replace(record, timeline=None), target, record.started, monotonic(), rows)
+        since_start = time() - record.started
+        received_at = monotonic() - (since_start if 0 < since_start < 900 else 0)
+        finished = Finished(replace(record, timeline=None), target, record.started, received_at, rows)
         if record.live:
             self._live.append(finished)
             return
@@ -88,7 +91,6 @@ class FedAdmin:
         return [each for each in found if query.id in (None, each.record.id)][: query.limit]
 
     def _engines(self, window):
-        self._intake.learning.learn_now([], monotonic())
         return self._intake.learning.engines([], monotonic(), window)
 
     def _status(self):

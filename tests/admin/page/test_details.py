@@ -128,6 +128,7 @@ def test_the_page_writes_numbers_as_the_commands_do(page_of):
     samples = {
         "duration": [0, 0.123, 9.996, 20.14, 999.4, 999.6, 1500, 99_949, 99_951, 6e5, 6e6],
         "percent": [0, 0.0004, 0.034, 0.387, 0.951, 0.99999, 1],
+        "rate": [0, 0.125, 0.407, 2.25, 9.94, 9.96, 10.5, 1234],
         "span": [0, 59.9, 60, 7199, 7200, 200_000],
     }
     for name, values in samples.items():

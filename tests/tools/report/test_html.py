@@ -7,6 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.admin.page.conftest import browser  # noqa: F401
+from tests.support.engine_logs import lines_of, path_of
 from tests.tools.report.logs import REQUEST, SAMPLE, answered, as_log, at, invoke, stalled, stream
 
 ODD = "</script><img src=x onerror=alert(1)><!-- $text"
@@ -86,3 +87,14 @@ def test_any_log_makes_a_page(page_of):
     expect(page_of(as_log(stream())).locator(".findings")).to_contain_text("1 of 1 caller was served well")
     idle = page_of(as_log(REQUEST | {"api": "other"}))
     expect(idle.locator("footer")).to_contain_text("1 request not for generation")
+
+
+def test_the_page_plots_an_engine_and_says_how_it_compares(page_of):
+    name = "<b>a</b>"
+    lines = [each | {"tags": {"replica": name}} for each in lines_of("deploy")]
+    page = page_of(as_log(*lines), "--baseline", path_of("light"))
+    expect(page.locator(".verdicts")).to_contain_text("slower at equal work")
+    expect(page.locator(".room h3").first).to_have_text(f"llama-70b-sim on {name}")
+    expect(page.locator(".room .curve .today")).to_have_text(["today 2.4"] * 2)
+    expect(page.locator(".room .curve .capacity")).to_have_count(2)
+    assert "NaN" not in page.locator(".room").inner_html()

@@ -7,7 +7,7 @@ import anthropic
 import openai
 import pytest
 
-from tests.support.processes import Proxy, Simulator, run
+from tests.support.processes import Proxy, Simulator, run, wait_for
 from tests.support.sockets import ask, post
 from tokengap.tools.simulator.scenario import Scenario
 
@@ -79,3 +79,20 @@ def test_an_engines_pause_stops_the_streams_of_its_replica_alone(proxy, fault):
     neighbour, stranger, _ = records(proxy, "ttft=0&tokens=50", "ttft=0&tokens=50&replica=b", fault)
     assert neighbour["gap_ms"]["max"] > 800 > stranger["gap_ms"]["max"]
     assert neighbour["verdict"] == "model"
+
+
+def test_a_batching_engine_stalls_its_streams_for_a_long_prompt_and_queues_past_its_slots(proxy):
+    def record(query, words=0):
+        body = b'{"stream": true, "prompt": "%b"}' % (b"sea " * words)
+        target = f"/v1/chat/completions?batching=true&prefill_cost=100ms&{query}"
+        return proxy.record(ask(proxy, post(target, body)).id)
+
+    with ThreadPoolExecutor(4) as pool:
+        victim, *slots = (
+            pool.submit(record, query) for query in ("tokens=200", *["tokens=50&slots=1&replica=s"] * 2)
+        )
+        wait_for(lambda: (proxy.metric("active_streams") or 0) >= 2)
+        guilty = record("tokens=2", 8000)
+    assert guilty["input_tokens"] == pytest.approx(8000, abs=20)
+    assert victim.result()["gap_ms"]["max"] > 700
+    assert max(each.result()["ttft_ms"] for each in slots) > 700
