@@ -8,10 +8,10 @@ import pytest
 
 from tests.support.engine_logs import began, lines_of, moved
 from tokengap.engine import logged
+from tokengap.engine.checks import fit_engine
 from tokengap.engine.compare import difference
-from tokengap.engine.learn import fit_engine
 from tokengap.engine.ledger import MAX_ENGINES
-from tokengap.engine.load import Arrivals, peak_and_before, stretches
+from tokengap.engine.load import Arrivals, risen_from, stretches
 from tokengap.engine.logged import LoggedEngines
 from tokengap.engine.replay import Scheduler, replay
 from tokengap.engine.samples import Surroundings
@@ -166,13 +166,14 @@ def load_of(rates, seed):
     while at < 100 * len(rates):
         arrivals.add(at)
         at += chance.expovariate(rates[int(at // 100)])
-    return peak_and_before(list(stretches(arrivals.ticks())), 0)
+    found = list(stretches(arrivals.ticks()))
+    return (peak := max(found, key=lambda each: each.rate)), risen_from(found, peak)
 
 
 def test_chance_makes_hardly_any_rise_and_a_real_one_is_measured():
     assert sum(bool(load_of([3] * 3, seed)[1]) for seed in range(100)) <= 3
     peak, before = load_of([2, 2, 6], 0)
-    assert (before.rate, peak.rate) == (pytest.approx(2, rel=0.2), pytest.approx(6, rel=0.2))
+    assert (before, peak.rate) == (pytest.approx(2, rel=0.2), pytest.approx(6, rel=0.2))
 
 
 def test_the_replay_of_one_stream_and_one_long_prompt():

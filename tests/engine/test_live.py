@@ -90,7 +90,7 @@ def test_the_load_follows_the_traffic_and_a_warning_says_so():
     assert early.obstacle == "few"
     assert rising.step_ms == pytest.approx(16, rel=0.1)
     assert 3.5 < rising.requests_per_second < 7 < late.requests_per_second < 12
-    assert over.requests_per_second < 1 < 8 < over.peak_per_second
+    assert over.requests_per_second < 1 < 8 < over.peaks[0].per_second
     [warning] = engine_findings([rising], [])
     assert (warning.level, warning.callers) == ("warning", None)
     assert "is over its capacity" in warning.text

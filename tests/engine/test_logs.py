@@ -36,7 +36,11 @@ def test_the_costs_are_the_servers_own():
     assert engine["utilization"] == pytest.approx(1 - 16 / sum(engine["pace_parts_ms"].values()), abs=0.05)
     low, high = engine["capacity_range"]
     assert low < engine["capacity_per_second"] < high < 4.2
-    assert (engine["limited_by"], "admission" in engine, "rise" in engine) == ("stalled", False, False)
+    assert (engine["limited_by"], "admission" in engine, "rose_from_per_second" in engine) == (
+        "stalled",
+        False,
+        False,
+    )
 
 
 def test_light_load_predicts_a_run_at_twice_the_rate():
@@ -58,7 +62,8 @@ def test_real_vllm_has_a_fit():
 
 def test_an_overload_says_that_load_rose_and_what_would_cure_it():
     found, engine = first_finding("overload"), engine_of("overload")
-    assert engine["rise"]["from_per_second"] < 3 < 8 < engine["peak_per_second"]
+    [peak] = engine["peaks"]
+    assert peak["from_per_second"] < 3 < 8 < peak["per_second"]
     assert found["text"].startswith("The load of `llama-70b-sim` rose from 2.2 to 9.2 requests a second")
     assert found["advice"].startswith("At most 2,048 prompt tokens a step would keep gaps under 2")
     assert "--max-num-seqs" not in str(report_of("overload")["diagnosis"])  # it is full, whatever it admits

@@ -4,8 +4,9 @@ import math
 import random
 from collections.abc import Sequence
 from itertools import accumulate, cycle, islice
-from statistics import fmean
+from statistics import fmean, pstdev
 
+from tokengap.engine.load import Stretch, stretches
 from tokengap.engine.replay import Replayed, Scheduler, replay
 from tokengap.engine.work import Work, gaps_between
 from tokengap.model.budgets import Budgets
@@ -15,7 +16,7 @@ from tokengap.model.terms import Result
 REPLAYED = 2000  # requests, or ten times as many as run at once
 CLOSER_LOOK = 5  # times as many, near the objective: a few rare stalls decide there
 MAX_REPLAYED = 20_000
-NEIGHBOURS = 25  # on each side of a gap between requests. What changes more slowly is the rate.
+LIKE_CHANCE = 1.35  # the gaps between requests that come at random have a relative spread of 1
 HALVINGS = 8
 LOWEST = 0.005  # of the rate that would take all the engine's time
 _BOTTLENECKS: dict[Result, Bottleneck] = {
@@ -25,19 +26,27 @@ _BOTTLENECKS: dict[Result, Bottleneck] = {
 }
 
 
+def _without_trend(gaps: list[float]) -> list[float]:
+    """Divide each by the mean of its stretch of time. A change of rate is then gone, and a burst stays."""
+    if not sum(gaps):
+        return [1.0]
+    found = stretches([Stretch(index, index + 1, gap, 1) for index, gap in enumerate(gaps)])
+    return [gap * each.rate for each in found for gap in gaps[int(each.start) : int(each.end)]]
+
+
 class Workload:
-    """These are the engine's own requests in a random order, with their own bursts."""
+    """These are the engine's own requests in a random order, at random times, or with their own bursts."""
 
     def __init__(self, works: Sequence[Work], budgets: Budgets, half: int | None = None) -> None:
         """With `half`, it has every other request, which shows how much the mix itself is chance."""
         self.budgets, self._chance = budgets, random.Random(0 if half is None else 1 + half)
         self._works = [each for each in works if each.tokens][half :: 1 if half is None else 2]
         self._drawn: list[Work] = []
-        gaps = gaps_between(works)
-        before = list(accumulate(gaps, initial=0.0))
-        spans = ((max(0, at - NEIGHBOURS), min(len(gaps), at + NEIGHBOURS + 1)) for at in range(len(gaps)))
-        usual = ((before[end] - before[start]) / (end - start) for start, end in spans)
-        self._gaps = [gap / mean if mean else 1.0 for gap, mean in zip(gaps, usual, strict=True)] or [1.0]
+        self._gaps = _without_trend(gaps_between(works)[-REPLAYED:])
+        if (
+            1 / LIKE_CHANCE < pstdev(self._gaps) < LIKE_CHANCE
+        ):  # or the few clusters of a short log would recur
+            self._gaps = [self._chance.expovariate(1) for _ in range(CLOSER_LOOK * REPLAYED)]
         self._tokens = fmean(each.tokens for each in self._works)
         self._context = fmean(each.tokens * (each.context + each.tokens / 2) for each in self._works)
         self._prompt = fmean(each.prompt for each in self._works)

@@ -4,12 +4,13 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from itertools import product
+from operator import attrgetter
 from statistics import fmean, median
 
 from msgspec.structs import replace
 
 from tokengap.engine.work import MIN_STEPS, Work, gaps_between, quantile
-from tokengap.model.engine import Band, Difference, Engine, Mix, Obstacle, Profile, Speed
+from tokengap.model.engine import Band, Costs, Difference, Engine, Mix, Obstacle, Profile, Speed
 
 NOTABLE = 0.1  # a smaller change is the same speed
 WORTH_A_FINDING = 0.2
@@ -17,7 +18,8 @@ NOISE = 0.02  # two runs of one engine differ by so much
 UNLIKE_TOKENS = 0.08  # and by so much, if only one side has its tokens estimated from bytes
 FEW_STREAMS = 10
 BANDS_PER_DOUBLING = 3
-ALIKE_LOAD = 1.3
+ALIKE = 1.3  # times the load, or the length of the prompts
+PREFILL_CHANGE = 0.3  # which counts even if the time per token hardly moves
 MAX_TWINS = 6  # that one engine is compared with
 
 
@@ -36,6 +38,7 @@ def plain_profile(works: Sequence[Work]) -> Profile | None:
         bands={at: Band(len(own), *map(median, zip(*own, strict=True))) for at, own in sorted(bands.items())},
         spread=math.log(high / low) / 2,
         prompt=median(each.prompt for each in timed),
+        answer=fmean(each.tokens for each in timed),
         rate=len(gaps) / (sum(gaps) or 1),
         until=max(each.last for each in timed),
     )
@@ -45,8 +48,10 @@ def difference(before: Sequence[Profile], after: Sequence[Profile]) -> Differenc
     """Each side has one profile for each replica. Their paces are averaged."""
     if not (before and after):
         return Difference(verdict="unknown", unknown="one side has too few streams whose pace was measured")
-    load = _ratio(*(fmean(each.rate for each in side) for side in (before, after)))
-    prompt = _ratio(*(fmean(each.prompt for each in side) for side in (before, after)))
+    load, prompt, answer = (
+        _ratio(*(fmean(map(attrgetter(name), side)) for side in (before, after)))
+        for name in ("rate", "prompt", "answer")
+    )
     waits, _ = _by_band(before, after, lambda band: band.wait)
     found = Difference(
         verdict="unknown",
@@ -55,7 +60,7 @@ def difference(before: Sequence[Profile], after: Sequence[Profile]) -> Differenc
         load_change=_change(load),
     )
     if all(each.fits for each in (*before, *after)):
-        return _with_verdict(replace(found, basis="equal_work"), *_at_equal_work(before, after))
+        return _by_costs(found, before, after)
     pace, streams = _by_band(before, after, lambda band: band.pace)
     if not pace:
         return replace(
@@ -64,27 +69,45 @@ def difference(before: Sequence[Profile], after: Sequence[Profile]) -> Differenc
     margin = math.exp(NOISE + 3.5 * max(each.spread for each in (*before, *after)) / math.sqrt(streams))
     found = _with_verdict(replace(found, basis="prompt_length"), pace, pace / margin, pace * margin)
     # Without a fit, more load looks like a slower engine, and less load hides one.
-    rose, fell = (load or 1) > ALIKE_LOAD, (load or 1) < 1 / ALIKE_LOAD
+    tokens = [(load or 1) * (length or 1) for length in (prompt, answer)]
+    rose, fell = max(tokens) > ALIKE, min(tokens) < 1 / ALIKE
     doubtful = {"slower": rose, "faster": fell, "same": fell, "unknown": False}[found.verdict]
     if doubtful and not all(each.steady for each in (*before, *after)):
         return replace(found, verdict="unknown", unknown="there is no fit, and the load differs")
     return found
 
 
-def _at_equal_work(before: Sequence[Profile], after: Sequence[Profile]) -> tuple[float, float, float]:
-    """The work is between the two sides', so that neither fit is stretched far. Its halves give the range."""
+def _by_costs(found: Difference, before: Sequence[Profile], after: Sequence[Profile]) -> Difference:
+    """The work is between the two sides', so that neither fit is stretched far."""
     old, new = (map(fmean, zip(*(each.mix for each in side), strict=True)) for side in (before, after))
     mix = Mix(*(math.sqrt(one * other) for one, other in zip(old, new, strict=True)))
-    was, now = (
-        [
-            fmean(costs.pace(mix) for costs in fits)
-            for fits in zip(*(each.fits for each in side), strict=False)
-        ]
-        for side in (before, after)
-    )
-    ratios = [later / earlier for earlier, later in product(was, now)]
-    margin = NOISE if len({each.counted for each in (*before, *after)}) == 1 else UNLIKE_TOKENS
-    return ratios[0], min(ratios) - margin, max(ratios) + margin
+    counted_alike = len({each.counted for each in (*before, *after)}) == 1
+
+    def ratio(seconds: Callable[[Costs], float]) -> tuple[float, float, float]:
+        """The halves of the samples give its range."""
+        was, now = (
+            [fmean(map(seconds, fits)) for fits in zip(*(e.fits for e in side), strict=False)]
+            for side in (before, after)
+        )
+        ratios = [_ratio(earlier, later) or 1.0 for earlier, later in product(was, now)]
+        margin = NOISE if counted_alike else UNLIKE_TOKENS
+        return ratios[0], min(ratios) - margin, max(ratios) + margin
+
+    at_equal_work = _with_verdict(replace(found, basis="equal_work"), *ratio(lambda costs: costs.pace(mix)))
+    if not (counted_alike and 1 / ALIKE < 1 + (found.prompt_change or 0) < ALIKE):
+        step, *_ = ratio(attrgetter("step"))
+        if at_equal_work.verdict in ("slower", "faster") and abs(step - 1) < NOTABLE / 2:
+            why = "only the cost of a token has changed, and so have the prompts; a prefix cache can do that"
+            return replace(at_equal_work, verdict="unknown", unknown=why)
+        return at_equal_work
+    prefill = _with_verdict(replace(found, basis="prefill"), *ratio(attrgetter("prefill")))
+    if (
+        at_equal_work.verdict == "same"
+        and (found.ttft_change or 0) > NOTABLE
+        and is_slower(prefill, PREFILL_CHANGE)
+    ):
+        return prefill
+    return at_equal_work
 
 
 def _by_band(

@@ -3,16 +3,18 @@
 import math
 from collections import Counter, deque
 from collections.abc import Iterable, Mapping
+from itertools import groupby
 from typing import TypeVar
 
 from msgspec.structs import replace
 
 from tokengap.engine.compare import difference, is_slower
 from tokengap.engine.learn import Learned, rounded
-from tokengap.engine.load import Arrivals, Stretch, peak_and_before, stretches
+from tokengap.engine.load import Arrivals, Stretch, risen_from, stretches
 from tokengap.engine.work import Sizes, Work, work_of
-from tokengap.model.engine import Engine, Key, Obstacle, Profile, Rise
+from tokengap.model.engine import Engine, Key, Obstacle, Peak, Profile
 from tokengap.model.record import Record
+from tokengap.model.terms import Result
 from tokengap.model.units import iso_time
 
 MAX_ENGINES = 64
@@ -21,6 +23,9 @@ MAIN_SHARE = 0.1  # of its requests, which the model that names it must have
 PROFILE_SECONDS = 300.0
 PROFILES = 12
 SLICE_SECONDS = 300.0
+IDLE_SECONDS = 30.0
+MAX_PEAKS = 20
+PEAK_EDGE_SECONDS = 15.0  # a peak also harms the streams that came just before it, and just after
 
 
 class Ledger:
@@ -28,10 +33,14 @@ class Ledger:
         self.works: deque[Work] = deque()
         self.sizes, self.arrivals, self.names = Sizes(), Arrivals(), Counter[str]()
         self.learned = Learned(Engine(model="", samples=0, obstacle=Obstacle.FEW))
+        self.used_at = -math.inf
+        self._harmed = {each: Arrivals() for each in (Result.STALLED, Result.SLOW_START, Result.SLOW)}
         self._earlier: deque[Profile] = deque(maxlen=PROFILES)
 
     def add(self, record: Record, received: float) -> None:
         self.arrivals.add(received)
+        if record.result in self._harmed:
+            self._harmed[record.result].add(received)
         if len(self.names) < MAX_NAMES or record.model in self.names:
             self.names[record.model] += 1
         if self._wants(received, record.duration_ms / 1000):
@@ -63,19 +72,49 @@ class Ledger:
                     engine.than_before, engine.changed_at = found, iso_time(then.until)
                     break
 
+    def forget_arrivals(self, before: float) -> None:
+        for each in (self.arrivals, *self._harmed.values()):
+            each.forget(before)
+
     def describe(self, replica: str | None, rate: float, ticks: list[Stretch], since: float) -> Engine:
-        """`rate` is the one that counts as today's. Its peak is looked for from `since` on."""
+        """`rate` is the one that counts as today's. Peaks are looked for from `since` on."""
         names = sorted(self.names) if len(self.names) > 1 else []
         engine = replace(self.learned.engine, model=self.model, models=names, replica=replica)
-        if engine.obstacle:
+        if engine.obstacle or not engine.capacity_range:
             return engine
         engine.requests_per_second = rounded(rate)
         engine.utilization = round(min(1.0, rate * self.learned.seconds_each), 3)
-        if ticks:
-            peak, before = peak_and_before(list(stretches(ticks)), since)
-            engine.peak_per_second = rounded(max(rate, peak.rate))
-            engine.rise = before and Rise(from_per_second=rounded(before.rate), at=iso_time(peak.start))
+        if found := list(stretches(ticks)):
+            before = risen_from(found, found[-1]._replace(seconds=1, requests=rate))
+            engine.rose_from_per_second = before and rounded(before)
+            self._add_peaks(engine, found, engine.capacity_range[0] or math.inf, since)
         return engine
+
+    def _add_peaks(self, engine: Engine, found: list[Stretch], least: float, since: float) -> None:
+        runs = (list(run) for full, run in groupby(found, lambda each: each.rate >= least) if full)
+        highest = [
+            (max(run, key=lambda e: e.rate), run[0].start, run[-1].end) for run in runs if run[-1].end > since
+        ]
+        highest = sorted(highest, key=lambda each: -each[0].rate)[:MAX_PEAKS]
+        engine.peaks = [
+            Peak(
+                since=iso_time(start),
+                until=iso_time(end),
+                per_second=rounded(top.rate),
+                from_per_second=(before := risen_from(found, top)) and rounded(before),
+            )
+            for top, start, end in highest
+        ]
+        times = [
+            (max(since, start - PEAK_EDGE_SECONDS), end + PEAK_EDGE_SECONDS) for _, start, end in highest
+        ]
+        # A percentile can be missed without any such result. Then it is about all requests.
+        own = {r: e if e.during(since, math.inf) else self.arrivals for r, e in self._harmed.items()}
+        engine.results_of_peaks = [
+            result
+            for result, each in own.items()
+            if 2 * sum(each.during(*time) for time in times) > each.during(since, math.inf)
+        ]
 
 
 class LogLedger(Ledger):
@@ -105,23 +144,32 @@ class LogLedger(Ledger):
             kept, self._length = [], 0.0
         self.works = deque(kept)
 
-    def whole(self, until: float) -> list[Work]:
-        """Requests that began after `until` are missing."""
-        room = math.inf if self._length == self._period else self._length
-        return [
-            w for w in self.works if self._phase(w.received) + w.last - w.received < room and w.last < until
-        ]
+    def fair(self, works: list[Work], until: float) -> list[Work]:
+        """Return those that came in a slice. Requests that came after it, or after `until`, are missing."""
+        if self._length == self._period:
+            return [each if each.last < until else each.as_no_sample() for each in works]
+        found, last_end = [], -math.inf
+        for each in sorted(works, key=lambda each: each.received):
+            if each.received < (end := each.received - self._phase(each.received) + self._length):
+                each.after_break, last_end = end > last_end + self._length / 2, end
+                found.append(each if each.last < min(until, end) else each.as_no_sample())
+        return found
 
 
 Kept = TypeVar("Kept", bound=Ledger)
 
 
-def ledger_of(ledgers: dict[Key, Kept], key: Key, kind: type[Kept]) -> Kept:
-    """Callers choose model names, so the engine with the fewest requests makes room for a new one."""
+def ledger_of(ledgers: dict[Key, Kept], key: Key, kind: type[Kept], at: float) -> Kept:
+    """An idle engine makes room for a new one. Callers choose model names, so else the least used does."""
+
+    def worth(each: Key) -> tuple[float, int]:
+        return min(ledgers[each].used_at, at - IDLE_SECONDS), ledgers[each].names.total()
+
     if key not in ledgers:
         if len(ledgers) >= MAX_ENGINES:
-            del ledgers[min(ledgers, key=lambda each: ledgers[each].names.total())]
+            del ledgers[min(ledgers, key=worth)]
         ledgers[key] = kind()
+    ledgers[key].used_at = max(ledgers[key].used_at, at)
     return ledgers[key]
 
 

@@ -50,10 +50,18 @@ def scheduler_of(samples: Sequence[Sample], around: Surroundings, costs: Costs) 
     if len(queued) < max(2 * FEW, QUEUED_SHARE * len(samples)):
         return scheduler
     streams, context = ([level.at(at) for at in queued] for level in (around.streams, around.context))
-    if quantile(streams, 0.25) >= 0.95 * max(around.streams.at(each.work.began) for each in samples) - 1:
+    all_streams, all_context = (
+        [level.at(e.work.began) for e in samples] for level in (around.streams, around.context)
+    )
+    exact = quantile(streams, 0.25) >= 0.95 * max(all_streams) - 1
+    # Calls that are not streamed blur both levels, so the steadier of the two is the limit.
+    by_streams, by_context = (
+        quantile(own, 0.25) / (quantile(every, 0.95) or 1)
+        for own, every in ((streams, all_streams), (context, all_context))
+    )
+    if exact or by_streams >= max(NEAR_THE_TOP, by_context):
         return scheduler._replace(streams=quantile(streams, 0.5))
-    highest = quantile((around.context.at(each.work.began) for each in samples), 0.95)
-    if quantile(context, 0.25) >= NEAR_THE_TOP * highest:
+    if by_context >= NEAR_THE_TOP:
         return scheduler._replace(context=quantile(context, 0.75))
     return scheduler if len(queued) < len(samples) / 4 else None
 

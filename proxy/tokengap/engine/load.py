@@ -3,12 +3,13 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from itertools import accumulate
+from itertools import accumulate, pairwise
+from statistics import median
 from typing import NamedTuple
 
 TICK_SECONDS = 2.0
 MAX_TICKS = 1024  # then they become longer
-IDLE_SECONDS = 300.0  # a longer time without requests counts as this long
+IDLE_SECONDS = 150.0
 SHORTEST_SECONDS = 8.0  # a shorter burst is no change of load
 CONVINCING = 7.0  # the logarithm of how much likelier two rates are than one
 RISE = 1.3
@@ -18,8 +19,9 @@ class Stretch(NamedTuple):
     """This is a time with one rate."""
 
     start: float
-    seconds: float
-    requests: int
+    end: float
+    seconds: float  # without the times in which traffic had stopped
+    requests: float
 
     @property
     def rate(self) -> float:
@@ -40,22 +42,27 @@ class Arrivals:
     def forget(self, before: float) -> None:
         self._counts = Counter({t: n for t, n in self._counts.items() if t * self._tick >= before})
 
+    def during(self, start: float, end: float) -> int:
+        return sum(n for t, n in self._counts.items() if start <= (t + 0.5) * self._tick < end)
+
     def ticks(self, more: Iterable[float] = (), until: float | None = None) -> list[Stretch]:
-        """Each lasts until the next with a request. Without `until`, the two at the ends count as half."""
+        """Each lasts until the next with a request, unless traffic had stopped in between."""
         counts = self._counts + Counter(int(at // self._tick) for at in more)
         starts = sorted(t * self._tick for t in counts if until is None or (t + 0.5) * self._tick < until)
-        ends = [*starts[1:], until or (starts[-1] + self._tick / 2 if starts else 0)]
-        longest = max(IDLE_SECONDS, self._tick)
+        lengths = [later - earlier for earlier, later in pairwise(starts)]
+        usual = median(lengths or [self._tick])
+        lengths = [each if each < max(IDLE_SECONDS, 20 * usual) else usual for each in lengths]
+        lengths += [until - last if until else self._tick / 2 for last in starts[-1:]]
         return [
-            Stretch(start, min(longest, end - start), counts[round(start / self._tick)])
-            for start, end in zip(starts, ends, strict=False)
+            Stretch(at, at + own, own, counts[round(at / self._tick)])
+            for at, own in zip(starts, lengths, strict=True)
         ]
 
 
 def stretches(ticks: list[Stretch]) -> Iterator[Stretch]:
     """Split the time where the rate surely changed, and so on in each part."""
     seconds = list(accumulate((each.seconds for each in ticks), initial=0.0))
-    requests = list(accumulate((each.requests for each in ticks), initial=0))
+    requests = list(accumulate((each.requests for each in ticks), initial=0.0))
 
     def likelihood(start: int, end: int) -> float:
         count = requests[end] - requests[start]
@@ -73,11 +80,15 @@ def stretches(ticks: list[Stretch]) -> Iterator[Stretch]:
         if best - likelihood(start, end) > CONVINCING:
             parts += [(at, end), (start, at)]
         else:
-            yield Stretch(ticks[start].start, seconds[end] - seconds[start], requests[end] - requests[start])
+            yield Stretch(
+                ticks[start].start,
+                ticks[end - 1].end,
+                seconds[end] - seconds[start],
+                requests[end] - requests[start],
+            )
 
 
-def peak_and_before(found: list[Stretch], since: float) -> tuple[Stretch, Stretch | None]:
-    """Return the busiest since that time, and the quietest before it if the load clearly rose."""
-    peak = max([e for e in found if e.start + e.seconds > since] or found[-1:], key=lambda each: each.rate)
-    before = min((each for each in found if each.start < peak.start), key=lambda e: e.rate, default=peak)
-    return peak, before if peak.rate > RISE * before.rate else None
+def risen_from(found: list[Stretch], peak: Stretch) -> float | None:
+    """Return the lowest rate before that one, if the load clearly rose."""
+    lowest = min(each.rate for each in found if each.start <= peak.start)
+    return lowest if peak.rate > RISE * lowest else None

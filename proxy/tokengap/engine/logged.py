@@ -13,6 +13,7 @@ from tokengap.model.record import Record
 
 MAX_WORKS = 60_000  # of all engines; each takes about 400 bytes
 CHECKED_EVERY = 2000
+MANY_ENGINES = 8  # more get shorter replays
 
 
 class LoggedEngines:
@@ -23,7 +24,8 @@ class LoggedEngines:
     def add(self, record: Record) -> None:
         if not took_work(record):
             return
-        ledger_of(self._ledgers, key_of(record, by_host=True), LogLedger).add(record, record.started)
+        started = record.started
+        ledger_of(self._ledgers, key_of(record, by_host=True), LogLedger, started).add(record, started)
         self._added += 1
         while not self._added % CHECKED_EVERY and self.kept > MAX_WORKS:
             max(self._ledgers.values(), key=lambda each: len(each.works)).thin()
@@ -34,11 +36,17 @@ class LoggedEngines:
 
     def engines(self, budgets_of: Callable[[str], Budgets], shown: Callable[[str], bool]) -> list[Engine]:
         """Return those that serve a model for which `shown` holds. Today's rate is the log's mean."""
+        chosen = [(self._ledgers[key], name) for key, name in replica_names(self._ledgers)]
+        chosen = [(ledger, name) for ledger, name in chosen if any(map(shown, ledger.names))]
         found = []
-        for key, replica in replica_names(self._ledgers):
-            if any(map(shown, (ledger := self._ledgers[key]).names)):
-                ledger.adopt(learn(list(ledger.works), ledger.whole(self._until), budgets_of(ledger.model)))
-                ticks = ledger.arrivals.ticks()
-                rate = sum(each.requests for each in ticks) / sum(each.seconds for each in ticks)
-                found.append(ledger.describe(replica, rate, ticks, -math.inf))
+        for ledger, replica in chosen:
+            works = list(
+                {(each.id, each.received): each for each in ledger.works}.values()
+            )  # logs can overlap
+            fair, budgets = ledger.fair(works, self._until), budgets_of(ledger.model)
+            ledger.adopt(learn(works, fair, budgets, rough=len(chosen) > MANY_ENGINES))
+            distinct = len(works) / len(ledger.works) if works else 1
+            ticks = [each._replace(requests=each.requests * distinct) for each in ledger.arrivals.ticks()]
+            rate = sum(each.requests for each in ticks) / sum(each.seconds for each in ticks)
+            found.append(ledger.describe(replica, rate, ticks, -math.inf))
         return with_twins(found)

@@ -1,8 +1,10 @@
 """For each stream, what else the engine had to do while it ran."""
 
+import math
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Sequence
 from itertools import accumulate
+from statistics import median
 from typing import NamedTuple
 
 from tokengap.engine.prefill import MAX_SUSPECTS, MOST, SLACK_SECONDS, Blame, Prompt, blame, cost_by_waits
@@ -48,14 +50,23 @@ class _Level:
         return (self._area(end) - self._area(start)) / (end - start)
 
 
+def _began(work: Work, pace: float) -> float:
+    """A call that is not streamed began as it came, unless it took far longer than its tokens need."""
+    needed = work.tokens * pace
+    queued = work.first is None and work.last - work.received > 1 + 1.3 * needed
+    return work.last - needed if queued else work.began
+
+
 class Surroundings:
     """It needs every request that ran beside a stream, and takes them in any order."""
 
     def __init__(self, works: Sequence[Work]) -> None:
         served = [each for each in works if each.tokens]
-        self.streams = _Level((each.began, each.last, 1) for each in served)
-        self.context = _Level((each.began, each.last, each.context + each.tokens / 2) for each in served)
-        self._prompts = sorted(Prompt(each.began, each.received, each.prompt, each.id) for each in served)
+        pace = median([each.pace for each in served if each.steps] or [math.inf])
+        began = [(_began(each, pace), each) for each in served]
+        self.streams = _Level((at, each.last, 1) for at, each in began)
+        self.context = _Level((at, each.last, each.context + each.tokens / 2) for at, each in began)
+        self._prompts = sorted(Prompt(at, each.received, each.prompt, each.id) for at, each in began)
         self._firsts = [each.first for each in self._prompts]
         self._tokens = [each.tokens for each in self._prompts]
         self._tokens_before = list(accumulate(self._tokens, initial=0.0))
@@ -78,9 +89,8 @@ class Surroundings:
     def blame(self, began: float, seconds: float, step: float, token_cost: float) -> Blame:
         """Many streams share one stall, so the answer is kept."""
         ended = began + seconds
-        if (
-            key := (round(began / SLACK_SECONDS), round(ended / SLACK_SECONDS), token_cost)
-        ) not in self._blamed:
+        key = round(began / SLACK_SECONDS), round(ended / SLACK_SECONDS), token_cost
+        if key not in self._blamed:
             low = bisect_left(self._firsts, ended - SLACK_SECONDS)
             start, end = (bisect_left(self._unseen, (at,)) for at in (began - seconds, ended))
             unseen = [Prompt(ended, *each) for each in self._unseen[start:end][-MAX_SUSPECTS:]]

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from itertools import pairwise
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from tokengap.model.engine import Key, Obstacle
 from tokengap.model.record import Record
@@ -14,7 +15,7 @@ MIN_STEPS = 8  # the pace of a shorter stream is mostly chance
 MAX_TOKENS_PER_CHUNK = 1.3  # a character of several tokens comes as one chunk
 MAX_SECONDS = 3600.0  # a longer request, or a larger count, is damage
 MAX_TOKENS = 10**7
-IDLE_SECONDS = 30.0
+REST_SECONDS, RECURRING = 30.0, 3
 
 
 def key_of(record: Record, *, by_host: bool = False) -> Key:
@@ -36,6 +37,7 @@ class Work(Struct, gc=False):
     prompt: float  # those of them that were not cached
     tokens: float  # of output
     good: bool = False
+    after_break: bool = False  # the requests just before it were not kept
     # The rest is set only for a sample: a stream whose gaps are the engine's steps.
     steps: int = 0
     usual_gap: float = 0.0
@@ -54,6 +56,9 @@ class Work(Struct, gc=False):
     @property
     def pace(self) -> float:
         return (self.last - self.began) / self.steps
+
+    def as_no_sample(self) -> "Work":
+        return replace(self, steps=0, obstacle=None)
 
 
 class Sizes:
@@ -119,9 +124,12 @@ def work_of(record: Record, received: float, sizes: Sizes) -> Work:
 
 
 def gaps_between(works: Iterable[Work]) -> list[float]:
-    """Return the times from one request to the next, without those in which traffic had stopped."""
-    gaps = [later - earlier for earlier, later in pairwise(sorted(each.received for each in works))]
-    longest = max(IDLE_SECONDS, 10 * quantile(gaps, 0.9)) if gaps else 0.0
+    """Return the times from one request to the next. A rest counts only if it recurs, as between bursts."""
+    pairs = pairwise(sorted(works, key=lambda each: each.received))
+    gaps = [later.received - earlier.received for earlier, later in pairs if not later.after_break]
+    longest = max(REST_SECONDS, 10 * quantile(gaps, 0.9)) if gaps else 0.0
+    if sum(longest <= each < 10 * REST_SECONDS for each in gaps) >= RECURRING:
+        longest = 10 * REST_SECONDS
     return [each for each in gaps if each < longest]
 
 

@@ -3,6 +3,8 @@
 import math
 from collections.abc import Iterable
 
+from msgspec.structs import replace
+
 from tokengap.judge.conclusions import Conclusion, Topic
 from tokengap.model.engine import Engine
 from tokengap.model.judgement import Harm
@@ -19,7 +21,7 @@ def fullness(engine: Engine) -> float:
 
 
 def _peak_fullness(engine: Engine) -> float:
-    return (engine.peak_per_second or 0) / (engine.capacity_per_second or math.inf)
+    return engine.peaks[0].per_second / (engine.capacity_per_second or math.inf)
 
 
 def is_wait(harm: Harm) -> bool:
@@ -27,15 +29,23 @@ def is_wait(harm: Harm) -> bool:
 
 
 def _explains(engine: Engine, harm: Harm) -> bool:
-    parts, low = engine.pace_parts_ms or {}, (engine.capacity_range or (0, 0))[0]
-    if not (engine.capacity_per_second and (engine.peak_per_second or 0) >= low):
+    parts = engine.pace_parts_ms or {}
+    if not (engine.capacity_per_second and engine.peaks):
         return False
     if harm.when == "start":  # a hung engine looks the same, but gives no tokens to show its limit
         return engine.limited_by == "admission" and fullness(engine) >= 1 and harm.result is not Result.FAILED
+    if harm.result not in engine.results_of_peaks:
+        return False
     if harm.cause is Cause.MODEL and harm.reason is Reason.PREFILL:
         return True
     by_steps = harm.result is Result.SLOW or (harm.cause is Cause.MODEL and not harm.reason) or is_wait(harm)
     return by_steps and parts["unexplained"] < UNEXPLAINED_SHARE * sum(parts.values())
+
+
+def with_peaks_of(engine: Engine, since: str, until: str) -> Engine:
+    """Return it with only the peaks of that time, to which any result can then be laid."""
+    peaks = [each for each in engine.peaks if each.since < until and each.until > since]
+    return replace(engine, peaks=peaks, results_of_peaks=list(Result))
 
 
 def overloaded_behind(found: Conclusion, engines: Iterable[Engine]) -> Engine | None:

@@ -4,6 +4,7 @@ from enum import StrEnum, auto
 from typing import Literal, NamedTuple
 
 from tokengap.model.record import Value
+from tokengap.model.terms import Result
 
 Speed = Literal["slower", "faster", "same", "unknown"]
 Bottleneck = Literal["stalled", "slow", "slow_start", "admission"]
@@ -70,6 +71,7 @@ class Profile(Value, kw_only=True):
     bands: dict[int, Band]
     spread: float  # of the streams' paces, relative
     prompt: float  # the median
+    answer: float  # the mean of the output tokens
     rate: float
     until: float
     steady: bool = False  # its pace does not follow its load
@@ -106,16 +108,20 @@ class SmallerSteps(Value):
     capacity_per_second: float
 
 
-class Rise(Value, kw_only=True):
-    from_per_second: float
-    at: str  # when the highest rate began
+class Peak(Value, kw_only=True):
+    """This is a time in which the load may have been over the capacity, and its highest rate."""
+
+    since: str
+    until: str
+    per_second: float
+    from_per_second: float | None = None  # if the load rose to that
 
 
 class Difference(Value, kw_only=True):
     """It compares two engines, or one at two times. A change of 0.25 means 25% slower."""
 
     verdict: Speed
-    basis: Literal["equal_work", "prompt_length"] | None = None  # the second is plain pace, without a fit
+    basis: Literal["equal_work", "prefill", "prompt_length"] | None = None  # the last is without a fit
     change: float | None = None
     change_range: tuple[float, float] | None = None
     ttft_change: float | None = None  # at equal prompt lengths
@@ -146,8 +152,9 @@ class Engine(Value, kw_only=True):
     pace_parts_ms: dict[str, float] | None = None
 
     requests_per_second: float | None = None
-    peak_per_second: float | None = None
-    rise: Rise | None = None  # if the load rose to that peak
+    rose_from_per_second: float | None = None
+    peaks: list[Peak] = []  # the highest first
+    results_of_peaks: list[Result] = []  # those that came mostly in them
     utilization: float | None = None
     objective: float | None = None
     capacity_per_second: float | None = None

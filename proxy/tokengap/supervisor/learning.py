@@ -41,7 +41,7 @@ class _Latest(Ledger):
         super().__init__()
         self.whole_from = -math.inf  # no request that ran after this has been dropped
         self.new = self.at_once = 0
-        self.learned_at = self.used_at = 0.0
+        self.learned_at = 0.0
 
     def trim(self) -> None:
         while len(self.works) > min(MAX_KEPT, max(KEPT, 5 * self.at_once)):
@@ -61,9 +61,9 @@ class Learning:
 
     def add(self, finished: Finished, now: float) -> None:
         if took_work(record := finished.record):
-            ledger = ledger_of(self._ledgers, key_of(record), _Latest)
+            ledger = ledger_of(self._ledgers, key_of(record), _Latest, now)
             ledger.add(record, finished.received_at + self._epoch)
-            ledger.new, ledger.used_at = ledger.new + 1, now
+            ledger.new += 1
             ledger.at_once = max(record.concurrency // len(self._ledgers), ledger.at_once)
             ledger.trim()
 
@@ -107,15 +107,16 @@ class Learning:
     ) -> Callable[[], Learned]:
         """Copy what there is to learn from. Running requests count as neighbours of those that have ended."""
         ledger.new, ledger.learned_at = 0, now
-        ledger.arrivals.forget(now + self._epoch - LOAD_SECONDS)
+        ledger.forget_arrivals(now + self._epoch - LOAD_SECONDS)
         works, epoch = list(ledger.works), self._epoch
-        whole, tokens = [w for w in works if w.received > ledger.whole_from], fmean(w.tokens for w in works)
+        fair = [each if each.received > ledger.whole_from else each.as_no_sample() for each in works]
+        tokens = fmean(each.tokens for each in works)
         for each in running:
             if each.engine == key and (each.first_at or not each.stream):
                 first, sizes = each.first_at and each.first_at + epoch, ledger.sizes.of_bytes(each.body_bytes)
                 works.append(Work(each.id, each.received_at + epoch, first, now + epoch, *sizes, tokens))
         ledger.at_once = len(works) - len(ledger.works)
-        return partial(learn, works, whole, self._budgets_of(ledger.model))
+        return partial(learn, works, fair, self._budgets_of(ledger.model))
 
     def engines(self, running: Iterable[Progress], now: float, window: float) -> list[Engine]:
         """Return those that had a request in that time."""
@@ -126,7 +127,7 @@ class Learning:
         for key, replica in replica_names(used):
             ledger = used[key]
             ticks = [] if ledger.learned.engine.obstacle else ledger.arrivals.ticks(arrived[key], until)
-            latest = [each for each in ticks if each.start + each.seconds > until - RATE_SECONDS]
+            latest = [each for each in ticks if each.end > until - RATE_SECONDS]
             rate = (
                 [*stretches(latest)][-1].rate if latest and latest[-1].start > until - RATE_SECONDS else 0.0
             )

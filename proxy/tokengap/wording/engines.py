@@ -22,6 +22,11 @@ LIMITS = {
     "slow_start": "first tokens come too late",
     "admission": "requests queue to be admitted",
 }
+_BASES = {
+    "equal_work": "at equal work",
+    "prefill": "at reading prompts",
+    "prompt_length": "at equal prompt lengths",
+}
 _NAME_REPLICAS = "name the replica with `--tag replica=response:HEADER`, or put a proxy beside each server"
 _OBSTACLES = {
     Obstacle.FEW: "Too few streams have ended. It takes 30, of 9 tokens or more.",
@@ -35,8 +40,9 @@ _OBSTACLES = {
     Obstacle.SEVERAL_ENGINES: "A prompt delays the other streams much less than it waits itself. That looks"
     f" like several engines behind one address, or separate servers for prefill. If it is a balancer,"
     f" {_NAME_REPLICAS}.",
-    Obstacle.UNSEEN_TRAFFIC: "It is slowed by more prompts than were seen here, so other traffic seems to"
-    " reach it. Send all of it through one proxy, or give `tokengap report` the logs of all proxies.",
+    Obstacle.UNSEEN_TRAFFIC: "The prompts seen here do not match how it is slowed. If other traffic reaches"
+    " it, send all through one proxy, or give `tokengap report` the logs of all proxies. If it has a prefix"
+    " cache, have it report cached tokens: `--enable-prompt-tokens-details` in vLLM.",
     Obstacle.POOR_FIT: "Its times do not fit those of one batching engine. If several servers or model names"
     f" are involved, {_NAME_REPLICAS}.",
 }
@@ -63,9 +69,10 @@ def capacity_of(engine: Engine) -> str:
 
 
 def _load(engine: Engine) -> str:
-    start = f"rose from {rate(engine.rise.from_per_second)} to" if engine.rise else "reached"
-    peak = f"{rate(engine.peak_per_second or 0)} requests a second"
-    return f"The load of {name_of(engine)} {start} {peak}, and its capacity is {capacity_of(engine)}."
+    peak = engine.peaks[0]
+    start = f"rose from {rate(peak.from_per_second)} to" if peak.from_per_second else "reached"
+    load = f"{start} {rate(peak.per_second)} requests a second"
+    return f"The load of {name_of(engine)} {load}, and its capacity is {capacity_of(engine)}."
 
 
 def overload(engine: Engine, harm: Harm) -> Words:
@@ -73,7 +80,7 @@ def overload(engine: Engine, harm: Harm) -> Words:
     queued = engine.limited_by == "admission" and is_wait(harm)
     slower = [_slower_than_before(engine)] * bool(engine.than_before)
     says = " ".join([*slower, _load(engine), *[_admission(engine).says] * queued])
-    return Words(says, cure(engine, engine.peak_per_second or 0, queued=queued))
+    return Words(says, cure(engine, engine.peaks[0].per_second, queued=queued))
 
 
 def _admission(engine: Engine) -> Words:
@@ -118,7 +125,7 @@ def cure(engine: Engine, load: float, *, queued: bool) -> str:
 def change_of(found: Difference) -> str:
     """For example: 25% slower at equal work (22% to 28%)."""
     change, (low, high) = found.change or 0, found.change_range or (0, 0)
-    basis = "at equal work" if found.basis == "equal_work" else "at equal prompt lengths"
+    basis = _BASES[found.basis or "equal_work"]
     if found.verdict == "faster":
         return f"{-change:.0%} faster {basis} ({-high:.0%} to {-low:.0%})"
     if found.verdict == "slower":
@@ -174,15 +181,14 @@ def engine_findings(engines: list[Engine], told: list[Engine]) -> Iterator[Findi
 
 def _nearly_full(engine: Engine) -> Finding:
     load, full = engine.requests_per_second or 0, fullness(engine)
-    rising = engine.rise and load > 1.3 * engine.rise.from_per_second
-    rose = f", up from {rate(engine.rise.from_per_second)}" if engine.rise and rising else ""
+    rose = f", up from {rate(engine.rose_from_per_second)}" if engine.rose_from_per_second else ""
     text = (
         f"{name_of(engine)} is {'over' if full > 1 else f'at {percent(full)} of'} its capacity. It gets"
         f" {rate(load)} requests a second{rose}, and can take {capacity_of(engine)}. Beyond that,"
         f" {LIMITS[engine.limited_by or 'slow']}."
     )
     advice = cure(engine, load, queued=engine.limited_by == "admission")
-    urgent = rising or full > 1  # or it need not come before saying that all is well
+    urgent = rose or full > 1  # or it need not come before saying that all is well
     return Finding(
         level="warning", text=text, advice=advice, model=engine.model, callers=None if urgent else 0
     )

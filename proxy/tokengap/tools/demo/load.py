@@ -47,7 +47,10 @@ class RisingLoad:
                     summary = await self._admin.summary(model=BUSY.model, window="1m")
                     for engine in summary.engines:
                         self._rate = share * (capacity := engine.capacity_per_second or 0) or LIGHT
-                        seen = (engine.peak_per_second or 0) > seen_share * capacity
+                        seen = (
+                            max((each.per_second for each in engine.peaks), default=0)
+                            >= seen_share * capacity
+                        )
                         found = [each for each in summary.findings if words in each.text]
                         if found and seen and summary.goodput.met == met:
                             return found[0]

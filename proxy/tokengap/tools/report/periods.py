@@ -11,7 +11,7 @@ from typing import NamedTuple
 from tokengap.judge.conclusions import about_denials, about_harm, worst_blockers
 from tokengap.judge.denials import with_outages
 from tokengap.judge.figures import callers_by_tag
-from tokengap.judge.load import overloaded_behind
+from tokengap.judge.load import overloaded_behind, with_peaks_of
 from tokengap.judge.selection import HARMED, Selection
 from tokengap.model.budgets import DENIED_SHARE, FEW_CALLERS
 from tokengap.model.engine import Engine
@@ -28,7 +28,6 @@ from tokengap.wording.advice import quoted
 from tokengap.wording.findings import what_befell, with_cause
 
 MAX_PERIODS = 100
-PEAK_SECONDS = 60  # a queue takes a while to build
 _UNSEEN = {  # by whether it was seen to begin, and to end
     (False, True): "It may have begun earlier.",
     (True, False): "It may not be over.",
@@ -204,11 +203,7 @@ def _period(
             f"At its worst, from {clock.during(first.worst)}, it hit {percent(first.worst.share)}."
         )
     sentences += filter(None, [_UNSEEN.get((first.began, first.ended))])
-    # Of a log's load only the peak is known, so only a period around that can be laid on it.
-    times_of_peak = (iso_time(whole.start - PEAK_SECONDS), iso_time(whole.end))
-    at_peak = [
-        each for each in engines if not each.rise or times_of_peak[0] <= each.rise.at <= times_of_peak[1]
-    ]
+    at_peak = [with_peaks_of(each, iso_time(whole.start), iso_time(whole.end)) for each in engines]
     text, advice = with_cause(" ".join(sentences), advice, found, overloaded_behind(found, at_peak))
     return Period(
         level="bad",

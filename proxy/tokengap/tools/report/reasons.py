@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 
-from tokengap.engine.learn import fit_engine
+from tokengap.engine.checks import fit_engine
 from tokengap.engine.prefill import FIT_MARGIN, LITTLE, MOST
 from tokengap.engine.samples import Surroundings
 from tokengap.engine.work import Sizes, Work, key_of, took_work, work_of

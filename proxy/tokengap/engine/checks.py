@@ -1,0 +1,117 @@
+"""Fit an engine, and check that the costs can be those of one engine whose whole traffic was seen."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from statistics import fmean, median
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from tokengap.engine.compare import plain_profile
+from tokengap.engine.fit import fit
+from tokengap.engine.limits import scheduler_of
+from tokengap.engine.replay import Scheduler
+from tokengap.engine.samples import Sample, Surroundings
+from tokengap.engine.work import Work, quantile
+from tokengap.model.engine import Costs, Mix, Obstacle, Profile
+
+MIN_SAMPLES = 30
+MAX_SAMPLES = 1500
+MAX_ERROR = 0.15
+BETTER_THAN_CONSTANT = 0.6  # the fit's error, as a share of that of one pace for all streams
+MIN_LOAD = 0.04  # of the pace
+MAX_UNEXPLAINED = 0.4
+# A prompt costs the other streams what it costs itself. The fit may differ from that by these factors:
+MOST_PREFILL, LEAST_PREFILL = 1.3, 0.7
+WHOLE_WAIT = 1.2  # and it cannot cost them much more than it waited in all
+FEW_ALONE = 16  # prompts that shared their wait with no other
+STRETCHES = 6
+
+
+class Fitted(NamedTuple):
+    samples: list[Sample]
+    profile: Profile | None
+    obstacle: Obstacle | None
+    scheduler: Scheduler | None = None
+
+
+def fit_engine(works: Sequence[Work], around: Surroundings) -> Fitted:
+    """`works` are in order of time."""
+    usable = [each for each in works if each.steps and not each.obstacle]
+    samples = [around.sample(each) for each in usable[:: 1 + len(usable) // MAX_SAMPLES]]
+    profile = plain_profile(works)
+    for obstacle, streams in Counter(each.obstacle for each in works if each.obstacle).most_common(1):
+        if streams > len(usable):
+            return Fitted([], profile, obstacle)
+    if len(samples) < MIN_SAMPLES or not profile:
+        return Fitted(samples, profile, Obstacle.FEW)
+    costs = fit(samples)
+    if doubt := _doubt(samples, around, costs):
+        return Fitted(samples, replace(profile, steady=doubt is Obstacle.STEADY), doubt)
+    if not (scheduler := scheduler_of(samples, around, costs)):
+        return Fitted(samples, profile, Obstacle.POOR_FIT)
+    # Streams that ran together err together, so the halves take turns in a few long stretches.
+    halves = (
+        [s for at, s in enumerate(samples) if STRETCHES * at // len(samples) % 2 == odd] for odd in (0, 1)
+    )
+    fits = [costs, *(each if any(each[1:]) else costs for each in map(fit, halves))]
+    return Fitted(samples, replace(profile, fits=fits, mix=mean_mix(samples)), None, scheduler)
+
+
+def mean_mix(samples: Sequence[Sample]) -> Mix:
+    weights = [each.work.steps for each in samples]
+    return Mix(*(fmean(values, weights) for values in zip(*(each.mix for each in samples), strict=True)))
+
+
+def _doubt(samples: Sequence[Sample], around: Surroundings, costs: Costs) -> Obstacle | None:
+    """Say why these costs cannot be trusted."""
+    usual, error = median(each.pace for each in samples), median(each.error(costs) for each in samples)
+    pace = costs.pace(mean_mix(samples))
+    if error >= BETTER_THAN_CONSTANT * median(abs(usual / each.pace - 1) for each in samples):
+        return Obstacle.STEADY
+    if pace - costs.step <= MIN_LOAD * pace:
+        return Obstacle.STEADY
+    alone = [each for each in samples if _waited_alone(each.work, around, costs)]
+    own_cost = _cost_to_itself([each.work for each in alone], costs)
+    at_most = quantile((each.work.wait / max(1, each.work.prompt) for each in _longer_half(samples)), 0.05)
+    if costs.prefill > min(at_most * WHOLE_WAIT, MOST_PREFILL * (own_cost or math.inf)):
+        return Obstacle.UNSEEN_TRAFFIC
+    if costs.prefill < LEAST_PREFILL * (own_cost or _cost_of_one_size(alone)):
+        return Obstacle.SEVERAL_ENGINES
+    real = fmean([each.work.pace for each in samples], [each.work.steps for each in samples])
+    return Obstacle.POOR_FIT if error > MAX_ERROR or abs(1 - pace / real) > MAX_UNEXPLAINED else None
+
+
+def _longer_half(samples: Sequence[Sample]) -> list[Sample]:
+    return sorted(samples, key=lambda each: each.work.prompt)[len(samples) // 2 :]
+
+
+def _waited_alone(work: Work, around: Surroundings, costs: Costs) -> bool:
+    return around.prompt_tokens(work.received, work.began + costs.step / 2) < 1.1 * work.prompt
+
+
+def _cost_to_itself(alone: list[Work], costs: Costs) -> float:
+    """Return how much longer the quicker prompts wait for each further token, or zero if that is not seen."""
+    if (some := len(alone) // 4) < FEW_ALONE // 4:
+        return 0.0
+    rising = sorted(alone, key=lambda each: each.prompt)
+    short, long = rising[:some], rising[-some:]
+    size, wait = median(each.prompt for each in short), quantile((each.wait for each in short), 0.25)
+    slopes = [
+        (each.wait - wait) / (each.prompt - size)
+        for each in long
+        if each.wait - wait > costs.step and each.prompt > 1.5 * size
+    ]
+    return quantile(slopes, 0.25) if 2 * len(slopes) > some else 0.0
+
+
+def _cost_of_one_size(alone: list[Sample]) -> float:
+    """Where prompts are alike, a token costs at most what both their waits and the longest gaps allow."""
+    hit = [
+        e for e in alone if e.largest_prompt and e.work.longest_gap > 2 * e.work.usual_gap and not e.paused
+    ]
+    if len(hit) < max(FEW_ALONE, len(alone) / 2):
+        return 0.0
+    by_waits = quantile(((e.work.wait - 1.25 * e.work.usual_gap) / e.work.prompt for e in hit), 0.25)
+    return min(by_waits, median((e.work.longest_gap - e.work.usual_gap) / e.largest_prompt for e in hit))
