@@ -134,12 +134,12 @@ def test_a_small_request_is_blamed_only_where_chance_does_not_explain_its_coming
 
 
 def test_several_coincidences_in_a_row_are_no_chance():
-    pauses = [(at, at + 1) for at in (10.0, 14.0, 18.0)]
-    times = [at + 0.98 for at in range(22)]
-    came = [quick(at, (at + 1.02) * (round(at) in (10, 14, 18))) for at in times]
-    later = {"seen_at": 23.0, "last_at": 23.0, "quiet_since": 23.0}
-    found = explained([seen("b", pauses, **later), *came], pauses, now=23).stalls
-    assert [each.reason for each in found] == ["engine", "setup", "setup"]
+    pauses = [(at, at + 1) for at in (10.0, 14.0, 18.0, 22.0)]
+    times = [at + 0.98 for at in range(26)]
+    came = [quick(at, (at + 1.02) * (round(at) in (10, 14, 18, 22))) for at in times]
+    later = dict.fromkeys(("seen_at", "last_at", "quiet_since"), 27.0)
+    found = explained([seen("b", pauses, **later), *came], pauses, now=27).stalls
+    assert [each.reason for each in found] == ["engine", "engine", "engine", "setup"]
 
 
 FITTED = Prices(0.25, 0.0001, 0.02)  # 10,000 tokens take a second

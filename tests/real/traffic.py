@@ -48,9 +48,10 @@ async def send(options):
         aiohttp.ClientSession(connector=connector, timeout=timeout) as session,
         asyncio.TaskGroup() as tasks,
     ):
-        began, at = time.monotonic(), 0.0
+        began, at, left = time.monotonic(), 0.0, []
         while (at := at + chance.expovariate(options.rate + climb * at / options.seconds)) < options.seconds:
-            like = chance.choice(records)
+            left = left or chance.sample(records, len(records))  # so that all long runs have the same mix
+            like = left.pop()
             words = max(1, round(like["input_tokens"] * options.prompts) - TEMPLATE_TOKENS)
             prompt = " ".join(
                 chance.choices(WORDS, k=words)

@@ -74,7 +74,7 @@ def _doubt(samples: Sequence[Sample], around: Surroundings, costs: Costs) -> Obs
         return Obstacle.STEADY
     alone = [each for each in samples if _waited_alone(each.work, around, costs)]
     own_cost = _cost_to_itself([each.work for each in alone], costs)
-    at_most = quantile((each.work.wait / max(1, each.work.prompt) for each in _longer_half(samples)), 0.05)
+    at_most = quantile((each.work.wait / max(1, each.work.prompt) for each in _longer_half(samples)), 0.2)
     if costs.prefill > min(at_most * WHOLE_WAIT, MOST_PREFILL * (own_cost or math.inf)):
         return Obstacle.UNSEEN_TRAFFIC
     if costs.prefill < LEAST_PREFILL * (own_cost or _cost_of_one_size(alone)):

@@ -18,20 +18,24 @@ def fit(samples: Sequence[Sample]) -> Costs:
     """Each stream gives one equation for its mean gap, and one without prefill for its median gap.
 
     The first alone would mislead: more prompts come during a stream that is slow for any other reason.
+    Jitter lifts a mean above its median too, so it has a term of its own, which then joins the step.
     """
     rows = []
     for each in samples:
         weight = min(1.0, each.work.steps / ENOUGH_STEPS) ** 0.5
-        rows.append((*(weight * term / each.pace for term in (1, *each.mix)), weight))
+        rows.append((*(weight * term / each.pace for term in (1, *each.mix, 1)), weight))
         if each.prompts <= FEW_PROMPTS * each.work.steps and (gap := each.work.usual_gap) > each.pace / 10:
-            rows.append((*(weight * term / gap for term in (1, *each.mix[:2], 0)), weight))
+            rows.append((*(weight * term / gap for term in (1, *each.mix[:2], 0, 0)), weight))
     costs = _least_squares(rows)
     errors = [abs(sum(map(mul, costs, row)) / row[-1] - 1) for row in rows]
     limit = OUTLIER * median(errors)
-    return _least_squares([row for row, error in zip(rows, errors, strict=True) if error <= limit])
+    step, *of_load, jitter = _least_squares(
+        [row for row, error in zip(rows, errors, strict=True) if error <= limit]
+    )
+    return Costs(step + jitter, *of_load)
 
 
-def _least_squares(rows: list[tuple[float, ...]]) -> Costs:
+def _least_squares(rows: list[tuple[float, ...]]) -> list[float]:
     """No cost can be negative. So it tries each choice of costs to leave out, and takes the best."""
     columns = list(zip(*rows, strict=True))
     sums = [[fsum(map(mul, one, other)) for other in columns] for one in columns[:-1]]
@@ -43,7 +47,7 @@ def _least_squares(rows: list[tuple[float, ...]]) -> Costs:
         if solved and min(solved) > 0 and gain > best_gain:
             found = dict(zip(used, solved, strict=True))
             best, best_gain = [found.get(term, 0.0) for term in range(len(sums))], gain
-    return Costs(*best)
+    return best
 
 
 def _solve(rows: list[list[float]]) -> list[float]:

@@ -25,7 +25,7 @@ MAX_PROMPTS = 4096  # kept of each engine
 PRICED_PROMPTS = 256  # the latest, whose waits stand in for a fit
 LARGE_TOKENS = 2000  # without a fit, such a prompt may explain any pause
 LATE_SECONDS = 0.1  # a pause that a request causes begins within a step or two
-UNLIKELY = 0.04
+UNLIKELY, UNLIKELY_IN_A_ROW = 0.04, 0.005  # over many pauses, some will come in a row
 RATE_SECONDS = 30.0
 UNREPORTED_SECONDS = 0.5  # the latest requests are not known yet
 MAX_HALTS = 256
@@ -143,14 +143,14 @@ class Halts:
             halt.unseen |= halt.blame(halt.suspects + hidden).share >= LITTLE
             if stop.gaps == 1:
                 halt.newcomers = [each for each in halt.suspects if stop.follows(each.received)]
-                halt.by_chance = self._chance_of(stop, bool(halt.newcomers), waiting, now) >= UNLIKELY
+                halt.by_chance = self._is_chance(stop, bool(halt.newcomers), waiting, now)
         self._halts[key] = halt
         if len(self._halts) > MAX_HALTS:
             del self._halts[next(iter(self._halts))]
         return halt
 
-    def _chance_of(self, stop: Stop, came: bool, waiting: list[Progress], now: float) -> float:
-        """Return how likely it is that a request came just then, and at each halt in a row before."""
+    def _is_chance(self, stop: Stop, came: bool, waiting: list[Progress], now: float) -> bool:
+        """Say whether chance explains that a request came just then, and at each halt in a row before."""
         since, until = stop.began - RATE_SECONDS, max(stop.ended, now - UNREPORTED_SECONDS)
         answered = self._prompts[bisect_left(self._prompts, since, key=_FIRST) :]
         arrivals = [each.received_at for each in waiting] + [each.received for each in answered]
@@ -159,10 +159,11 @@ class Halts:
         window = LATE_SECONDS + stop.slack
         usual = len({at // window for at in others}) * window / (until - since)
         later = (sum(at > stop.began for at in others) - 1) * window / (until - stop.began)
+        chance = min(1.0, max(usual, later))
         if stop.began > self._latest_ended - stop.slack:  # or it is the same, as another stream saw it
             self._latest_ended = stop.ended
-            self._chance = self._chance * min(1.0, max(usual, later)) if came else 1.0
-        return self._chance if came else 1.0
+            self._chance = self._chance * chance if came else 1.0
+        return not came or (chance >= UNLIKELY and self._chance >= UNLIKELY_IN_A_ROW)
 
 
 def _unanswered(

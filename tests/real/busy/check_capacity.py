@@ -25,12 +25,11 @@ HERE, FOLDER = Path(__file__).parent, Path(os.environ.get("TOKENGAP_TEST_BUSY", 
 PAUSE_SECONDS = 0.9
 PAUSED = {"PAUSE": str(PAUSE_SECONDS)}
 DYNAMO = {  # the flags of traffic.py, the variables of run.sh, and the flags of the mocker
-    # Those with one seed have the same requests.
-    "light": ("--rate 2 --seconds 600 --seed 21", {}, ""),
-    "twice": ("--rate 4 --seconds 300 --seed 21", {}, ""),
-    "light-no-usage": ("--rate 2 --seconds 600 --seed 23 --no-usage", {}, ""),
-    "twice-no-usage": ("--rate 4 --seconds 300 --seed 23 --no-usage", {}, ""),
-    "far": ("--rate 5 --seconds 240 --seed 21", {}, ""),
+    # A few rare stalls decide goodput, so it takes a long run to measure that.
+    "twice": ("--rate 4 --seconds 1100 --seed 21", {}, ""),
+    "far": ("--rate 5 --seconds 600 --seed 22", {}, ""),
+    "light": ("--rate 2 --seconds 370 --seed 23", {}, ""),
+    "light-no-usage": ("--rate 2 --seconds 370 --seed 24 --no-usage", {}, ""),
     "overload": ("--rate 1.5 --last-rate 11 --seconds 120 --seed 25", {}, ""),
     "paused-light": ("--rate 1 --seconds 200 --seed 26", PAUSED, ""),
     "paused-full": ("--rate 3 --seconds 200 --seed 27", PAUSED, ""),
@@ -43,7 +42,7 @@ DYNAMO = {  # the flags of traffic.py, the variables of run.sh, and the flags of
     "balancer": ("--rate 5 --seconds 100 --seed 34", {}, "--num-workers 2"),
 }
 # vLLM runs at this CPU's speed. Its rates and budgets are given for a lone stream with this time per token:
-VLLM_PACE_MS, VLLM_REQUESTS = 45, 130
+VLLM_PACE_MS, VLLM_REQUESTS = 45, 160
 VLLM_RATES = {"vllm-light": 0.4, "vllm-twice": 0.8}
 BUDGETS = {"tpot": 0.1, "max-gap": 0.5, "ttft-p99": 2, "tbt-p99": 0.15}
 USAGE = ("input_tokens", "output_tokens", "cached_tokens", "tpot_ms")
@@ -86,10 +85,10 @@ def vllm(start_for_module):
     slowness = 1000 * median(later - earlier for earlier, later in pairwise(steps)) / VLLM_PACE_MS
     budgets = [f"--{name}-budget={seconds * slowness:.2f}s" for name, seconds in BUDGETS.items()]
     (FOLDER / "vllm.budgets").write_text(" ".join(budgets))
-    for name, rate in VLLM_RATES.items():
+    for seed, (name, rate) in enumerate(VLLM_RATES.items()):  # with one seed, the prefix cache would hit
         proxy = start_for_module(Proxy, server.url, f"--stall-threshold={0.15 * slowness:.2f}s", *budgets)
         traffic = [HERE.parent / "traffic.py", proxy.url, "smollm2", "--prompts=0.2", "--answers=0.15"]
-        load = [f"--rate={rate / slowness}", f"--seconds={VLLM_REQUESTS * slowness / rate}"]
+        load = [f"--seed={seed}", f"--rate={rate / slowness}", f"--seconds={VLLM_REQUESTS * slowness / rate}"]
         subprocess.run([sys.executable, *traffic, *load], check=True)
         proxy.stop()
         records = proxy.records()
@@ -134,7 +133,7 @@ def check_comparison(before, after, verdict):
 class TestDynamo:
     @pytest.mark.parametrize("usage", ["", "-no-usage"])
     def test_light_load_predicts_twice_the_rate(self, usage):
-        check_prediction(f"light{usage}", f"twice{usage}")
+        check_prediction(f"light{usage}", "twice")
 
     def test_far_into_overload_it_is_rougher(self):
         check_prediction("light", "far", points=0.25, share=0.35)
