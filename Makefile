@@ -25,7 +25,7 @@ VLLM ?= .venv/vllm
 test-vllm: .venv/dev
 	TOKENGAP_TEST_VLLM=$(abspath $(VLLM)) $(BIN)/pytest tests/real/vllm/check_vllm.py $(ARGS)
 
-# Predictions and reasons on NVIDIA Dynamo and vLLM, under load. It needs root, two idle cores and 40 minutes.
+# Predictions and reasons on NVIDIA Dynamo and vLLM, under load. It needs root, two idle cores and 45 minutes.
 # Logs that are in that folder already are used again.
 BUSY ?= .venv/busy
 test-capacity: .venv/dev

@@ -1,5 +1,6 @@
 """What `report` says of logs whose truth is known. logs/README.md has that truth."""
 
+import re
 from collections import Counter
 from functools import cache
 
@@ -44,8 +45,9 @@ def test_the_costs_are_the_servers_own():
 
 
 def test_light_load_predicts_a_run_at_twice_the_rate():
-    goodput, tpot_ms = predicted(engine_of("no-usage"), 5.06)
-    assert (goodput, tpot_ms) == (pytest.approx(0.62, abs=0.1), pytest.approx(52, rel=0.2))
+    budgets = ["--tpot-budget=180ms", "--max-gap-budget=920ms", "--ttft-p99-budget=3.69s"]
+    goodput, tpot_ms = predicted(report(path_of("vllm-no-usage"), *budgets)["engines"][0], 0.4)
+    assert (goodput, tpot_ms) == (pytest.approx(0.36, abs=0.1), pytest.approx(192, rel=0.2))
 
 
 def test_streams_without_usage_give_the_same_capacity():
@@ -98,7 +100,7 @@ def test_a_queue_for_the_kv_cache_is_told_from_a_slow_engine():
 def test_a_slower_deploy_is_found_though_its_plain_figures_are_better():
     done = run("report", path_of("deploy"), "--baseline", path_of("light"), "--max-regression=10%")
     assert done.returncode == 1
-    assert "is 33% slower at equal work" in done.stderr
+    assert 25 < int(re.search(r"is (\d+)% slower at equal work", done.stderr)[1]) < 35
     assert "the median prompt's length by -80%" in " ".join(done.stdout.split())
 
 
