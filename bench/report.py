@@ -50,6 +50,7 @@ def _stream(chance: random.Random, id: str, second: float, model: str, gaps: Buc
         id=id,
         upstream_id=f"chatcmpl-{chance.getrandbits(64):016x}",
         time=f"{datetime.fromtimestamp(START + second, UTC):%Y-%m-%dT%H:%M:%S.%f}"[:-3] + "Z",
+        instance="proxy:8470",
         method="POST",
         path="/v1/chat/completions",
         status=200,

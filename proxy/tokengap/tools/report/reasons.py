@@ -2,7 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from itertools import chain, islice
+from functools import cached_property
+from itertools import chain, count, islice
 
 from tokengap.engine.checks import fit_engine
 from tokengap.engine.prefill import FIT_MARGIN, LITTLE, MOST
@@ -15,26 +16,38 @@ from tokengap.model.terms import Cause, Reason
 
 BLOCK = 2000  # records, whose neighbours are looked for in the blocks before and after
 SAMPLES = 400
+FITTED_EVERY = 10  # blocks
+
+_Fits = dict[Key, tuple[float, float] | None]  # the costs of a prompt's token and of a step
 
 
 class _Block:
     def __init__(self, records: Iterable[Record], sizes: Sizes) -> None:
-        self.records = list(islice(records, BLOCK))
-        self.works, self.stalled = defaultdict[Key, list[Work]](list), defaultdict[Key, list[Record]](list)
-        for record in self.records:
-            if not record.instance and took_work(record):
-                self.works[key := key_of(record)].append(work_of(record, record.started, sizes))
-                if record.stalls:
-                    self.stalled[key].append(record)
+        self.records, self._sizes = list(islice(records, BLOCK)), sizes
 
-    def correct(self, before: "_Block", after: "_Block") -> None:
-        for key, records in self.stalled.items():
+    @cached_property
+    def works(self) -> defaultdict[Key, list[Work]]:
+        works = defaultdict[Key, list[Work]](list)
+        for record in filter(took_work, self.records):
+            works[key_of(record)].append(work_of(record, record.started, self._sizes))
+        return works
+
+    def correct(self, before: "_Block", after: "_Block", fits: _Fits) -> None:
+        stalled = defaultdict[Key, list[Record]](list)
+        for record in self.records:
+            if record.stalls and not record.instance:
+                stalled[key_of(record)].append(record)
+        for key, records in stalled.items():
+            if key in fits and not fits[key]:
+                continue
             around = Surroundings(works := [*before.works[key], *self.works[key], *after.works[key]])
-            some = sorted(works, key=lambda each: each.began)[:: 1 + len(works) // SAMPLES]
-            if profile := (fitted := fit_engine(some, around)).scheduler and fitted.profile:
-                prefill, step = profile.prefill_and_step
+            if key not in fits:
+                some = sorted(works, key=lambda each: each.began)[:: 1 + len(works) // SAMPLES]
+                fitted = fit_engine(some, around)
+                fits[key] = fitted.profile.prefill_and_step if fitted.scheduler and fitted.profile else None
+            if fit := fits[key]:
                 for record in records:
-                    _correct_stalls(record, around, step, FIT_MARGIN * prefill)
+                    _correct_stalls(record, around, fit[1], FIT_MARGIN * fit[0])
 
 
 def with_reasons(records: Iterable[Record]) -> Iterator[Record]:
@@ -45,8 +58,12 @@ def with_reasons(records: Iterable[Record]) -> Iterator[Record]:
             yield record
             continue
         before, block = _Block((), sizes), _Block(chain([record], rest), sizes)
-        while block.records:
-            block.correct(before, after := _Block(rest, sizes))
+        fits: _Fits = {}
+        for number in count():
+            if not block.records:
+                return
+            fits = fits if number % FITTED_EVERY else {}
+            block.correct(before, after := _Block(rest, sizes), fits)
             yield from block.records
             before, block = block, after
 
