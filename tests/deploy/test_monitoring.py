@@ -12,15 +12,19 @@ from string import Template
 from types import SimpleNamespace
 from urllib.parse import urlsplit
 
+import msgspec
 import pytest
 import yaml
 
 from tests.deploy.servers import Alertmanager, Prometheus, Traffic, output, recorded_vllm
+from tests.support.engine_logs import lines_of, moved
 from tests.support.events import CHAT
+from tests.support.fed_admin import FedAdmin
 from tests.support.processes import ROOT, Proxy, free_port, get, wait_for
 from tests.support.sockets import ask, post
 from tokengap.export.monitoring import thresholds
 from tokengap.export.monitoring.rule_files import for_prometheus
+from tokengap.model.record import Record
 
 pytestmark = pytest.mark.slow
 
@@ -28,6 +32,8 @@ COMPOSE = ROOT / "deploy/compose"
 DASHBOARD = json.loads((ROOT / "grafana/dashboards/tokengap.json").read_text())
 PANELS = [each for panel in DASHBOARD["panels"] for each in (panel, *panel.get("panels", []))]
 TARGETS = [(panel["title"], target) for panel in PANELS for target in panel.get("targets", [])]
+# The stack's simulator has a steady pace, and so no capacity.
+OF_ENGINES = [(title, target) for title, target in TARGETS if "tokengap_engine_" in target["expr"]]
 NOWHERE = f"http://127.0.0.1:{free_port()}"
 STALL_ALERTS = {"TokengapTbtP99OverBudget", "TokengapFreezesFastBurn", "TokengapFreezesSlowBurn"}
 
@@ -139,11 +145,23 @@ def test_every_panel_has_data(stack, narrowed):
         "tag": "team",
     }
     empty = []
-    for title, target in TARGETS:
+    for title, target in (each for each in TARGETS if each not in OF_ENGINES):
         found = values(stack, filled(target["expr"], **choice if narrowed else {}))
         if not found or not all(map(math.isfinite, found)):
             empty.append((title, target["legendFormat"], found))
     assert not empty
+
+
+def test_the_panels_of_engines_and_the_query_for_scaling_have_data(start):
+    lines = moved(lines_of("light"), time.time() - 200)
+    admin = start(FedAdmin, *(msgspec.convert(each, Record, str_keys=True) for each in lines))
+    job = {"job_name": "tokengap", "static_configs": [{"targets": [urlsplit(admin.url).netloc]}]}
+    prometheus = start(Prometheus, {"global": {"scrape_interval": "1s"}, "scrape_configs": [job]})
+    wait_for(lambda: prometheus.query("tokengap_engine_step_seconds"), 60)
+    recipe = yaml.safe_load((ROOT / "docs/capacity.md").read_text().split("```yaml")[1].split("```")[0])
+    scaling = recipe["spec"]["triggers"][0]["metadata"]["query"].replace("llama-70b", "llama-70b-sim")
+    queries = [scaling, *(filled(target["expr"], model="llama-70b-sim") for _, target in OF_ENGINES)]
+    assert [len(prometheus.query(each)) for each in queries] == [1] * 5
 
 
 def test_the_table_has_a_whole_row_for_each_model_on_each_replica(stack):
