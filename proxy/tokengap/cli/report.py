@@ -168,7 +168,7 @@ def command(
     sums, listed = Sums(budgets_of, by, sample), Worst(limit, RANKS[sort]) if as_list else None
     try:
         with progress.reading([*logs, *baseline]) as on_bytes:
-            reading = Reading(logs, filters, sums, on_bytes, listed)
+            reading = Reading(logs, filters, sums, on_bytes, listed, with_engines=not suggest_budgets)
             earlier = (
                 Reading(baseline, Filters(where=where), Sums(budgets_of), on_bytes) if baseline else None
             )

@@ -43,12 +43,11 @@ class Workload:
         self._works = [each for each in works if each.tokens][half :: 1 if half is None else 2]
         self._drawn: list[Work] = []
         self._gaps = _without_trend(gaps_between(works)[-REPLAYED:])
-        if (
-            1 / LIKE_CHANCE < pstdev(self._gaps) < LIKE_CHANCE
-        ):  # or the few clusters of a short log would recur
+        # Random gaps are drawn anew, or the few clusters of a short log would recur.
+        if 1 / LIKE_CHANCE < pstdev(self._gaps) < LIKE_CHANCE:
             self._gaps = [self._chance.expovariate(1) for _ in range(CLOSER_LOOK * REPLAYED)]
         self._tokens = fmean(each.tokens for each in self._works)
-        self._context = fmean(each.tokens * (each.context + each.tokens / 2) for each in self._works)
+        self._context = fmean(each.tokens * each.mean_context for each in self._works)
         self._prompt = fmean(each.prompt for each in self._works)
 
     def seconds_each(self, costs: Costs) -> float:

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
-from statistics import fmean, median
+from statistics import median
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -12,9 +12,9 @@ from tokengap.engine.compare import plain_profile
 from tokengap.engine.fit import fit
 from tokengap.engine.limits import scheduler_of
 from tokengap.engine.replay import Scheduler
-from tokengap.engine.samples import Sample, Surroundings
+from tokengap.engine.samples import Sample, Surroundings, mean_mix, mean_pace, median_error
 from tokengap.engine.work import Work, quantile
-from tokengap.model.engine import Costs, Mix, Obstacle, Profile
+from tokengap.model.engine import Costs, Obstacle, Profile
 
 MIN_SAMPLES = 30
 MAX_SAMPLES = 1500
@@ -33,62 +33,54 @@ class Fitted(NamedTuple):
     samples: list[Sample]
     profile: Profile | None
     obstacle: Obstacle | None
+    costs: Costs | None = None  # also where they cannot be trusted
     scheduler: Scheduler | None = None
 
 
 def fit_engine(works: Sequence[Work], around: Surroundings) -> Fitted:
     """`works` are in order of time."""
     usable = [each for each in works if each.steps and not each.obstacle]
-    samples = [around.sample(each) for each in usable[:: 1 + len(usable) // MAX_SAMPLES]]
     profile = plain_profile(works)
     for obstacle, streams in Counter(each.obstacle for each in works if each.obstacle).most_common(1):
         if streams > len(usable):
             return Fitted([], profile, obstacle)
+    samples = [around.sample(each) for each in usable[:: 1 + len(usable) // MAX_SAMPLES]]
     if len(samples) < MIN_SAMPLES or not profile:
         return Fitted(samples, profile, Obstacle.FEW)
     costs = fit(samples)
     if doubt := _doubt(samples, around, costs):
-        return Fitted(samples, replace(profile, steady=doubt is Obstacle.STEADY), doubt)
+        return Fitted(samples, replace(profile, steady=doubt is Obstacle.STEADY), doubt, costs)
     if not (scheduler := scheduler_of(samples, around, costs)):
-        return Fitted(samples, profile, Obstacle.POOR_FIT)
+        return Fitted(samples, profile, Obstacle.POOR_FIT, costs)
     # Streams that ran together err together, so the halves take turns in a few long stretches.
     halves = (
         [s for at, s in enumerate(samples) if STRETCHES * at // len(samples) % 2 == odd] for odd in (0, 1)
     )
     fits = [costs, *(each if any(each[1:]) else costs for each in map(fit, halves))]
-    return Fitted(samples, replace(profile, fits=fits, mix=mean_mix(samples)), None, scheduler)
-
-
-def mean_mix(samples: Sequence[Sample]) -> Mix:
-    weights = [each.work.steps for each in samples]
-    return Mix(*(fmean(values, weights) for values in zip(*(each.mix for each in samples), strict=True)))
+    return Fitted(samples, replace(profile, fits=fits, mix=mean_mix(samples)), None, costs, scheduler)
 
 
 def _doubt(samples: Sequence[Sample], around: Surroundings, costs: Costs) -> Obstacle | None:
     """Say why these costs cannot be trusted."""
-    usual, error = median(each.pace for each in samples), median(each.error(costs) for each in samples)
+    usual, error = median(each.pace for each in samples), median_error(samples, costs)
     pace = costs.pace(mean_mix(samples))
     if error >= BETTER_THAN_CONSTANT * median(abs(usual / each.pace - 1) for each in samples):
         return Obstacle.STEADY
     if pace - costs.step <= MIN_LOAD * pace:
         return Obstacle.STEADY
-    alone = [each for each in samples if _waited_alone(each.work, around, costs)]
+    alone = [each for each in samples if around.read_in_wait(each.work, costs) < 1.1 * each.work.prompt]
     own_cost = _cost_to_itself([each.work for each in alone], costs)
     at_most = quantile((each.work.wait / max(1, each.work.prompt) for each in _longer_half(samples)), 0.2)
     if costs.prefill > min(at_most * WHOLE_WAIT, MOST_PREFILL * (own_cost or math.inf)):
         return Obstacle.UNSEEN_TRAFFIC
     if costs.prefill < LEAST_PREFILL * (own_cost or _cost_of_one_size(alone)):
         return Obstacle.SEVERAL_ENGINES
-    real = fmean([each.work.pace for each in samples], [each.work.steps for each in samples])
+    real = mean_pace(samples)
     return Obstacle.POOR_FIT if error > MAX_ERROR or abs(1 - pace / real) > MAX_UNEXPLAINED else None
 
 
 def _longer_half(samples: Sequence[Sample]) -> list[Sample]:
     return sorted(samples, key=lambda each: each.work.prompt)[len(samples) // 2 :]
-
-
-def _waited_alone(work: Work, around: Surroundings, costs: Costs) -> bool:
-    return around.prompt_tokens(work.received, work.began + costs.step / 2) < 1.1 * work.prompt
 
 
 def _cost_to_itself(alone: list[Work], costs: Costs) -> float:

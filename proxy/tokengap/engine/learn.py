@@ -9,15 +9,14 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from tokengap.engine.capacity import Workload
-from tokengap.engine.checks import MIN_SAMPLES, fit_engine, mean_mix
+from tokengap.engine.checks import MIN_SAMPLES, fit_engine
 from tokengap.engine.compare import difference
-from tokengap.engine.fit import fit
 from tokengap.engine.limits import prompt_limit
 from tokengap.engine.replay import Scheduler
-from tokengap.engine.samples import Sample, Surroundings
+from tokengap.engine.samples import Sample, Surroundings, mean_pace, median_error
 from tokengap.engine.work import Work, gaps_between
 from tokengap.model.budgets import Budgets
-from tokengap.model.engine import Admission, Engine, Obstacle, Point, Profile
+from tokengap.model.engine import Admission, Costs, Engine, Mix, Obstacle, Point, Profile
 from tokengap.model.units import ms
 
 CHANGE = 0.15  # in speed, after which the earlier samples are another engine's
@@ -37,7 +36,7 @@ def learn(works: Sequence[Work], fair: Sequence[Work], budgets: Budgets, *, roug
     around, earlier = Surroundings(works), None
     fair = sorted(fair, key=lambda each: each.began)
     fitted = fit_engine(fair, around)
-    if (changed_at := _likeliest_change(fitted.samples)) is not None:
+    if (changed_at := _likeliest_change(fitted.samples, fitted.costs)) is not None:
         later = [each for each in fair if each.began >= changed_at]
         before = fit_engine([each for each in fair if each.last < changed_at], around)
         after = fit_engine(later, around)
@@ -58,17 +57,16 @@ def learn(works: Sequence[Work], fair: Sequence[Work], budgets: Budgets, *, roug
         profile = replace(fitted.profile, fits=[])
         return Learned(replace(engine, obstacle=Obstacle.POOR_FIT, profile=profile), earlier=earlier)
     engine.capacity_per_second, engine.capacity_range = rounded(capacity), (rounded(low), rounded(high))
-    _describe_costs(engine, fitted.samples, fitted.scheduler)
+    _describe_costs(engine, fitted.samples, fitted.profile.mix, fitted.scheduler)
     _describe_limit(engine, workload, fitted.scheduler, capacity, fitted.profile.rate)
     engine.observed = _observed(fair)
     return Learned(engine, workload.seconds_each(costs), earlier)
 
 
-def _likeliest_change(samples: Sequence[Sample]) -> float | None:
+def _likeliest_change(samples: Sequence[Sample], costs: Costs | None) -> float | None:
     """Return the time that best parts the streams that beat the fit from those that did not."""
-    if (total := len(samples)) < 2 * MIN_SAMPLES:
+    if costs is None or (total := len(samples)) < 2 * MIN_SAMPLES:
         return None
-    costs = fit(samples)
     sums = list(accumulate((math.log(each.pace / costs.pace(each.mix)) for each in samples), initial=0.0))
 
     def step_at(index: int) -> float:
@@ -84,17 +82,16 @@ def rounded(value: float) -> float:
     return float(f"{value:.3g}")
 
 
-def _describe_costs(engine: Engine, samples: Sequence[Sample], scheduler: Scheduler) -> None:
+def _describe_costs(engine: Engine, samples: Sequence[Sample], mix: Mix, scheduler: Scheduler) -> None:
     """The cost of a stream is hard to tell from that of its context, so they are given as one."""
-    costs, mix = scheduler.costs, mean_mix(samples)
+    costs = scheduler.costs
     context = costs.stream * mix.streams + costs.context * mix.context
     engine.step_ms = ms(costs.step)
     engine.context_ms_per_1k_tokens = rounded(1e6 * context / mix.context)
     engine.prefill_ms_per_1k_tokens = rounded(1e6 * costs.prefill)
-    engine.error = round(median(each.error(costs) for each in samples), 4)
-    pace = fmean([each.work.pace for each in samples], [each.work.steps for each in samples])
+    engine.error = round(median_error(samples, costs), 4)
     parts = {"step": costs.step, "context": context, "prefill": costs.prefill * mix.prompt}
-    parts["unexplained"] = max(0.0, pace - costs.pace(mix))
+    parts["unexplained"] = max(0.0, mean_pace(samples) - costs.pace(mix))
     engine.pace_parts_ms = {name: ms(seconds) for name, seconds in parts.items()}
     if limit := prompt_limit(samples, costs):
         engine.prefill_tokens_per_step = round(float(f"{limit:.2g}"))

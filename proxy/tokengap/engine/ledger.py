@@ -56,12 +56,8 @@ class Ledger:
         return min(name for name, requests in self.names.items() if requests >= least)
 
     def adopt(self, learned: Learned) -> None:
-        for profile in (self.learned.engine.profile, learned.earlier):
-            latest = self._earlier[-1].until if self._earlier else -math.inf
-            if profile and profile.until > latest + (
-                PROFILE_SECONDS if profile is not learned.earlier else 0
-            ):
-                self._earlier.append(profile)
+        self._remember(self.learned.engine.profile, PROFILE_SECONDS)
+        self._remember(learned.earlier, 0)
         self.learned, engine = learned, learned.engine
         engine.tokens_estimated = self.sizes.estimated > self.sizes.counted and not engine.obstacle
         if now := engine.profile:
@@ -71,6 +67,10 @@ class Ledger:
                 if recent and is_slower(found := difference([then], [now])):
                     engine.than_before, engine.changed_at = found, iso_time(then.until)
                     break
+
+    def _remember(self, profile: Profile | None, seconds_apart: float) -> None:
+        if profile and (not self._earlier or profile.until > self._earlier[-1].until + seconds_apart):
+            self._earlier.append(profile)
 
     def forget_arrivals(self, before: float) -> None:
         for each in (self.arrivals, *self._harmed.values()):

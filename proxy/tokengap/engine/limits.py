@@ -29,8 +29,7 @@ def prompt_limit(samples: Sequence[Sample], costs: Costs) -> float | None:
 
 def _longest_step(sample: Sample, costs: Costs) -> float:
     """Return the prompt tokens that the stream's longest gap had time for."""
-    decoding = costs.pace(sample.mix._replace(prompt=0))
-    return (sample.work.longest_gap - decoding) / costs.prefill if costs.prefill else 0.0
+    return (sample.work.longest_gap - costs.decoding(sample.mix)) / costs.prefill if costs.prefill else 0.0
 
 
 def scheduler_of(samples: Sequence[Sample], around: Surroundings, costs: Costs) -> Scheduler | None:
@@ -69,6 +68,6 @@ def scheduler_of(samples: Sequence[Sample], around: Surroundings, costs: Costs) 
 def _explain_wait(sample: Sample, around: Surroundings, costs: Costs, limit: float) -> tuple[float, float]:
     """Return the part of its wait in which the engine was reading prompts, and the rest."""
     work = sample.work
-    tokens = around.prompt_tokens(work.received, work.began + costs.step / 2)
-    explained = costs.prefill * tokens + (1.5 + tokens // limit) * costs.pace(sample.mix._replace(prompt=0))
+    tokens = around.read_in_wait(work, costs)
+    explained = costs.prefill * tokens + (1.5 + tokens // limit) * costs.decoding(sample.mix)
     return explained, work.wait - explained

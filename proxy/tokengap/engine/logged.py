@@ -40,9 +40,8 @@ class LoggedEngines:
         chosen = [(ledger, name) for ledger, name in chosen if any(map(shown, ledger.names))]
         found = []
         for ledger, replica in chosen:
-            works = list(
-                {(each.id, each.received): each for each in ledger.works}.values()
-            )  # logs can overlap
+            # Logs can overlap.
+            works = list({(each.id, each.received): each for each in ledger.works}.values())
             fair, budgets = ledger.fair(works, self._until), budgets_of(ledger.model)
             ledger.adopt(learn(works, fair, budgets, rough=len(chosen) > MANY_ENGINES))
             distinct = len(works) / len(ledger.works) if works else 1

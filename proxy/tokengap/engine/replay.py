@@ -50,7 +50,7 @@ def replay(scheduler: Scheduler, requests: Sequence[tuple[float, Work]], budgets
         admitted: list[int] = []
         while room and waiting < len(requests):
             at, work = requests[waiting]
-            size = work.context + work.tokens / 2
+            size = work.mean_context
             if at > now:
                 next_at = at
                 break
@@ -79,7 +79,7 @@ def replay(scheduler: Scheduler, requests: Sequence[tuple[float, Work]], budgets
         while running and running[0][0] <= step:
             _, index, first_step, first_at = heappop(running)
             at, work = requests[index]
-            context -= work.context + work.tokens / 2
+            context -= work.mean_context
             pace = (now - first_at) / (step - first_step) if step > first_step else 0.0
             paces += [pace] * (pace > 0)
             if work.first is None:  # a whole answer has no budget
@@ -88,8 +88,8 @@ def replay(scheduler: Scheduler, requests: Sequence[tuple[float, Work]], budgets
                 results[Result.STALLED] += 1
             elif first_at - at + delay > budgets.ttft_p99_budget:
                 results[Result.SLOW_START] += 1
+            elif pace > budgets.tpot and work.tokens >= PACE_TOKENS:
+                results[Result.SLOW] += 1
             else:
-                results[
-                    Result.SLOW if pace > budgets.tpot and work.tokens >= PACE_TOKENS else Result.GOOD
-                ] += 1
+                results[Result.GOOD] += 1
     return Replayed(results, median(paces or [0.0]), longest)

@@ -4,7 +4,7 @@ import math
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Sequence
 from itertools import accumulate
-from statistics import median
+from statistics import fmean, median
 from typing import NamedTuple
 
 from tokengap.engine.prefill import MAX_SUSPECTS, MOST, SLACK_SECONDS, Blame, Prompt, blame, cost_by_waits
@@ -23,8 +23,19 @@ class Sample(NamedTuple):
     def pace(self) -> float:
         return self.work.pace - self.paused
 
-    def error(self, costs: Costs) -> float:
-        return abs(costs.pace(self.mix) / self.pace - 1)
+
+def median_error(samples: Iterable[Sample], costs: Costs) -> float:
+    return median(abs(costs.pace(each.mix) / each.pace - 1) for each in samples)
+
+
+def mean_pace(samples: Sequence[Sample]) -> float:
+    """This is over all their steps, with the pauses."""
+    return fmean([each.work.pace for each in samples], [each.work.steps for each in samples])
+
+
+def mean_mix(samples: Sequence[Sample]) -> Mix:
+    weights = [each.work.steps for each in samples]
+    return Mix(*(fmean(values, weights) for values in zip(*(each.mix for each in samples), strict=True)))
 
 
 class _Level:
@@ -65,7 +76,7 @@ class Surroundings:
         pace = median([each.pace for each in served if each.steps] or [math.inf])
         began = [(_began(each, pace), each) for each in served]
         self.streams = _Level((at, each.last, 1) for at, each in began)
-        self.context = _Level((at, each.last, each.context + each.tokens / 2) for at, each in began)
+        self.context = _Level((at, each.last, each.mean_context) for at, each in began)
         self._prompts = sorted(Prompt(at, each.received, each.prompt, each.id) for at, each in began)
         self._firsts = [each.first for each in self._prompts]
         self._tokens = [each.tokens for each in self._prompts]
@@ -78,9 +89,9 @@ class Surroundings:
     def _between(self, start: float, end: float) -> tuple[int, int]:
         return bisect_right(self._firsts, start), bisect_right(self._firsts, end)
 
-    def prompt_tokens(self, start: float, end: float) -> float:
-        """Return the size of the prompts that were answered in this time."""
-        low, high = self._between(start, end)
+    def read_in_wait(self, work: Work, costs: Costs) -> float:
+        """Return the size of the prompts that were answered while it waited, with its own."""
+        low, high = self._between(work.received, work.began + costs.step / 2)
         return self._tokens_before[high] - self._tokens_before[low]
 
     def endings(self, start: float, end: float) -> int:

@@ -57,6 +57,11 @@ class Work(Struct, gc=False):
     def pace(self) -> float:
         return (self.last - self.began) / self.steps
 
+    @property
+    def mean_context(self) -> float:
+        """This is its context halfway through its answer."""
+        return self.context + self.tokens / 2
+
     def as_no_sample(self) -> "Work":
         return replace(self, steps=0, obstacle=None)
 

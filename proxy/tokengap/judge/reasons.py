@@ -151,9 +151,8 @@ class _Engine:
         reason, blocked_by = self._of_neighbours(pause)
         if pause is request.first_gap and self._starts_badly(request):
             began = [each.prompt.first for each in self.started if self._starts_badly(each)]
-            moments = {
-                round(at / (2 * pause.gap)) for at in began
-            }  # one pause can hit many that began together
+            # One pause can hit many that began together.
+            moments = {round(at / (2 * pause.gap)) for at in began}
             if len(began) >= max(FEW_FIRST_GAPS, NEARLY_ALL * len(self.started)) and len(moments) > 1:
                 return Reason.FIRST_GAP, None
         return reason, blocked_by
@@ -221,9 +220,11 @@ class Neighbours:
 
     def is_undecided(self, id: str) -> bool:
         """A request that came as a pause began may yet state a large prompt, so it is awaited a while."""
-        request, since = self._requests.get(id), self._judged_at - MAX_PATIENCE_SECONDS
-        if id in self._unjudged or not request:
-            return id in self._unjudged
+        if id in self._unjudged:
+            return True
+        if not (request := self._requests.get(id)):
+            return False
+        since = self._judged_at - MAX_PATIENCE_SECONDS
         halts = (each.halt for each in request.pauses if each.halt and each.ended_at > since)
         return any(each.id in request.engine.running for halt in halts for each in halt.newcomers)
 

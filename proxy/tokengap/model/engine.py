@@ -56,6 +56,10 @@ class Costs(NamedTuple):
     def pace(self, mix: Mix) -> float:
         return self.step + self.stream * mix.streams + self.context * mix.context + self.prefill * mix.prompt
 
+    def decoding(self, mix: Mix) -> float:
+        """Return the time of a step that reads no prompt."""
+        return self.pace(mix._replace(prompt=0))
+
 
 class Band(NamedTuple):
     """It has the streams with prompts of about one length. Times are medians."""
@@ -82,7 +86,7 @@ class Profile(Value, kw_only=True):
     @property
     def prefill_and_step(self) -> tuple[float, float]:
         """Return the seconds for a token of a prompt, and for a usual step without one. It needs a fit."""
-        return self.fits[0].prefill, self.fits[0].pace(self.mix._replace(prompt=0))
+        return self.fits[0].prefill, self.fits[0].decoding(self.mix)
 
 
 class Point(Value):

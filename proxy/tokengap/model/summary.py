@@ -152,9 +152,8 @@ class Summary(Diagnosis, kw_only=True):
     covered_seconds: float
     step_seconds: int
     steps: list[Step]
-    engines: list[Engine] = field(
-        default_factory=lambda: []
-    )  # an older proxy has none, and a newer always writes it
+    # An older proxy has none. With a plain `[]` or `list`, an empty one would be left out of the JSON.
+    engines: list[Engine] = field(default_factory=lambda: [])
     traffic: dict[str, SharedTraffic] | None = None  # on request, for adding replicas up
 
 

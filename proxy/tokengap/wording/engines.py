@@ -13,7 +13,7 @@ from tokengap.model.units import duration, percent, rate
 from tokengap.wording.advice import Words, quoted
 
 NAMED_ENGINES = 3  # in findings of one kind
-UNLIKE = math.log(1.25)
+UNLIKE_RATIO = 1.25  # two logs whose traffic differs by more draw a warning
 UNSEEN_LIMIT = "A limit on admission, such as the size of the KV cache, cannot be seen before it is reached."
 SAME_OVERLOAD = "This comes from the same overload, and has the same cure."
 LIMITS = {
@@ -145,7 +145,7 @@ def verdict(found: ModelDifference) -> str:
     moved = [
         f"{name} by {by:+.0%}"
         for name, by in others.items()
-        if by and abs(math.log1p(max(by, -0.99))) > UNLIKE
+        if by and abs(math.log1p(max(by, -0.99))) > math.log(UNLIKE_RATIO)
     ]
     if moved:
         sentences.append(

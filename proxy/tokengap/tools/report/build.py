@@ -39,10 +39,12 @@ class Reading:
         sums: Sums,
         on_bytes: Callable[[int], None],
         listed: Worst | None = None,
+        *,
+        with_engines: bool = True,
     ) -> None:
         self.sums = sums
         self._logs = [LogReader(path) for path in dict.fromkeys(paths)]
-        self._filters, self._listed = filters, listed
+        self._filters, self._listed, self._with_engines = filters, listed, with_engines
         self._left_out = 0
         self._models: dict[str, bool] = {}  # of those left out, and whether each was served
         self._tags: set[str] = set()
@@ -65,7 +67,8 @@ class Reading:
         elif request.judgement.answered:
             sums.pasts[record.model].note_answer(record.stream, record.duration_ms / 1000, 0.0)
         logged, record.result = record.result, request.judgement.result
-        if self._filters.in_period(record):  # all of an engine's traffic is its load, whatever else is chosen
+        # All of an engine's traffic is its load, whatever else is chosen.
+        if self._with_engines and self._filters.in_period(record):
             self._engines.add(record)
         if self._filters.tests and not self._filters.take(request):
             self._left_out += 1

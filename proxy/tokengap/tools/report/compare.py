@@ -7,8 +7,7 @@ from tokengap.model.engine import Engine, ModelDifference
 from tokengap.model.terms import Cause
 from tokengap.tools.report.document import Change, Changes, Comparison, Document, Group, Medians
 from tokengap.tools.report.measures import CONDITIONS
-
-UNLIKE_RATIO = 1.25
+from tokengap.wording.engines import UNLIKE_RATIO
 
 
 def _comparable(group: Group) -> dict[tuple[str, str, str], float]:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cached_property
-from itertools import chain, count, islice
+from itertools import chain, islice
 
 from tokengap.engine.checks import fit_engine
 from tokengap.engine.prefill import FIT_MARGIN, LITTLE, MOST
@@ -52,20 +52,23 @@ class _Block:
 
 def with_reasons(records: Iterable[Record]) -> Iterator[Record]:
     """The order stays. Later versions write `instance`, and their reasons stand."""
-    rest, sizes = iter(records), Sizes()
+    rest = iter(records)
     for record in rest:
         if record.instance:
             yield record
-            continue
-        before, block = _Block((), sizes), _Block(chain([record], rest), sizes)
-        fits: _Fits = {}
-        for number in count():
-            if not block.records:
-                return
-            fits = fits if number % FITTED_EVERY else {}
-            block.correct(before, after := _Block(rest, sizes), fits)
-            yield from block.records
-            before, block = block, after
+        else:
+            yield from _corrected(chain([record], rest))
+
+
+def _corrected(records: Iterator[Record]) -> Iterator[Record]:
+    sizes, fits, number = Sizes(), _Fits(), 0
+    before, block = _Block((), sizes), _Block(records, sizes)
+    while block.records:
+        block.correct(before, after := _Block(records, sizes), fits)
+        yield from block.records
+        before, block, number = block, after, number + 1
+        if number % FITTED_EVERY == 0:
+            fits.clear()
 
 
 def _correct_stalls(record: Record, around: Surroundings, step: float, token_cost: float) -> None:
