@@ -11,7 +11,7 @@ from tokengap.tools.terminal.admin_client import Admin
 
 BUSY = Caller("chat", f"{MODEL}-busy", "gpu-4")
 ENGINE = "batching=true&prefill_cost=100ms&step_tokens=1024"
-LIGHT, NEARLY_FULL, OVERLOAD = 2.5, 0.92, 1.7  # requests a second, and then shares of the capacity
+LIGHT, NEARLY_FULL, OVERLOAD = 2.5, 0.88, 1.7  # requests a second, and then shares of the capacity
 STAGE_SECONDS = 40.0
 
 
@@ -23,8 +23,9 @@ class RisingLoad:
         """It goes on until it is cancelled. Its requests then end by themselves."""
         asking = set[asyncio.Task[str | None]]()
         while True:
-            await asyncio.sleep(random.uniform(0.3, 1.7) / self._rate)
-            caller = BUSY._replace(prompt_tokens=random.randint(100, 1300))
+            # Nearly even traffic, or a chance cluster could miss the objective before the warning comes.
+            await asyncio.sleep(random.uniform(0.6, 1.4) / self._rate)
+            caller = BUSY._replace(prompt_tokens=random.randint(400, 1000))
             asking.add(
                 task := asyncio.create_task(
                     self._callers.ask(caller, f"{ENGINE}&tokens={random.randint(20, 50)}")
