@@ -49,7 +49,7 @@ class Bench:
             return self._rig.measure(name, load)
         load = replace(load, streams=20, rate=40, warmup=0.2, seconds=0.3)
         kind = (
-            (load.lockstep, load.watched, load.tls, load.workers > 1, load.length > 1)
+            (load.lockstep, load.watched, load.rival, load.tls, load.workers > 1, load.length > 1)
             if name == "native"
             else name
         )
@@ -88,6 +88,10 @@ class Bench:
         }
         self.table("250 streams", loads, COST)
 
+    def stalls(self) -> None:
+        loads = {"": (Load(2000, rate=5, length=10**7, warmup=8, seconds=6), BESIDE_NGINX)}
+        self.table("2,000 streams of 5 events/s", loads, COST)
+
     def watched(self) -> None:
         loads = {"": (Load(watched=True, seconds=4), BESIDE_NGINX)}
         self.table("Scraped and polled", loads, COST)
@@ -107,8 +111,22 @@ class Bench:
         ttft = {"Median TTFT, µs": "ttft_p50", "p99 TTFT, µs": "ttft_p99"}
         self.table("One request at a time", {"": (one, ("direct", *names))}, ttft)
         many = Load(32, length=1, warmup=1, seconds=2)
-        rate = {"Requests a second": "requests_per_second", "Records a second": "records_per_second"}
+        rate = {
+            "CPU per request, µs": "cpu_per_event",
+            "Requests a second": "requests_per_second",
+            "Records a second": "records_per_second",
+        }
         self.table("32 short requests at a time", {"": (many, names)}, rate)
+
+    def newcomer(self) -> None:
+        names, busy = ("nginx", "native", "baseline"), Load(500, newcomer=True, seconds=6)
+        loads = {
+            "500 streams": (busy, names),
+            "50 streams and a rival": (replace(busy, streams=50, rival=True), names),
+            "250 streams and a rival": (replace(busy, streams=250, rival=True), names),
+        }
+        columns = {f"p{percent}, µs": f"round_trip_p{percent}" for percent in (50, 90, 99)}
+        self.table("A new request's round trip, beside", loads, columns | {"Streams' median delay, µs": "delay_p50"})
 
     def workers(self) -> None:
         streams = {f"--workers {n}": (Load(750, workers=n), ("native",)) for n in (1, 2)}
@@ -122,7 +140,6 @@ class Bench:
     def memory(self) -> None:
         loads = {
             "5,000 streams of 2/s": (Load(5000, rate=2, length=10**7, warmup=20, seconds=10), BESIDE_NGINX),
-            "2,000 streams of 5/s": (Load(2000, rate=5, length=10**7, warmup=8, seconds=6), ("native",)),
             "400 long streams": (Load(400, length=10**7, seconds=48), ("native",)),  # the most that one keeps
         }
         columns = {"Idle, MB": "idle_mb", "KB a stream": "kb_per_stream", **COST}
@@ -143,7 +160,7 @@ class Bench:
 
 PARTS: dict[str, Callable[[Bench], None]] = {
     name: getattr(Bench, name)
-    for name in ("streams", "watched", "tls", "capacity", "requests", "workers", "memory", "stamps", "others")
+    for name in "streams stalls watched tls capacity requests newcomer workers memory stamps others".split()
 }
 
 

@@ -2,9 +2,13 @@
  *
  *     load SOURCE_PORT TLS_SOURCE_PORT KEY_AND_CERTIFICATE
  *
- * Each line on standard input is a run: TARGET_PORT STREAMS RATE LENGTH WARMUP SECONDS PAUSE LOCKSTEP TLS NAPS.
- * STREAMS readers ask again and again, PAUSE seconds apart, for LENGTH events at RATE a second. The last three
- * are 0 or 1: all streams emit together, as a GPU's batch does; readers speak TLS; it sleeps when it is idle.
+ * Each line on standard input is a run:
+ *
+ *     TARGET_PORT STREAMS RATE LENGTH WARMUP SECONDS PAUSE LOCKSTEP TLS NAPS NEWCOMER
+ *
+ * STREAMS readers ask again and again, PAUSE seconds apart, for LENGTH events at RATE a second. The last four
+ * are 0 or 1: all streams emit together, as a GPU's batch does; readers speak TLS; it sleeps when it is idle;
+ * one more reader asks for one event at random moments, about 50 times a second, and its round trips are timed.
  * It prints "start" after the warm-up, "end" after SECONDS, and then the results as JSON.
  *
  * It is in C, and without NAPS never sleeps during a run, so that it is not what the figures measure.
@@ -32,7 +36,7 @@ static struct connection {
     enum kind kind;
     unsigned generation;
     SSL *tls;
-    int left, have, digits, got_first, got_done;
+    int left, have, digits, got_first, got_done, is_newcomer;
     nanos asked_at, stamp;
     char tail[8], request[2048];
 } connections[MAX_FD];
@@ -41,11 +45,11 @@ static struct connection {
 static struct queue {
     struct entry { nanos due; int fd; unsigned generation; } entries[QUEUE];
     unsigned head, end;
-} events, asks;
+} events, asks, newcomer_asks;
 
-static struct samples { float *micros; int count; } delays, ttfts, lateness;
+static struct samples { float *micros; int count; } delays, ttfts, round_trips, lateness;
 static int poller, listener, tls_listener, target, length, measuring, requests, errors, opening;
-static int lockstep, readers_use_tls, naps;
+static int lockstep, readers_use_tls, naps, with_newcomer;
 static SSL_CTX *tls_context;
 static nanos period, pause_nanos;
 
@@ -137,25 +141,27 @@ static void read_request(int fd) {
     c->have = 0;
     if (c->request[0] != 'P') { put(fd, health, sizeof health - 1); return; }
     /* The first answers are of random length, so that the streams do not all end together. */
-    c->left = opening-- > 0 ? 1 + rand() % length : length;
+    c->left = strstr(body, "Brief") ? 1 : opening-- > 0 ? 1 + rand() % length : length;
     emit(fd, now(), "HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n");
 }
 
 static void ask(int fd) {
-    static const char body[] = "{\"messages\":[{\"role\":\"user\",\"content\":\"Hello\"}],\"model\":\"m\",\"stream\":true}";
-    char out[512];
+    char body[128], out[512];
+    sprintf(body, "{\"messages\":[{\"role\":\"user\",\"content\":\"%s\"}],\"model\":\"m\",\"stream\":true}",
+            connections[fd].is_newcomer ? "Brief" : "Hello");
     int size = sprintf(out, "POST /v1/chat/completions HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer sk-bench\r\n"
-                            "Content-Type: application/json\r\nContent-Length: %zu\r\n\r\n%s", sizeof body - 1, body);
+                            "Content-Type: application/json\r\nContent-Length: %zu\r\n\r\n%s", strlen(body), body);
     connections[fd].got_first = connections[fd].got_done = 0;
     connections[fd].asked_at = now();
     put(fd, out, size);
 }
 
-static void add_reader(void) {
+static void add_reader(int is_newcomer) {
     struct sockaddr_in address = loopback(target);
     int fd = socket(AF_INET, SOCK_STREAM, 0);
     if (connect(fd, (struct sockaddr *)&address, sizeof address)) { perror("load: connect"); exit(1); }
     watch(fd, READER, readers_use_tls);
+    connections[fd].is_newcomer = is_newcomer;
     if (readers_use_tls) SSL_do_handshake(connections[fd].tls);
     else ask(fd);
 }
@@ -171,7 +177,7 @@ static void read_answer(int fd) {
     if (size == 0 || (!c->got_first && size > 9 && !memcmp(data, "HTTP/1.1 ", 9) && data[9] != '2')) {
         errors += !c->got_done;
         drop(fd);
-        add_reader();
+        add_reader(c->is_newcomer);
         return;
     }
     for (int i = 0; i < size; i++) {
@@ -188,7 +194,11 @@ static void read_answer(int fd) {
     memcpy(buffer, c->tail, 8);
     memcpy(c->tail, buffer + size, 8);
     c->got_done |= memmem(buffer + 3, size + 5, "[DONE]", 6) != NULL;
-    if (c->got_done && !memcmp(c->tail + 1, "\r\n0\r\n\r\n", 7)) {
+    if (!c->got_done || memcmp(c->tail + 1, "\r\n0\r\n\r\n", 7)) return;
+    if (c->is_newcomer) {
+        sample(&round_trips, at - c->asked_at);
+        push(&newcomer_asks, at + 40e6 * drand48(), fd);
+    } else {
         requests += measuring;
         push(&asks, at + pause_nanos, fd);
     }
@@ -218,8 +228,8 @@ static void print_samples(const char *name, struct samples *s) {
     for (int i = 0; i < s->count; i++) sum += s->micros[i];
     printf("\"%s_count\": %d, ", name, s->count);
     if (s->count)
-        printf("\"%s_p50\": %.1f, \"%s_p99\": %.1f, \"%s_mean\": %.1f, ", name, s->micros[s->count / 2], name,
-               s->micros[(int)(s->count * 0.99)], name, sum / s->count);
+        printf("\"%1$s_p50\": %2$.1f, \"%1$s_p90\": %3$.1f, \"%1$s_p99\": %4$.1f, \"%1$s_mean\": %5$.1f, ", name,
+               s->micros[s->count / 2], s->micros[s->count * 9 / 10], s->micros[(int)(s->count * 0.99)], sum / s->count);
     s->count = 0;
 }
 
@@ -228,10 +238,11 @@ static void run(int streams, double warmup, double seconds) {
     int readers = 0;
     opening = streams;
     requests = errors = 0;
+    if (with_newcomer) add_reader(1);
     for (nanos at = began; at < end; at = now()) {
         struct entry *e;
         if (readers < streams && at >= next_reader) { /* at random moments in the warm-up's first half */
-            add_reader();
+            add_reader(0);
             readers++;
             next_reader += warmup * 1e9 / streams * drand48();
         }
@@ -240,7 +251,7 @@ static void run(int streams, double warmup, double seconds) {
             sample(&lateness, now() - e->due);
             emit(e->fd, e->due, "");
         }
-        if ((e = pop_due(&asks))) ask(e->fd);
+        if ((e = pop_due(&asks)) || (e = pop_due(&newcomer_asks))) ask(e->fd);
         poll_once(naps && !is_due(&events) && !is_due(&asks));
     }
     measuring = 0;
@@ -249,6 +260,7 @@ static void run(int streams, double warmup, double seconds) {
     printf("{");
     print_samples("delay", &delays);
     print_samples("ttft", &ttfts);
+    print_samples("round_trip", &round_trips);
     print_samples("lateness", &lateness);
     printf("\"requests\": %d, \"errors\": %d}\n", requests, errors);
     fflush(stdout);
@@ -256,6 +268,7 @@ static void run(int streams, double warmup, double seconds) {
         if (connections[fd].kind != UNUSED) drop(fd);
     events.head = events.end;
     asks.head = asks.end;
+    newcomer_asks.head = newcomer_asks.end;
 }
 
 static int listen_on(const char *port) {
@@ -275,6 +288,7 @@ int main(int argc, char **argv) {
     signal(SIGPIPE, SIG_IGN);
     delays.micros = malloc(MAX_SAMPLES * sizeof(float));
     ttfts.micros = malloc(MAX_SAMPLES * sizeof(float));
+    round_trips.micros = malloc(MAX_SAMPLES * sizeof(float));
     lateness.micros = malloc(MAX_SAMPLES * sizeof(float));
     poller = epoll_create1(0);
     listener = listen_on(argv[1]);
@@ -287,8 +301,8 @@ int main(int argc, char **argv) {
         length = 1; /* between runs, for health checks and for filling labels */
         while (!poll_once(-1)) {}
         if (!fgets(line, sizeof line, stdin)) return 0;
-        if (sscanf(line, "%d %d %lf %d %lf %lf %lf %d %d %d", &target, &streams, &rate, &length, &warmup, &seconds,
-                   &pause_seconds, &lockstep, &readers_use_tls, &naps) != 10) return 2;
+        if (sscanf(line, "%d %d %lf %d %lf %lf %lf %d %d %d %d", &target, &streams, &rate, &length, &warmup, &seconds,
+                   &pause_seconds, &lockstep, &readers_use_tls, &naps, &with_newcomer) != 11) return 2;
         period = 1e9 / rate;
         pause_nanos = pause_seconds * 1e9;
         run(streams, warmup, seconds);

@@ -3,7 +3,10 @@
 import json
 import os
 import subprocess
+import sys
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from time import sleep
@@ -26,6 +29,8 @@ class Load:
     seconds: float = 3.0
     lockstep: bool = False  # all streams emit together, as a GPU's batch does
     watched: bool = False  # /metrics and the page's two calls every second, with every label in use
+    newcomer: bool = False  # one more caller asks for a single chunk, about 50 times a second
+    rival: bool = False  # a process that never sleeps shares the proxy's core, as a model server may
     tls: str = ""  # on the side of the "client" or of "upstream"
     workers: int = 0  # if given, the proxy has both cores, and shares them with a load that sleeps when idle
 
@@ -56,7 +61,7 @@ class Rig:
             setup = replace(setup, source=self._tls_source)
         if load.workers:
             setup = replace(setup, workers=load.workers, cores=self._both_cores)
-        with peers.started(name, setup) as peer:
+        with peers.started(name, setup) as peer, _rival() if load.rival else nullcontext():
             stop = threading.Event()
             watcher = threading.Thread(target=_watch, args=(peer, stop))
             watched = load.watched and name in peers.TOKENGAPS
@@ -78,7 +83,7 @@ class Rig:
     def _run(self, peer: peers.Peer, load: Load) -> dict[str, float]:
         idle_mb = resident_mb(peer.pid) if peer.pid else 0
         shape = (load.streams, load.rate, load.length, load.warmup, load.seconds, load.pause)
-        switches = (load.lockstep, load.tls == "client", load.workers > 0)
+        switches = (load.lockstep, load.tls == "client", load.workers > 0, load.newcomer)
         print(peer.port, *shape, *map(int, switches), file=self._load.stdin)
         used, logged, log = [], [], self.setup.folder / "log.jsonl"
         for mark in ("start\n", "end\n"):
@@ -108,6 +113,17 @@ def _make_certificate(folder: Path) -> Path:
     command = ["openssl", "req", *options.split(), "-addext", "subjectAltName=IP:127.0.0.1"]
     path.write_bytes(subprocess.run(command, check=True, capture_output=True).stdout)
     return path
+
+
+@contextmanager
+def _rival() -> Iterator[None]:
+    """It inherits the proxy's core. Its time is bounded, in case this process is killed."""
+    spin = "import time\nwhile time.process_time() < 120: sum(range(100_000))"
+    with subprocess.Popen([sys.executable, "-c", spin]) as process:
+        try:
+            yield
+        finally:
+            process.kill()
 
 
 def _watch(peer: peers.Peer, stop: threading.Event) -> None:
