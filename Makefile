@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check install --constraint constraints.txt
-INSTALLED := pyproject.toml setup.py constraints.txt proxy/tokengap/core/_pump.c
+INSTALLED := pyproject.toml setup.py constraints.txt $(wildcard proxy/tokengap/*/*.c)
 # Most tests wait more than they compute.
 SIDE_BY_SIDE := --numprocesses 3 --dist loadfile --no-loadscope-reorder
 

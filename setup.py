@@ -1,6 +1,11 @@
-"""The compiled core. Where it cannot be built, the install goes on and the core in Python runs."""
+"""The compiled modules. Where one cannot be built, the install goes on and its twin in Python runs."""
 
 from setuptools import Extension, setup
 
-pump = Extension("tokengap.core._pump", ["proxy/tokengap/core/_pump.c"], optional=True, py_limited_api=True)
-setup(ext_modules=[pump], options={"bdist_wheel": {"py_limited_api": "cp311"}})
+modules = [
+    Extension(
+        f"tokengap.{path.replace('/', '.')}", [f"proxy/tokengap/{path}.c"], optional=True, py_limited_api=True
+    )
+    for path in ("core/_pump", "timing/_bulk")
+]
+setup(ext_modules=modules, options={"bdist_wheel": {"py_limited_api": "cp311"}})

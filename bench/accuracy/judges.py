@@ -43,7 +43,7 @@ def truth(stream: Stream) -> Assessment:
     return Assessment(verdict if seconds[verdict] else Verdict.SMOOTH, buffering)
 
 
-def _events(stream: Stream, random: Random) -> Iterator[tuple[float, bytes]]:
+def events_of(stream: Stream, random: Random) -> Iterator[tuple[float, bytes]]:
     """One stream in ten is Chinese, and one in five says how many tokens it has sent so far."""
     (letters, lengths), counts = CHINESE if random.random() < 0.1 else ENGLISH, random.random() < 0.2
     numbers = range(len(stream.arrived))
@@ -64,7 +64,7 @@ def _events(stream: Stream, random: Random) -> Iterator[tuple[float, bytes]]:
 
 def tokengap(stream: Stream, random: Random) -> Assessment:
     meter, stalls, visited_at = Meter("/v1/chat/completions", "text/event-stream", received_at=0.0), [], 0.0
-    for at, event in _events(stream, random):
+    for at, event in events_of(stream, random):
         if at > visited_at + 0.5:
             stalls += meter.settle(visited_at := at).stalls
         meter.feed(event, at, at)

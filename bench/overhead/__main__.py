@@ -126,7 +126,9 @@ class Bench:
             "250 streams and a rival": (replace(busy, streams=250, rival=True), names),
         }
         columns = {f"p{percent}, µs": f"round_trip_p{percent}" for percent in (50, 90, 99)}
-        self.table("A new request's round trip, beside", loads, columns | {"Streams' median delay, µs": "delay_p50"})
+        self.table(
+            "A new request's round trip, beside", loads, columns | {"Streams' median delay, µs": "delay_p50"}
+        )
 
     def workers(self) -> None:
         streams = {f"--workers {n}": (Load(750, workers=n), ("native",)) for n in (1, 2)}
@@ -160,7 +162,19 @@ class Bench:
 
 PARTS: dict[str, Callable[[Bench], None]] = {
     name: getattr(Bench, name)
-    for name in "streams stalls watched tls capacity requests newcomer workers memory stamps others".split()
+    for name in [
+        "streams",
+        "stalls",
+        "watched",
+        "tls",
+        "capacity",
+        "requests",
+        "newcomer",
+        "workers",
+        "memory",
+        "stamps",
+        "others",
+    ]
 }
 
 

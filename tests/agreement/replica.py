@@ -17,13 +17,13 @@ from tokengap.config.load import load
 from tokengap.http import heads
 from tokengap.ipc.messages import Report
 from tokengap.model.histogram import Histogram
-from tokengap.model.traffic import Traffic
 from tokengap.supervisor.process import Supervisor
 from tokengap.supervisor.worker_process import Role, WorkerProcess
 from tokengap.worker.measuring import visit
 from tokengap.worker.observation import Observation
 from tokengap.worker.records import describe_running
 from tokengap.worker.request import is_ignored
+from tokengap.worker.tally import Tally
 
 
 def _nothing(*_, **__):
@@ -45,8 +45,8 @@ class Replica:
         self.supervisor.fleet.workers.append(self.worker)
         self.running = {}
 
-    def traffic(self, target):
-        return self.report.traffic.setdefault(target, Traffic())
+    def tally(self, target):
+        return self.tallies.setdefault(target, Tally(self.settings.edges))
 
     def record(self, observation, finished):
         self.report.finished.append(finished)
@@ -81,7 +81,9 @@ class Replica:
 
     def _visit(self, observation, now):
         self.report = Report(Histogram(self.settings.edges["loop_lag_seconds"]))
+        self.tallies = {}
         visit(observation, now, now)
+        self.report.traffic = {target: tally.traffic() for target, tally in self.tallies.items()}
         self.worker.hear(self.report)
         self.intake.take(self.report, self.settings, now)
         self.intake.write(now, all_heard=True)

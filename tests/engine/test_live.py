@@ -7,12 +7,13 @@ import msgspec
 import pytest
 
 from tests.support.engine_logs import began, lines_of
-from tokengap.ipc.messages import Finished, Progress, Silence
+from tokengap.ipc.messages import Finished, Progress
 from tokengap.judge.reasons import Neighbours
 from tokengap.model.budgets import Budgets
 from tokengap.model.metrics import Target
 from tokengap.model.record import Record
 from tokengap.supervisor.learning import Learning
+from tokengap.timing.samples import Silence
 from tokengap.wording.engines import engine_findings
 
 LEARNS_AT = (30, 70)  # seconds

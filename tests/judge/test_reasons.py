@@ -3,10 +3,11 @@
 import pytest
 
 from tests.support.records import finished, record, stall
-from tokengap.ipc.messages import MAX_VISITS_PER_SECOND, Progress, Silence
+from tokengap.ipc.messages import MAX_VISITS_PER_SECOND, Progress
 from tokengap.judge.halts import Prices
 from tokengap.judge.reasons import PATIENCE_SECONDS, Neighbours
 from tokengap.model.metrics import Target
+from tokengap.timing.samples import Silence
 
 PAUSE = [(10.0, 11.0)]
 

@@ -1,11 +1,13 @@
 """Stream events, and a meter that is given them with times passed in."""
 
 import json
+from array import array
 
 import msgspec
 
 from tokengap.model.record import Record
 from tokengap.model.terms import Api
+from tokengap.timing import rows
 from tokengap.timing.meter import Meter
 
 CHAT = "/v1/chat/completions"
@@ -57,6 +59,15 @@ def arrive(times, ending=b"", **options):
     meter.feed(ending, times[-1], times[-1])
     meter.finish(times[-1], complete=True)
     return fields_of(meter)
+
+
+def narrowed(seconds):
+    """Samples as a `Distribution` takes them."""
+    return array("f", seconds).tobytes(), sum(seconds), max(seconds, default=0.0)
+
+
+def tbts(samples):
+    return rows.values(samples.table, rows.TBT)
 
 
 def paced(count, start=0.2, cadence=0.02):

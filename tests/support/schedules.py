@@ -42,6 +42,7 @@ class Play:
 
     def __init__(self, core, *, chunked_in=True, chunked_out=True):
         self.requested_at, self.unsent_since, self.flow = monotonic(), None, None
+        self.flowing = False  # until a visit
         self.sent, self.received, self.reads, self.ending = b"", b"", [], None
         self.fast_reads = Counter()  # by the class that relayed them
         (ours, self.server), (self.client, toward) = tcp_pair(), tcp_pair(receive_buffer=2048)
@@ -70,7 +71,7 @@ class Play:
 
         def counted():
             reads = take()
-            self.fast_reads[type(fast_path).__name__] += len(reads)
+            self.fast_reads[type(fast_path).__name__] += len(list(reads))
             return reads
 
         fast_path.take = counted
@@ -100,6 +101,7 @@ class Play:
     async def visit(self):
         self.outflow.collect()
         if self._uses_core:
+            self.flowing = True
             self.outflow.hand_to_core()
 
     async def settle(self):

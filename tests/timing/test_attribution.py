@@ -16,6 +16,7 @@ from tests.support.events import (
     new_meter,
     paced,
     sse,
+    tbts,
 )
 from tokengap.timing.moments import Delay
 from tokengap.timing.shapes import Release, shape_of
@@ -207,7 +208,7 @@ def test_the_gap_a_stream_is_cut_in_is_a_stall_but_no_tbt_sample():
     meter = fed(paced(20))
     samples = meter.finish(5.58, complete=False)
     record = fields_of(meter)
-    assert (len(samples.tbt), record["gap_ms"]["p99"], record["gap_ms"]["max"]) == (19, 20, 5000)
+    assert (len(tbts(samples)), record["gap_ms"]["p99"], record["gap_ms"]["max"]) == (19, 20, 5000)
     assert (record["verdict"], record["stalls"][0]["open"]) == ("model", True)
     assert record["fluidity"] < 1
 
@@ -245,8 +246,8 @@ def test_silence_before_an_error_event_is_a_stall():
 
 def test_samples_settle_while_the_stream_runs():
     meter = fed(paced(20) + [1.58] * 50)
-    assert len(meter.settle(1.59).tbt) == 19
-    assert meter.settle(2.0).tbt == []
+    assert len(tbts(meter.settle(1.59))) == 19
+    assert tbts(meter.settle(2.0)) == []
     assert [stall.cause for stall in meter.settle(3.6).stalls] == ["upstream_buffer"]
 
 

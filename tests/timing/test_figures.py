@@ -1,7 +1,7 @@
 import pytest
 from msgspec import to_builtins
 
-from tests.support.events import DONE, WORD, arrive, delta, fields_of, new_meter, paced, sse
+from tests.support.events import DONE, WORD, arrive, delta, fields_of, narrowed, new_meter, paced, sse
 from tokengap.timing.distribution import EXACT_SAMPLES, Distribution
 from tokengap.timing.fluidity import Fluidity
 from tokengap.timing.timeline import MAX_ROWS
@@ -69,11 +69,11 @@ def test_a_stream_without_chunks_has_no_figures():
 def test_percentiles_of_a_long_stream_are_rounded_up_to_two_digits():
     spread = Distribution()
     for _ in range(EXACT_SAMPLES // 10):
-        spread.add([0.0204] * 98 + [0.15, 1.234])
+        spread.add(*narrowed([0.0204] * 98 + [0.15, 1.234]))
     assert to_builtins(spread.statistics()) == pytest.approx(
         {"mean": 33.832, "p50": 21, "p95": 21, "p99": 150, "max": 1234}
     )
-    assert [edge for edge, _ in spread.buckets_ms()] == [21, 150, 1300]
+    assert [edge for edge, _ in spread.statistics_and_buckets()[1]] == [21, 150, 1300]
 
 
 def test_an_hour_long_stream_keeps_a_bounded_timeline_with_its_stall():
@@ -82,7 +82,7 @@ def test_an_hour_long_stream_keeps_a_bounded_timeline_with_its_stall():
         at += 3 if chunk == 70_001 else 0.025
         meter.feed(WORD, at, at)
         if chunk % 8 == 0:
-            assert len(meter.settle(at).hold) > 0
+            assert meter.settle(at).table
     meter.finish(at, complete=True)
     timeline = to_builtins(meter.timeline.columns())
     assert MAX_ROWS / 4 < len(timeline["chunk"]) <= MAX_ROWS

@@ -2,9 +2,10 @@
 
 import pytest
 
-from tests.support.events import DONE, WORD, delta, new_meter, paced, record_of, sse
+from tests.support.events import DONE, WORD, delta, new_meter, paced, record_of, sse, tbts
 from tokengap.model.terms import Unmeasured
 from tokengap.timing.moments import Delay
+from tokengap.timing.samples import Silence
 
 TEXT = sse({"type": "response.output_text.delta", "delta": "word"})
 COMPLETED = sse({"type": "response.completed", "response": {}})
@@ -30,7 +31,7 @@ def test_the_wait_for_the_closing_event_is_a_stall_but_no_tbt_sample():
     samples = fed(meter, DONE, 9).finish(9, complete=True)
     record = record_of(meter)
     (stall,) = record.stalls
-    assert (len(samples.tbt), record.gap_ms.p99, record.gap_ms.max) == (19, 20, 1000)
+    assert (len(tbts(samples)), record.gap_ms.p99, record.gap_ms.max) == (19, 20, 1000)
     assert (stall.cause, stall.closing, stall.open, stall.reason) == ("model", True, False, None)
 
 
@@ -120,7 +121,7 @@ def test_a_slow_client_does_not_crowd_out_the_models_longest_stall():
 
 def test_silences_are_told_at_once_and_once():
     meter = fed(new_meter(), WORD, 0.2, 0.22, 1, 1, 1)
-    assert meter.settle(1).silences == [(0.22, 1)]
+    assert meter.settle(1).silences == [Silence(0.22, 1)]
     assert (meter.settle(5).silences, meter.first_arrived_at, meter.last_arrived_at) == ([], 0.2, 1)
 
 

@@ -12,9 +12,9 @@ from tokengap.ipc.messages import Report
 from tokengap.judge.results import judge
 from tokengap.model.histogram import Histogram
 from tokengap.model.terms import Outcome
-from tokengap.model.traffic import Traffic
 from tokengap.worker.measuring import visit
 from tokengap.worker.observation import Observation
+from tokengap.worker.tally import Tally
 
 READ_BYTES = 256 << 10
 SETTINGS = Settings(upstream=None)
@@ -43,8 +43,8 @@ class Worker:
         finished.record.result = judge(finished.record, SETTINGS).result
         self.records.append(msgspec.to_builtins(finished.record))
 
-    def traffic(self, target):
-        return Traffic()
+    def tally(self, target):
+        return Tally(SETTINGS.edges)
 
     def most_waiting(self, start, end):
         return 0

@@ -101,18 +101,17 @@ def test_a_step_that_raises_leaves_a_record_or_counts_its_loss(monkeypatch, capl
     assert "secret" not in caplog.text
 
 
-def test_a_stream_goes_to_the_core_once_its_first_chunk_is_found():
-    async def handovers_after(*events):
-        observer, handovers = observe([]), []
+def test_a_stream_may_go_to_the_core_once_its_first_chunk_is_found():
+    async def flowing_after(*events):
+        observer = observe([])
         observation = begin(observer)
-        observation.flow = SimpleNamespace(collect=monotonic, hand_to_core=lambda: handovers.append(True))
         see(observation, *events)
         observer.visit_soon(observation, at_once=True)
         await turns(1)
-        return len(handovers)
+        return observation.flowing
 
-    assert asyncio.run(handovers_after(b": ping\n\n")) == 0
-    assert asyncio.run(handovers_after(WORD)) == 1
+    assert not asyncio.run(flowing_after(b": ping\n\n"))
+    assert asyncio.run(flowing_after(WORD))
 
 
 def test_records_keep_up_even_if_they_cost_more_than_relaying(monkeypatch):

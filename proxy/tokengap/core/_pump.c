@@ -29,25 +29,22 @@
 
 enum { READ_BYTES = 64 << 10, EVENTS = 1024, SIZE_DIGITS = 8, CLOCK_READINGS = 3, NOTHING_LEFT = -1 };
 
-/* One read. `bytes` of its payload follow it in the slot's rows. */
-struct row {
-    double arrived_at, sent_at;
-    double looked_at; /* 0 unless the stamp is in doubt, and then the next four say what is known */
-    unsigned long long reads;
-    unsigned size, largest_segment, segments;
-    unsigned bytes;
-};
+/* One read, as timing/rows.py has it. Its payload follows. */
+struct note { double arrived_at, sent_at; uint64_t size; };
+
+/* What is known of a read whose stamp is in doubt. It is the payload of a note without times, before the read's. */
+struct doubt { double looked_at; uint64_t reads, size, largest_segment, segments; };
 
 struct slot {
     pthread_mutex_t lock;
     struct stream {
         bool running, chunked_in, chunked_out, doubtful;
         int source, sink, send_flags, error;
-        int leftover_sent; /* unless NOTHING_LEFT, the last row is raw bytes, and this much was sent for them */
+        int leftover_sent; /* unless NOTHING_LEFT, the last note is raw bytes, and this much was sent for them */
         unsigned long long reads;
         double watched_from, looked_at, arrived_at;
-        char *rows;
-        size_t used, capacity, count;
+        char *notes;
+        size_t used, capacity, last_note, usual; /* in bytes; `usual` is what was last taken */
     } stream;
 };
 
@@ -110,47 +107,51 @@ static double looked_at(const struct stream *s) {
     return s->running && polled > s->watched_from && polled > s->looked_at ? polled : s->looked_at;
 }
 
-static bool add_row(struct stream *s, struct row row, const char *data, size_t bytes) {
-    size_t needed = s->used + sizeof row + bytes;
+static bool add_note(struct stream *s, struct note note, const void *payload, size_t size) {
+    size_t needed = s->used + sizeof note + size;
     if (needed > s->capacity) {
-        char *rows = realloc(s->rows, 2 * needed);
-        if (!rows) {
+        size_t capacity = needed < s->usual ? s->usual + needed : 2 * needed;
+        char *notes = realloc(s->notes, capacity);
+        if (!notes) {
             s->error = ENOMEM;
             return false;
         }
-        s->rows = rows;
-        s->capacity = 2 * needed;
+        s->notes = notes;
+        s->capacity = capacity;
     }
-    row.bytes = bytes;
-    memcpy(s->rows + s->used, &row, sizeof row);
-    memcpy(s->rows + s->used + sizeof row, data, bytes);
+    note.size = size;
+    memcpy(s->notes + s->used, &note, sizeof note);
+    memcpy(s->notes + s->used + sizeof note, payload, size);
+    s->last_note = s->used;
     s->used = needed;
-    s->count++;
     return true;
 }
 
-static struct row stamp(struct stream *s, struct msghdr *message, size_t size, double offset) {
+static bool add_read(struct stream *s, struct note note, struct doubt doubt, const char *payload, size_t size) {
+    s->doubtful |= doubt.looked_at != 0;
+    return (!doubt.looked_at || add_note(s, (struct note){0}, &doubt, sizeof doubt)) && add_note(s, note, payload, size);
+}
+
+static struct note stamp(struct stream *s, struct msghdr *message, size_t size, double offset, struct doubt *doubt) {
     double now = clock_now(CLOCK_MONOTONIC), looked = looked_at(s);
-    struct row row = {.arrived_at = now, .sent_at = now, .reads = ++s->reads, .size = size};
+    struct note note = {.arrived_at = now, .sent_at = now};
     struct cmsghdr *control = CMSG_FIRSTHDR(message);
+    s->reads++;
     if (control && control->cmsg_type == SCM_TIMESTAMPNS) {
         struct timespec time;
         memcpy(&time, CMSG_DATA(control), sizeof time);
-        row.arrived_at = seconds(time) - offset;
+        note.arrived_at = seconds(time) - offset;
     }
-    if (now > looked + blind_seconds || row.arrived_at > now || row.arrived_at < looked - blind_seconds) {
+    if (now > looked + blind_seconds || note.arrived_at > now || note.arrived_at < looked - blind_seconds) {
         struct tcp_info info = {0};
         getsockopt(s->source, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof info});
-        row.looked_at = looked;
-        row.largest_segment = info.tcpi_advmss;
-        row.segments = info.tcpi_data_segs_in;
-        s->doubtful = true;
-    } else if (row.arrived_at < s->arrived_at) {
-        row.arrived_at = s->arrived_at;
+        *doubt = (struct doubt){looked, s->reads, size, info.tcpi_advmss, info.tcpi_data_segs_in};
+    } else if (note.arrived_at < s->arrived_at) {
+        note.arrived_at = s->arrived_at;
     } else {
-        s->arrived_at = row.arrived_at;
+        s->arrived_at = note.arrived_at;
     }
-    return row;
+    return note;
 }
 
 /* Read once and pass it on. Returns whether the stream can stay with us. */
@@ -175,13 +176,14 @@ static bool relay(struct stream *s, double offset) {
         out_size = line + used + 2;
     }
     ssize_t sent = used ? send(s->sink, out, out_size, s->send_flags | MSG_DONTWAIT | MSG_NOSIGNAL) : 0;
-    struct row row = stamp(s, &message, size, offset);
+    struct doubt doubt = {0};
+    struct note note = stamp(s, &message, size, offset, &doubt);
 
     if (used && sent == (ssize_t)out_size) {
-        if (!add_row(s, row, payload, payload_size)) return false;
+        if (!add_read(s, note, doubt, payload, payload_size)) return false;
         if (used == (size_t)size) return s->used < (size_t)most_bytes;
-        if (add_row(s, row, data + used, size - used)) s->leftover_sent = 0;
-    } else if (add_row(s, row, data, size)) {
+        if (add_read(s, note, doubt, data + used, size - used)) s->leftover_sent = 0;
+    } else if (add_read(s, note, doubt, data, size)) {
         s->leftover_sent = sent < 0 ? 0 : sent;
     }
     return false;
@@ -302,14 +304,6 @@ static PyObject *pump_stop(PyObject *module, PyObject *source) {
     Py_RETURN_NONE;
 }
 
-/* (payload, (arrived_at, sent_at, doubt)) */
-static PyObject *read_of(const struct row *row, const char *payload) {
-    PyObject *doubt = row->looked_at
-        ? Py_BuildValue("dKIII", row->looked_at, row->reads, row->size, row->largest_segment, row->segments)
-        : Py_NewRef(Py_None);
-    return Py_BuildValue("y#(ddN)", payload, (Py_ssize_t)row->bytes, row->arrived_at, row->sent_at, doubt);
-}
-
 static PyObject *pump_take(PyObject *module, PyObject *source) {
     struct slot *slot = slot_of(PyLong_AsLong(source));
     if (!slot) return NULL;
@@ -317,21 +311,16 @@ static PyObject *pump_take(PyObject *module, PyObject *source) {
     pthread_mutex_lock(&slot->lock);
     struct stream was = *s;
     double looked = looked_at(s);
-    s->rows = NULL;
-    s->used = s->capacity = s->count = s->doubtful = 0;
+    s->notes = NULL;
+    s->usual = s->used;
+    s->used = s->capacity = s->doubtful = 0;
     s->leftover_sent = NOTHING_LEFT;
     pthread_mutex_unlock(&slot->lock);
 
-    PyObject *reads = PyList_New(was.count);
-    for (size_t i = 0, at = 0; reads && i < was.count; i++) {
-        struct row row;
-        memcpy(&row, was.rows + at, sizeof row);
-        PyObject *read = read_of(&row, was.rows + at + sizeof row);
-        if (!read || PyList_SetItem(reads, i, read)) Py_CLEAR(reads);
-        at += sizeof row + row.bytes;
-    }
-    free(was.rows);
-    return Py_BuildValue("NNKdii", reads, PyBool_FromLong(was.doubtful), was.reads, looked, was.leftover_sent, was.error);
+    PyObject *notes = PyBytes_FromStringAndSize(was.notes, was.used);
+    free(was.notes);
+    return Py_BuildValue("NnNKdii", notes, (Py_ssize_t)was.last_note, PyBool_FromLong(was.doubtful), was.reads, looked,
+                         was.leftover_sent, was.error);
 }
 
 static PyMethodDef methods[] = {

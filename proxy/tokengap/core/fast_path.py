@@ -17,13 +17,11 @@ from tokengap.core.kernel import Ancillary
 from tokengap.core.loop_lag import LoopWatch
 from tokengap.core.wire import Wire
 from tokengap.http import bodies
-from tokengap.timing.moments import Stamp
+from tokengap.timing.moments import Read, Stamp
+from tokengap.timing.rows import NOTE, Notes
 
 MAX_NOTED_BYTES = 128 << 10
-NOTE_BYTES = 48  # counted for each read, besides its payload
 _SIZE_LINE = re.compile(rb"([0-9A-Fa-f]{1,8})\r\n").match
-
-Read = tuple[bytes, Stamp]
 
 
 class Route(NamedTuple):
@@ -48,10 +46,11 @@ class FastPath(ABC):
     """It must begin between two chunks, with nothing unsent. Its `on_stop` says that `stop` is due."""
 
     looked_at: float  # no read that `take` has yet to give arrived before this
+    read_at: float  # when the last read that `take` gave was made
 
     @abstractmethod
-    def take(self) -> list[Read]:
-        """Return the reads that were passed on since the last call."""
+    def take(self) -> list[Read] | Notes:
+        """Return the reads passed on since the last call. They are packed, unless one has a delay."""
 
     @abstractmethod
     def stop(self) -> Leftover | None:
@@ -98,7 +97,7 @@ class PythonFastPath(FastPath):
         stamp = self._arrivals.stamp(size, ancillary, monotonic())
         if passed:
             self._reads.append((payload, stamp))
-            self._room -= len(payload) + NOTE_BYTES
+            self._room -= len(payload) + NOTE.size
             if used < size:
                 self._leftover = Leftover(data[used:], stamp, 0)
             elif self._room > 0:
@@ -107,10 +106,12 @@ class PythonFastPath(FastPath):
             self._leftover = Leftover(data, stamp, len(out))  # the wire keeps what the kernel refused
         self._on_stop()
 
-    def take(self) -> list[Read]:
+    def take(self) -> list[Read] | Notes:
         self.looked_at = self._watch.looked_at
         reads, self._reads, self._room = self._reads, [], MAX_NOTED_BYTES
-        return reads
+        if reads:
+            _, (_, self.read_at, _) = reads[-1]
+        return reads if any(delay for _, (_, _, delay) in reads) else Notes.of(reads)
 
     def stop(self) -> Leftover | None:
         if not self._source.closed:

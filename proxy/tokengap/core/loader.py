@@ -6,6 +6,7 @@ from collections.abc import Callable
 from tokengap.core.fast_path import FastPath, PythonFastPath, Route
 from tokengap.core.kernel import LINUX
 from tokengap.core.loop_lag import LoopWatch
+from tokengap.timing import bulk
 
 try:
     from tokengap.core import native
@@ -34,6 +35,7 @@ class Core:
     def __init__(self, setting: str, watch: LoopWatch) -> None:
         self.watch = watch
         self.name, _ = which_core(setting)
+        bulk.choose(compiled=self.name == "native")
         if self.name == "native":
             native.start(asyncio.get_running_loop())
 

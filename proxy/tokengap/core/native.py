@@ -3,15 +3,19 @@
 import asyncio
 import errno
 import os
-from collections.abc import Callable
+import struct
+from collections.abc import Callable, Iterator
 from functools import cache, lru_cache
 from threading import Thread
 
 from tokengap.core import _pump
 from tokengap.core.arrivals import DoubtfulRead
-from tokengap.core.fast_path import MAX_NOTED_BYTES, FastPath, Leftover, Read, Route
+from tokengap.core.fast_path import MAX_NOTED_BYTES, FastPath, Leftover, Route
 from tokengap.core.loop_lag import BLIND_SECONDS, TICK_SECONDS, LoopWatch
+from tokengap.timing.moments import Read
+from tokengap.timing.rows import NOTE, Notes
 
+_DOUBT = struct.Struct("=d4Q")
 _STOPPED_BYTES = 256  # a few streams at a time, so that the loop has turns in between
 
 _running: dict[int, "NativeFastPath"] = {}  # by the source's descriptor
@@ -47,7 +51,8 @@ class NativeFastPath(FastPath):
         source, sink, chunked_in, chunked_out, self._arrivals = route
         self._source, self._sink, self._fd = source, sink, source.sock.fileno()
         self._on_stop = on_stop
-        self._reads: list[Read] = []
+        self._reads: list[Read] | Notes = []
+        self.read_at = 0.0
         self._leftover: Leftover | None = None
         self._errno = 0
         sink_fd, flags = sink.sock.fileno(), sink.send_flags
@@ -56,23 +61,29 @@ class NativeFastPath(FastPath):
         source.borrower = sink.borrower = _running[self._fd] = self
 
     def _fetch(self) -> None:
-        reads, doubtful, self._source.reads, self.looked_at, sent, self._errno = _pump.take(self._fd)
-        if not reads:
+        packed, last, doubtful, self._source.reads, self.looked_at, sent, self._errno = _pump.take(self._fd)
+        if not packed:
             return
-        arrivals, (_, (first_at, _, _)) = self._arrivals, reads[0]
-        if doubtful or arrivals.unread_since or first_at < arrivals.last_at:
-            reads = [
-                (data, arrivals.check(arrived_at, sent_at, doubt and DoubtfulRead(*doubt)))
-                for data, (arrived_at, sent_at, doubt) in reads
-            ]
-        data, stamp = reads[-1]
-        arrivals.last_at = stamp[0]
+        arrivals = self._arrivals
+        if doubtful or arrivals.unread_since or NOTE.unpack_from(packed)[0] < arrivals.last_at:
+            reads = self._reads = list(self._checked(Notes(packed)))
+            if sent >= 0:
+                self._leftover = Leftover(*reads.pop(), sent)
+            self.read_at = reads[-1][1][1] if reads else self.read_at
+            return
+        arrivals.last_at, self.read_at, _ = NOTE.unpack_from(packed, last)
         if sent >= 0:
-            self._leftover = Leftover(data, stamp, sent)
-            reads.pop()
-        self._reads += reads
+            self._leftover, packed = Leftover(*Notes(packed, last).take(), sent), packed[:last]
+        self._reads = Notes(packed)
 
-    def take(self) -> list[Read]:
+    def _checked(self, notes: Notes) -> Iterator[Read]:
+        doubt = None
+        for data, (arrived_at, sent_at, _) in notes:
+            if sent_at:
+                yield data, self._arrivals.check(arrived_at, sent_at, doubt)
+            doubt = None if sent_at else DoubtfulRead(*_DOUBT.unpack(data))
+
+    def take(self) -> list[Read] | Notes:
         if self._source.borrower is self:
             self._fetch()
         reads, self._reads = self._reads, []

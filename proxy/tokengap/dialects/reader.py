@@ -47,7 +47,7 @@ class Reader(Generic[Stamp]):
         self._first_line: tuple[int, Stamp] | None = None  # where and when it ended
         self._last_stamp: Stamp | None = None
         self._skipped = False  # some of the body was too large, or of a shape that we do not know
-        self._template: EventTemplate | None = None
+        self.template: EventTemplate | None = None
         self._templates_left = _TEMPLATES_TO_TRY
 
     @property
@@ -96,14 +96,13 @@ class Reader(Generic[Stamp]):
     def feed(self, data: bytes, stamp: Stamp) -> None:
         if not data:
             return
-        if self._template is not None and (output := self._template.read(data)):
+        if self.template is not None and (output := self.template.read(data)):
             self.chunks.append((stamp, output))
-            self.dialect.emitted += 1
-            self._templates_left = _TEMPLATES_TO_TRY
+            self.note_repeats(1)
         elif self._templates_left and self.dialect.repeats and isinstance(self._framer, Sse):
             self._feed_and_learn(self._framer, data, stamp)
         elif self._framer is not None:
-            self._template = None
+            self.template = None
             for name, payload in self._framer.feed(data):
                 self._read_frame(name, payload, stamp)
         else:
@@ -113,6 +112,11 @@ class Reader(Generic[Stamp]):
                 self.dialect.read_audio(data)
                 self._collect(stamp)
             self._last_stamp = stamp
+
+    def note_repeats(self, events: int) -> None:
+        """So many have been read by the template."""
+        self.dialect.emitted += events
+        self._templates_left = _TEMPLATES_TO_TRY
 
     def skim(self, data: bytes, stamp: Stamp) -> bool:
         """Take a read of any size if that is quick, as it is in the middle of something huge."""
@@ -135,7 +139,7 @@ class Reader(Generic[Stamp]):
 
     def release(self) -> None:
         """Drop what is buffered. Nothing more will be fed."""
-        self._framer, self._template, self._whole = None, None, WholeAnswer()
+        self._framer, self.template, self._whole = None, None, WholeAnswer()
 
     def settle_for_unknown(self) -> None:
         """Stop waiting for an event of a known dialect."""
@@ -152,12 +156,12 @@ class Reader(Generic[Stamp]):
             self.feed(rest, stamp)
             return
         before = framer.between_events, self.dialect.emitted + 1, len(self.marks)
-        self._template, frames = None, framer.feed(data)
+        self.template, frames = None, framer.feed(data)
         for name, payload in frames:
             self._read_frame(name, payload, stamp)
         alone = len(frames) == 1 and framer.between_events
         if alone and before == (True, self.dialect.emitted, len(self.marks)):
-            self._template = EventTemplate.of(data, self.dialect.last_text, self.chunks[-1][1])
+            self.template = EventTemplate.of(data, self.dialect.last_text, self.chunks[-1][1])
             self._templates_left -= 1
 
     def _feed_unframed(self, data: bytes, stamp: Stamp) -> None:

@@ -13,10 +13,10 @@ _MAX_EVENT_BYTES = 2048
 
 
 class EventTemplate:
-    __slots__ = ("_after", "_before", "_choice", "_kind", "_text")
+    __slots__ = ("_text", "ends", "output")
 
     def __init__(self, before: bytes, after: bytes, output: Output) -> None:
-        self._before, self._after, self._choice, self._kind = before, after, output.choice, output.kind
+        self.ends, self.output = (before, after), output
         self._text = slice(len(before) - 1, 1 - len(after))  # with its quotes
 
     @classmethod
@@ -24,7 +24,7 @@ class EventTemplate:
         """`data` is one whole event, whose only effect was `output`, made from `text`."""
         if type(text) is not str or not output.chars or output.tokens or output.clock is not None:
             return None
-        if len(data) > _MAX_EVENT_BYTES or b"\\" in data or "\ufffd" in text:
+        if len(data) > _MAX_EVENT_BYTES - LONGEST_WORD_BYTES or b"\\" in data or "\ufffd" in text:
             return None
         quoted = b'"%b"' % text.encode()
         at = data.find(quoted)
@@ -33,7 +33,8 @@ class EventTemplate:
         return cls(data[: at + 1], data[at + len(quoted) - 1 :], output)
 
     def read(self, data: bytes) -> Output | None:
-        if len(data) > _MAX_EVENT_BYTES or not (data.startswith(self._before) and data.endswith(self._after)):
+        (before, after), like = self.ends, self.output
+        if len(data) > _MAX_EVENT_BYTES or not (data.startswith(before) and data.endswith(after)):
             return None
         try:
             text = orjson.loads(data[self._text])
@@ -41,4 +42,4 @@ class EventTemplate:
             return None
         if (size := len(text.encode())) > LONGEST_WORD_BYTES:
             size = size_without_runs(text, size)
-        return Output(self._choice, self._kind, None, len(text), None, size, text.isspace()) if size else None
+        return Output(like.choice, like.kind, None, len(text), None, size, text.isspace()) if size else None

@@ -21,6 +21,11 @@ class Body:
     done = False
     error: str | None = None
 
+    @property
+    def between_chunks(self) -> bool:
+        """Say whether what comes next can be passed on without counting its bytes against earlier ones."""
+        return True
+
     def decode(self, data: bytes) -> tuple[bytes, int]:
         return data, len(data)
 
@@ -29,6 +34,10 @@ class Sized(Body):
     def __init__(self, length: int) -> None:
         self._left = length
         self.done = length == 0
+
+    @property
+    def between_chunks(self) -> bool:
+        return False
 
     def decode(self, data: bytes) -> tuple[bytes, int]:
         data = data[: self._left]

@@ -9,6 +9,7 @@ from tokengap.model.histogram import Histogram
 from tokengap.model.metrics import Target
 from tokengap.model.record import Record, Value
 from tokengap.model.traffic import Traffic
+from tokengap.timing.samples import Silence
 from tokengap.timing.timeline import TimelineRows
 
 MAX_SILENCES = 64  # kept of each stream
@@ -66,12 +67,6 @@ class Finished(Value):
         """Estimate the bytes that it takes in memory."""
         lists = 400 * len(self.record.stalls or ()) + 100 * len(self.record.gap_buckets_ms or ())
         return 2500 + lists + 20 * len(self.timeline or ())
-
-
-class Silence(Value):
-    began_at: float
-    ended_at: float
-    upstreams: bool = True  # else it was someone else's, and says nothing of the engine
 
 
 class Progress(Value, kw_only=True):

@@ -13,12 +13,13 @@ from msgspec import Struct
 
 from tokengap.engine.prefill import Prompt
 from tokengap.engine.work import uncached_tokens
-from tokengap.ipc.messages import MAX_VISITS_PER_SECOND, STALE_SECONDS, Finished, Progress, Silence
+from tokengap.ipc.messages import MAX_VISITS_PER_SECOND, STALE_SECONDS, Finished, Progress
 from tokengap.judge.endings import closing_silence
 from tokengap.judge.halts import Halt, Halts, Prices, Stop
 from tokengap.model.engine import Key
 from tokengap.model.record import Record, Stall
 from tokengap.model.terms import Cause, Reason
+from tokengap.timing.samples import Silence
 
 PATIENCE_SECONDS = 1.5  # a busy worker visits each stream every second, and then reports
 MAX_PATIENCE_SECONDS = 5.0  # with thousands of streams, or for a long prompt to be answered

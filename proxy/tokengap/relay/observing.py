@@ -8,14 +8,12 @@ from typing import Protocol
 
 from tokengap.http.heads import Response
 from tokengap.model.terms import Outcome, SetupFault, Unmeasured
-from tokengap.timing.moments import Stamp
+from tokengap.timing.moments import Read
+from tokengap.timing.rows import Notes
 
 
 class Flow(Protocol):
     """This is a response's body while it is being relayed."""
-
-    def hand_to_core(self) -> None:
-        """Let the core relay it, for as long as it can. Its reads are then shown only by `collect`."""
 
     def collect(self) -> float:
         """Show the core's reads. No read that is still to be shown arrived before the time returned."""
@@ -35,6 +33,7 @@ class BaseObservation:
         self.upstream_address: str | None = None
         self.setup_fault: SetupFault | None = None
         self.flow: Flow | None = None
+        self.flowing = False  # it is a stream whose reads can wait for `Flow.collect`
 
     @property
     def stream(self) -> bool:
@@ -50,7 +49,7 @@ class BaseObservation:
         """This follows `respond` if the connection has become a WebSocket. Return whether that is timed."""
         return False
 
-    def see(self, reads: list[tuple[bytes, Stamp]]) -> None: ...
+    def see(self, reads: list[Read] | Notes) -> None: ...
 
     def see_client(self, data: bytes, arrived_at: float) -> None:
         """Take what the client sent on a WebSocket."""

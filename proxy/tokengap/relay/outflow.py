@@ -92,9 +92,12 @@ class Outflow:
         return self._read_at
 
     def on_data(self, data: bytes, ancillary: Ancillary) -> None:
+        began_whole = self.body.between_chunks
         payload, out = self._frame(data)
         sent = self._write(out)
         self._note(payload, self._arrivals.stamp(len(data), ancillary, monotonic()), None if sent else out)
+        if began_whole and self._observation.flowing:  # the core could have taken this read
+            self.hand_to_core()
 
     def _frame(self, data: bytes) -> tuple[bytes, bytes]:
         """Return the payload, and the bytes that the client gets."""
@@ -121,18 +124,17 @@ class Outflow:
             self.on_body_end()
 
     def hand_to_core(self) -> None:
-        upstream, body, arrivals = self._upstream, self.body, self._arrivals
-        if self._fast_path or not upstream or self.queue:
-            return
-        if type(body) is bodies.Body or (isinstance(body, bodies.Chunked) and body.between_chunks):
-            route = Route(upstream, self._client, type(body) is bodies.Chunked, self._chunked, arrivals)
+        """Let the core relay it, for as long as it can. Its reads are then shown only by `collect`."""
+        upstream, body = self._upstream, self.body
+        if upstream and body.between_chunks and not (self._fast_path or self.queue or self._abandoned):
+            route = Route(upstream, self._client, type(body) is bodies.Chunked, self._chunked, self._arrivals)
             self._fast_path = self._core.start_fast_path(route, self._take_back)
 
     def collect(self) -> float:
         if not self._fast_path:
             return self._core.watch.looked_at
         if reads := self._fast_path.take():
-            _, (_, self._read_at, _) = reads[-1]
+            self._read_at = self._fast_path.read_at
             self._observation.see(reads)
         return self._fast_path.looked_at
 

@@ -2,6 +2,7 @@
 
 from tokengap.dialects.base import Output
 from tokengap.timing.moments import Stamp
+from tokengap.timing.rows import Run
 
 # Less than either is an indent or a few blank lines that the limit happened to fall in.
 MIN_SECONDS = 2.0
@@ -31,6 +32,16 @@ class BlankEnd:
             self._began_at = began_at
         (last_at, _, _), _ = chunks[-1]
         self._chars, self._seconds = earlier + chars, last_at - self._began_at
+
+    def add_run(self, run: Run, blanks: int) -> None:
+        """`blanks` counts the chunks at its end that are blank."""
+        if blanks < len(run):
+            self._chars = 0
+        if blanks:
+            chunks = run.split(len(run) - blanks)[1].chunks()
+            self._began_at = self._began_at if self._chars else chunks[0].arrived_at
+            self._chars += sum(chunk.output.chars for chunk in chunks)
+            self._seconds = chunks[-1].arrived_at - self._began_at
 
     def add_whole(self, text: str, seconds: float) -> None:
         """An answer that is not streamed is taken to have been made at an even pace."""

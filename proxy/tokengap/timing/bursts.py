@@ -1,34 +1,89 @@
 """Group one choice's chunks into bursts, and work out when each chunk was produced."""
 
 import math
-from collections import deque
 
-from tokengap.timing import held
+from tokengap.dialects.base import LONGEST_WORD_BYTES, TOOL_CALL
+from tokengap.timing import bulk, held
 from tokengap.timing.clocks import ServerClock
 from tokengap.timing.moments import Burst, BurstSize, Chunk
+from tokengap.timing.rows import Run
+
+_UNPACKED_AT_ONCE = 8  # chunks, where a run has some that do not come alone
 
 
 class BurstQueue:
-    """Takes chunks in `pending`, and gives each back once its `produced_at` is settled.
+    """Takes chunks in `incoming`, and gives each back once its `produced_at` is settled.
 
-    The result does not depend on how often `settle` is called.
+    The result does not depend on how often `settle` is called, nor on which chunks come packed in a run.
     """
 
     def __init__(self, requested_at: float, stall_threshold: float, sentences: bool) -> None:
-        self.pending: list[Chunk] = []
+        self.incoming: list[Chunk | Run] = []
         self.clocked_chunks = 0
         self._threshold = stall_threshold
         self._sentences = sentences
         self._clock = ServerClock(requested_at)
         self._arrived_at = self._produced_at = requested_at
-        self._waiting: deque[tuple[list[Chunk], Burst]] = deque()
-        self._past: deque[BurstSize] = deque(maxlen=held.HISTORY)
+        self._unsure_end: Run | None = None  # of a run, which a later chunk may yet join in a burst
+        self._pending: list[Chunk] = []
+        self._waiting: list[tuple[list[Chunk], Burst]] = []
+        self._past: list[BurstSize] = []
+        self._latest: Run | None = None  # these follow `_past`, and are added to it only when that is needed
         self._began_alone = False  # whether the first chunk came alone
+        self._undelayed = False  # whether the last settled chunk passed straight through
 
-    def settle(self, now: float) -> list[Chunk]:
+    def settle(self, now: float) -> list[Chunk | Run]:
         """`now` promises that no chunk still to come arrived before it. Infinity settles everything."""
+        settled: list[Chunk | Run] = []
+        incoming, self.incoming = self.incoming, []
+        run, self._unsure_end = self._unsure_end, None
+        for each in incoming:
+            if isinstance(each, Run):
+                run = Run(run.rows + each.rows, each.output) if run else each
+            else:
+                if run:
+                    self._pending += self._settle_run(run, each.arrived_at, settled).chunks()
+                    run = None
+                self._pending.append(each)
+        if run:
+            self._unsure_end = self._settle_run(run, now, settled)
+        else:
+            self._settle_chunks(now, settled)
+        return settled
+
+    def _settle_run(self, run: Run, now: float, settled: list[Chunk | Run]) -> Run:
+        """Chunks that come alone were made as they arrived, so they stay packed. Return the unsure end."""
+        limits = held.TOGETHER_SECONDS, held.SPREAD_SHARE, held.SPREAD_SECONDS
+        # A tool call's stalls need a closer look.
+        word_bytes = 0 if run.output.kind is TOOL_CALL else LONGEST_WORD_BYTES
+        while run.rows:
+            if self._pending or self._waiting:
+                self._settle_chunks(run.arrived_at, settled)
+            flows = self._undelayed and self._produced_at == self._arrived_at and not self.clocked_chunks
+            if flows and not (self._pending or self._waiting):
+                known_until = max(now, run.last_arrived_at)
+                if count := bulk.steps.lone(run.rows, known_until, self._threshold, word_bytes, *limits):
+                    lone, run = run.split(count)
+                    settled.append(lone)
+                    self._arrived_at = self._produced_at = lone.last_arrived_at
+                    self._latest = lone.after(self._latest, held.HISTORY)
+                if not run.rows:
+                    return run
+                if run.arrived_at + held.longest_spread(run.arrived_at - self._arrived_at) >= known_until:
+                    return run
+            unpacked, run = run.split(_UNPACKED_AT_ONCE)
+            self._pending += unpacked.chunks()
+        self._settle_chunks(now, settled)
+        return run
+
+    def _settle_chunks(self, now: float, out: list[Chunk | Run]) -> None:
+        pending, start = self._pending, 0
+        if not (pending or self._waiting):
+            return
+        if self._latest:
+            self._past += self._latest.bursts()
+            self._latest = None
         settled: list[Chunk] = []
-        pending, start = self.pending, 0
         arrivals = [chunk.arrived_at for chunk in pending]
         arrivals.append(now)
         # This comes first, because a burst whose wait has run out must not gain a neighbour.
@@ -44,14 +99,16 @@ class BurstQueue:
             self._waiting.append((chunks, held.burst_of(chunks, silence)))
             start += len(chunks)
             self._settle_waiting(arrivals[start], settled)
-        del pending[:start]
-        return settled
+        del pending[:start], self._past[: -held.HISTORY]
+        if settled:
+            self._undelayed = settled[-1].delay is None
+            out += settled
 
     def _settle_flowing(self, arrivals: list[float], start: int, settled: list[Chunk]) -> int:
         """Nearly every chunk comes alone and on time. This is a quick way to the same result for those."""
         if self._waiting or not self._past:
             return start
-        pending, remember, threshold = self.pending, self._past.append, self._threshold
+        pending, remember, threshold = self._pending, self._past.append, self._threshold
         last_at, produced_at = self._arrived_at, self._produced_at
         together, share = held.TOGETHER_SECONDS, held.SPREAD_SHARE
         for end in range(start, len(pending)):
@@ -88,7 +145,7 @@ class BurstQueue:
                 _attach(self._judge_and_time(chunks, burst), chunks)
             else:
                 return
-            waiting.popleft()
+            del waiting[0]
             settled += chunks
             self._began_alone |= burst.chunks == 1 and not self._past
             self._past.append(burst)
@@ -113,7 +170,8 @@ class BurstQueue:
 
     def _judge_and_time(self, chunks: list[Chunk], burst: Burst) -> Burst:
         after: list[BurstSize] = [later for _, later in self._waiting]
-        judge = held.BurstJudge(chunks, burst, list(self._past), after[1:], self._threshold, self._sentences)
+        before = self._past[-held.HISTORY :]
+        judge = held.BurstJudge(chunks, burst, before, after[1:], self._threshold, self._sentences)
         judged = judge.judge(began_alone=self._began_alone)
         if not (judged.merged and judged.spacing) and self._time_by_clock(chunks):
             return burst

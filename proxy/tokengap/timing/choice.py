@@ -1,15 +1,18 @@
 """Turn one choice's chunks into gaps and stalls. A request with `n > 1` has several choices."""
 
-from tokengap.dialects.base import LONGEST_WORD_BYTES, Output
+from tokengap.dialects.base import LONGEST_WORD_BYTES, REASONING, TEXT, TOOL_CALL, Output
 from tokengap.model.terms import Cause, Kind, Reason
-from tokengap.model.units import ms
+from tokengap.timing import bulk
 from tokengap.timing.bursts import BurstQueue
 from tokengap.timing.fluidity import Fluidity
 from tokengap.timing.held import HABIT_BURSTS
 from tokengap.timing.moments import Chunk, Stamp
+from tokengap.timing.rows import ROW, TBT, Run, values
 from tokengap.timing.samples import Samples, Thresholds
-from tokengap.timing.stalls import TimedStall, shares_of
+from tokengap.timing.stalls import Shares, TimedStall, shares_of
 from tokengap.timing.waits import Waits
+
+_MODEL = Cause.MODEL  # Looking a member up in its enum is slow.
 
 
 class ChoiceTiming:
@@ -21,7 +24,7 @@ class ChoiceTiming:
         self.queue = BurstQueue(requested_at, thresholds.stall, sentences)
         self.first: Chunk | None = None
         self.last: Chunk | None = None
-        self.resumed: Chunk | None = None  # the chunk that ended the latest stall, or else the first
+        self.resumed: Chunk | None = None  # the chunk or run that ended the latest stall, or else the first
         self.chunks = self.chars = self.reasoning_chunks = self.reasoning_chars = self._tool_chunks = 0
         self.fluidity = Fluidity(thresholds.ttft_deadline, thresholds.gap_deadline)
         self.delivered = True  # whether the client was sent all that arrived
@@ -31,55 +34,88 @@ class ChoiceTiming:
         self._waits = waits
         self._sentences = sentences
 
-    def settle(self, now: float, samples: Samples) -> list[float]:
+    def settle(self, now: float, samples: Samples) -> bytes:
         """Add to `samples`, and return rows for the timeline."""
-        rows: list[float] = []
-        known_gaps, threshold, received_at = len(samples.tbt), self._thresholds.stall, self._received_at
-        last, chunks, chars = self.last, self.chunks, self.chars
-        tbts, upstream_gaps, model_gaps = samples.tbt, samples.upstream_gap, samples.model_gap
-        buffering_gaps, holds, text = samples.buffering_gap, samples.hold, Kind.TEXT
-        for chunk in self.queue.settle(now):
+        timeline, chunks = b"", []
+        for each in self.queue.settle(now):
+            if isinstance(each, Chunk):
+                chunks.append(each)
+                continue
+            if chunks:
+                timeline += self._add_chunks(chunks, samples)
+                chunks = []
+            timeline += self._add_run(each, samples)
+        return timeline + self._add_chunks(chunks, samples) if chunks else timeline
+
+    def _add_chunks(self, chunks: list[Chunk], samples: Samples) -> bytes:
+        before, rows, threshold = (self.last, self.chunks, self.chars), [], self._thresholds.stall
+        for chunk in chunks:
+            last, output, by_model = self.last, chunk.output, chunk.model_gap
             if chunk.delay is not None:
                 if (since := chunk.delay.unread_since) is not None:  # the kernel kept only the last arrival
                     earliest = max(chunk.produced_at, since, last.arrived_at if last else since)
                     chunk.arrived_at = min(chunk.arrived_at, earliest)
                 if chunk.delay.undelivered:
-                    self.chunks, self.chars = chunks, chars
                     if self.delivered and last:
                         self._count_final_gap(last, chunk, samples, closing=False)
                     self.delivered = False
                     continue
-            arrived_at, sent_at, output = chunk.arrived_at, chunk.sent_at, chunk.output
             if last is None:
                 self.first = self.resumed = chunk
-                self.fluidity.begin(sent_at - received_at)
-            else:
-                tbt, by_model = sent_at - last.sent_at, chunk.model_gap
-                if tbt > threshold and not self._is_a_sentences_time(tbt, chunk):
-                    self.chunks, self.chars, self.resumed = chunks, chars, chunk
-                    by_model = self._model_part(chunk)
-                    samples.stalls.append(self._stall_before(last, chunk))
-                tbts.append(tbt)
-                upstream_gaps.append(arrived_at - last.arrived_at)
-                model_gaps.append(chunk.model_gap)
-                buffering_gaps.append(tbt - by_model if tbt > by_model else 0.0)
-            last, hold = chunk, sent_at - arrived_at
-            chunks += 1
-            chars += output.chars
-            if output.kind is not text:
-                self._count_kind(output)
-            holds.append(hold)
-            rows += (chunks, sent_at - received_at, hold, arrived_at - chunk.produced_at, chars)
-        self.last, self.chunks, self.chars = last, chunks, chars
-        self.fluidity.add(tbts[known_gaps:])
-        return rows
+                self.fluidity.begin(chunk.sent_at - self._received_at)
+            elif (tbt := chunk.sent_at - last.sent_at) > threshold and not self._is_a_sentences_time(
+                tbt, chunk
+            ):
+                self.resumed, by_model = chunk, self._model_part(chunk)
+                samples.stalls.append(self._stall_before(last, chunk))
+            self.last = chunk
+            self.chunks += 1
+            self.chars += output.chars
+            if output.kind is not TEXT:
+                self._count_kind(output.kind, 1, output.chars)
+            at, held = chunk.arrived_at, chunk.arrived_at - chunk.produced_at
+            rows.append(ROW.pack(at, chunk.sent_at, chunk.model_gap, by_model, held, output.chars, 0, 0))
+        return self._add_gaps(b"".join(rows), *before, samples)[0] if rows else b""
 
-    def _count_kind(self, output: Output) -> None:
-        if output.kind is Kind.REASONING:
-            self.reasoning_chunks += 1
-            self.reasoning_chars += output.chars
-        elif output.kind is Kind.TOOL_CALL:  # a chunk without text is the name of a new call
-            self._tool_chunks = self._tool_chunks + 1 if output.chars else 0
+    def _add_run(self, run: Run, samples: Samples) -> bytes:
+        """The queue has made sure that its stalls are the model's, and have nothing more to tell."""
+        last, chunks, chars, threshold = self.last, self.chunks, self.chars, self._thresholds.stall
+        self.last, self.chunks = run.chunk(-1), chunks + len(run)
+        timeline, self.chars, longest = self._add_gaps(run.rows, last, chunks, chars, samples)
+        if run.output.kind is not TEXT:
+            self._count_kind(run.output.kind, self.chunks - chunks, self.chars - chars)
+        if last and longest > threshold:
+            self.resumed, began_at, choice = self.last, last.sent_at, run.output.choice
+            for _, sent_at, model, _, _, own_chars, _, _ in ROW.iter_unpack(run.rows):
+                if (gap := sent_at - began_at) > threshold:
+                    shares = (
+                        Shares(model, 0.0, gap - model, 0.0) if model < gap else Shares(gap, 0.0, 0.0, 0.0)
+                    )
+                    samples.stalls.append(TimedStall(began_at, gap, shares, _MODEL, choice, chunks, chars, 1))
+                began_at, chunks, chars = sent_at, chunks + 1, chars + own_chars
+        return timeline
+
+    def _add_gaps(
+        self, rows: bytes, last: Chunk | None, chunks: int, chars: int, samples: Samples
+    ) -> tuple[bytes, int, float]:
+        """The arguments are from before the rows. Return the timeline, `chars` and the longest gap."""
+        since = last or self.first
+        assert since and self.last
+        table, timeline, chars, longest = bulk.steps.gaps(
+            rows, self._received_at, since.arrived_at, since.sent_at, chunks, chars
+        )
+        samples.table += table
+        gaps = self.chunks - (chunks or 1)
+        if not self.fluidity.add_if_all_met(gaps, self.last.sent_at - since.sent_at, longest):
+            self.fluidity.add(values(table, TBT))
+        return timeline, chars, longest
+
+    def _count_kind(self, kind: Kind, chunks: int, chars: int) -> None:
+        if kind is REASONING:
+            self.reasoning_chunks += chunks
+            self.reasoning_chars += chars
+        elif kind is TOOL_CALL:  # a chunk without text is the name of a new call
+            self._tool_chunks = self._tool_chunks + chunks if chars else 0
 
     def end(self, stamp: Stamp, samples: Samples, *, closing: bool) -> None:
         """Count the wait for the closing event, or else the one that it was cut in. Call this last."""
@@ -146,19 +182,9 @@ class ChoiceTiming:
         blocked = chunk.delay.blocked_seconds if chunk.delay else 0.0
         shares = shares_of(gap, model, upstream_gap - model, gap - upstream_gap - client, client, blocked)
         stall = TimedStall(
-            began_at=last.sent_at,
-            seconds=gap,
-            shares=shares,
-            held_seconds=chunk.held_upstream,
-            at_ms=ms(last.sent_at - self._received_at),
-            gap_ms=ms(gap),
-            model_ms=ms(shares.model),
-            buffering_ms=ms(max(0.0, gap - shares.model)),
-            cause=shares.largest,
-            choice=last.output.choice,
-            chunk=self.chunks,
-            chars=self.chars or None,
+            last.sent_at, gap, shares, shares.largest, last.output.choice, self.chunks, self.chars
         )
+        stall.held_seconds = chunk.held_upstream
         if stall.cause is Cause.MODEL and waited >= gap / 2:
             # The model reads a tool's result as it does a prompt, and may take as long over it.
             stall.reason, stall.accounted = awaited, gap - waited <= self._thresholds.ttft_deadline

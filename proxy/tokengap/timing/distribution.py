@@ -1,10 +1,7 @@
 """The distribution of one stream's gaps or holds, in bounded memory."""
 
 import math
-import struct
-from array import array
-from collections import Counter
-from copy import deepcopy
+from copy import copy
 
 from tokengap.model.histogram import Histogram, nearest_rank, round_edges
 from tokengap.model.record import Buckets, Statistics
@@ -13,14 +10,11 @@ from tokengap.model.units import ms
 EXACT_SAMPLES = 2048
 SMALLEST_LOGGED_MS = 0.1
 _PERCENTS = (50, 95, 99)
+_SAMPLE_BYTES = 4
 
 # The buckets are wider by a millionth, since samples are kept in single precision.
 _EDGES_MS = {edge * (1 + 1e-6): round(edge * 1000, 4) for edge in round_edges(2)}
 _EDGES = tuple(_EDGES_MS)
-
-
-def extend(floats: "array[float]", values: list[float]) -> None:
-    floats.frombytes(struct.pack(f"{len(values)}f", *values))  # several times faster than fromlist()
 
 
 class Distribution:
@@ -30,45 +24,57 @@ class Distribution:
 
     def __init__(self) -> None:
         self.count = 0
-        self.sum = 0.0
-        self.max = 0.0
-        self._recent = array("f")
+        self.sum = self.max = 0.0
+        self._recent = bytearray()
         self._folded: Histogram | None = None
 
-    def add(self, values: list[float]) -> None:
-        if values:
-            self.count += len(values)
-            self.sum += sum(values)
-            self.max = max(self.max, max(values))
-            extend(self._recent, values)
-            if len(self._recent) > EXACT_SAMPLES:
-                self._folded = self._histogram()
-                self._recent = array("f")
+    def copy(self) -> "Distribution":
+        twin = copy(self)
+        twin._recent = self._recent.copy()
+        return twin
 
-    def _histogram(self) -> Histogram:
+    def add(self, floats: bytes, total: float, most: float) -> None:
+        """Take samples in single precision, with their exact sum and the largest."""
+        self.count += len(floats) // _SAMPLE_BYTES
+        self.sum += total
+        if most > self.max:
+            self.max = most
+        self._recent += floats
+        if len(self._recent) > EXACT_SAMPLES * _SAMPLE_BYTES:
+            self._folded, self._recent = self._histogram(self._ordered()), bytearray()
+
+    def _ordered(self) -> list[float]:
+        return sorted(memoryview(self._recent).cast("f"))
+
+    def _histogram(self, ordered: list[float]) -> Histogram:
         histogram = Histogram(_EDGES, counts=dict(self._folded.counts) if self._folded else {}, max=math.inf)
-        histogram.add_all(self._recent)
+        histogram.add_all(ordered)
         return histogram
 
     def statistics(self) -> Statistics:
+        return self._statistics(self._ordered())
+
+    def _statistics(self, ordered: list[float]) -> Statistics:
+        most = ms(self.max)
         if self._folded is None:
-            ordered = sorted(self._recent)
             values = [ms(ordered[nearest_rank(percent, self.count) - 1]) for percent in _PERCENTS]
         else:
-            values = [_EDGES_MS[edge] for edge in map(self._histogram().percentile, _PERCENTS)]
-        most = ms(self.max)
-        p50, p95, p99 = (min(value, most) for value in values)
+            values = [_EDGES_MS[edge] for edge in map(self._histogram(ordered).percentile, _PERCENTS)]
+        p50, p95, p99 = [min(value, most) for value in values]
         return Statistics(mean=ms(self.sum / self.count), p50=p50, p95=p95, p99=p99, max=most)
 
-    def buckets_ms(self) -> Buckets:
-        merged: Counter[float] = Counter()
-        for edge, count in sorted(self._histogram().counts.items()):
-            merged[max(SMALLEST_LOGGED_MS, _EDGES_MS[edge])] += count
-        return list(merged.items())
+    def statistics_and_buckets(self) -> tuple[Statistics, Buckets]:
+        ordered, merged = self._ordered(), dict[float, int]()
+        for edge, count in sorted(self._histogram(ordered).counts.items()):
+            edge_ms = max(SMALLEST_LOGGED_MS, _EDGES_MS[edge])
+            merged[edge_ms] = merged.get(edge_ms, 0) + count
+        return self._statistics(ordered), list(merged.items())
 
 
 class GapsByLoad:
     """A stream's gaps, by how many requests were running. Loads within one power of two count as the same."""
+
+    __slots__ = ("_by_load", "_load", "all")
 
     def __init__(self) -> None:
         self.all = Distribution()
@@ -77,15 +83,17 @@ class GapsByLoad:
 
     def change(self, load: int) -> None:
         if self._load and not self._by_load:
-            self._by_load[self._load] = deepcopy(self.all)
-        self._load = next((known for known in self._by_load if known.bit_length() == load.bit_length()), load)
+            self._by_load[self._load] = self.all.copy()
         if self._by_load:
-            self._by_load.setdefault(self._load, Distribution())
+            load = next((known for known in self._by_load if known.bit_length() == load.bit_length()), load)
+            self._by_load.setdefault(load, Distribution())
+        self._load = load
 
-    def add(self, gaps: list[float]) -> None:
-        self.all.add(gaps)
+    def add(self, floats: bytes, total: float, most: float) -> None:
+        self.all.add(floats, total, most)
         if self._by_load:
-            self._by_load[self._load].add(gaps)
+            self._by_load[self._load].add(floats, total, most)
 
     def buckets_ms(self) -> dict[int, Buckets] | None:
-        return {load: gaps.buckets_ms() for load, gaps in self._by_load.items() if gaps.count} or None
+        counted = self._by_load.items()
+        return {load: gaps.statistics_and_buckets()[1] for load, gaps in counted if gaps.count} or None

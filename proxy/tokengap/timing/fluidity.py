@@ -19,12 +19,15 @@ class Fluidity:
         self.met = int(spare >= 0)
         self.missed = 0 if spare >= 0 else 1 + -spare // self._gap_deadline
 
+    def add_if_all_met(self, gaps: int, total: float, longest: float) -> bool:
+        """Take gaps by their number, sum and maximum. That is enough if none is over its deadline."""
+        if all_met := longest * 1e6 <= self._gap_deadline:
+            self.met += gaps
+            self._slack += self._gap_deadline * gaps - round(total * 1e6)
+        return all_met
+
     def add(self, gaps: list[float]) -> None:
         deadline, slack = self._gap_deadline, self._slack
-        if gaps and max(gaps) * 1e6 <= deadline:  # as is usual, and much quicker
-            self.met += len(gaps)
-            self._slack += deadline * len(gaps) - round(sum(gaps) * 1e6)
-            return
         for gap in gaps:
             slack += deadline - floor(gap * 1e6 + 0.5)
             if slack >= 0:

@@ -5,7 +5,7 @@
     meter.finish(ended_at, complete=True)
     meter.fill(record)
 
-The proxy appends to `backlog` instead, and calls `step` and `settle` when it has time to spare.
+The proxy calls `add` instead, and calls `step` and `settle` when it has time to spare.
 """
 
 import logging
@@ -13,12 +13,14 @@ from collections import deque
 from collections.abc import Callable, Iterator
 
 from tokengap.dialects import compression
-from tokengap.dialects.base import Unmeasurable
+from tokengap.dialects.base import LONGEST_WORD_BYTES, Unmeasurable
 from tokengap.dialects.reader import Reader
 from tokengap.model.finishes import Finish, finish_of
 from tokengap.model.record import Record
 from tokengap.model.terms import Outcome, Reason, Unmeasured
-from tokengap.timing.moments import Delay, Stamp
+from tokengap.timing import bulk
+from tokengap.timing.moments import Delay, Read, Stamp
+from tokengap.timing.rows import NOTE, Notes, Run
 from tokengap.timing.samples import Samples, Thresholds
 from tokengap.timing.shapes import Releases
 from tokengap.timing.stream import StreamTiming
@@ -48,7 +50,7 @@ class Meter:
     ) -> None:
         """`final_thresholds` is asked at the first chunk, since only the answer may name the model."""
         self._final_thresholds = final_thresholds
-        self.backlog: deque[tuple[bytes, Stamp]] = deque()
+        self.backlog: deque[Read | Notes] = deque()
         self.backlog_bytes = 0
         self.reader: Reader[Stamp] = Reader(path, content_type)
         self.unmeasured: Unmeasured | None = None
@@ -67,10 +69,17 @@ class Meter:
         self._releases = Releases(thresholds.stall, compressed=self._decoder is not None, since=requested_at)
 
     def feed(self, data: bytes, arrived_at: float, sent_at: float, delay: Delay | None = None) -> None:
-        self.backlog.append((data, (arrived_at, sent_at, delay)))
-        self.backlog_bytes += len(data)
+        self.add([(data, (arrived_at, sent_at, delay))])
         while self.step():
             pass
+
+    def add(self, reads: list[Read] | Notes) -> None:
+        if isinstance(reads, Notes):
+            self.backlog.append(reads)
+            self.backlog_bytes += len(reads.packed)
+        else:
+            self.backlog += reads
+            self.backlog_bytes += sum([len(payload) for payload, _ in reads])
 
     def step(self) -> bool:
         """Read a bounded amount of the backlog, and say whether there is more."""
@@ -86,19 +95,26 @@ class Meter:
 
     def _read(self, enough: int) -> int:
         """Read about so many bytes, and return how many."""
-        backlog, feed, note, done = self.backlog, self.reader.feed, self._releases.add, 0
+        backlog, reader, note, done = self.backlog, self.reader, self._releases.add, 0
         whole_bytes = -1 if self._decoder else compression.PIECE_BYTES  # a larger read is fed in pieces
         while done < enough:
             done += 1  # so that an empty read is work too
             if self._pieces is None:
                 if not backlog:
                     break
-                data, stamp = backlog.popleft()
+                notes = backlog[0]
+                if (
+                    reader.template
+                    and isinstance(notes, Notes)
+                    and (size := self._read_run(notes, enough - done))
+                ):
+                    done += size
+                    continue
+                data, stamp = self._next_read()
                 self._stamp, size = stamp, len(data)
-                self.backlog_bytes -= size
                 note(stamp[0], data)
                 if size <= whole_bytes:
-                    feed(data, stamp)
+                    reader.feed(data, stamp)
                     done += size
                 else:
                     self._pieces = (self._decoder or compression.Identity()).pieces(data)
@@ -109,20 +125,54 @@ class Meter:
                 self._inflated_bytes += len(piece)
                 if self._inflated_bytes > MAX_INFLATED_BYTES:
                     raise Unmeasurable(Unmeasured.TOO_LARGE)
-                feed(piece, self._stamp)
+                reader.feed(piece, self._stamp)
                 done += len(piece)
         return done
+
+    def _first_read(self) -> Read:
+        return next(iter(first)) if isinstance(first := self.backlog[0], Notes) else first
+
+    def _next_read(self) -> Read:
+        if isinstance(notes := self.backlog[0], Notes):
+            read = notes.take()
+            self.backlog_bytes -= NOTE.size
+            if notes.start == len(notes.packed):
+                self.backlog.popleft()
+        else:
+            read = notes
+            self.backlog.popleft()
+        self.backlog_bytes -= len(read[0])
+        return read
+
+    def _read_run(self, notes: Notes, enough: int) -> int:
+        """Take the reads that fit the reader's template all at once, and return their bytes."""
+        reader, timing, start = self.reader, self._timing, notes.start
+        if reader.chunks or reader.marks:
+            self._take_events()
+        template, last_at = reader.template, timing.last_arrived_at
+        if self._decoder or reader.dialect.sentences or template is None or last_at is None:
+            return 0
+        rows, end, longest_silence, blanks = bulk.steps.match(
+            notes.packed, start, start + enough, last_at, *template.ends, LONGEST_WORD_BYTES, template.read
+        )
+        if rows:
+            run = Run(rows, template.output)
+            reader.note_repeats(len(run))
+            timing.add_run(run, longest_silence, blanks)
+            self._stamp, notes.start = run.last_stamp, end
+            self._releases.add_run(run, longest_silence, self._stamp[0])
+            self.backlog_bytes -= end - start
+            if end == len(notes.packed):
+                self.backlog.popleft()
+        return end - start
 
     def shed_backlog(self) -> None:
         """The backlog is too large to keep. If it is one huge event or answer, nothing is lost."""
         unskimmed = 0
         try:
             while self.backlog and not self._decoder and unskimmed < MAX_UNSKIMMED_BYTES:
-                data, stamp = self.backlog[0]
-                if self._pieces is None and self.reader.skim(data, stamp):
-                    self.backlog.popleft()
-                    self._stamp = stamp
-                    self.backlog_bytes -= len(data)
+                if self._pieces is None and self.reader.skim(*self._first_read()):
+                    _, self._stamp = self._next_read()
                 else:
                     unskimmed += self._read(1)
         except Exception as error:
@@ -149,7 +199,7 @@ class Meter:
         if self._pieces:
             now, _, _ = self._stamp
         elif self.backlog:
-            _, (now, _, _) = self.backlog[0]
+            _, (now, _, _) = self._first_read()
         try:
             return Samples() if self.unmeasured is Unmeasured.INTERNAL else self._timing.settle(now)
         except Exception as error:
@@ -265,4 +315,4 @@ class Meter:
         if timing.first:
             moments = timing.received_at, timing.requested_at, self.connected_at, self.uploaded_at
             record.ttft_parts_ms = ttft_parts_ms(timing.first, dialect, *moments)
-        timing.fill(record, self._releases.found)
+        timing.fill(record, self._releases)

@@ -19,6 +19,7 @@ class Delay:
 
 
 Stamp = tuple[float, float, Delay | None]  # arrived_at, sent_at, delay; bare, since every read has one
+Read = tuple[bytes, Stamp]  # with its payload
 
 
 class BurstSize(Struct, gc=False):

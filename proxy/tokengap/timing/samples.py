@@ -1,7 +1,6 @@
 """A meter takes thresholds, and gives samples while a stream runs."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -15,21 +14,18 @@ class Thresholds:
     gap_deadline: float = 0.15
 
 
-class SilentSpan(NamedTuple):
-    """No output arrived, on any choice, for longer than the stall threshold."""
+class Silence(Struct, array_like=True, gc=False):
+    """No output came, on any choice, for longer than the stall threshold."""
 
     began_at: float
     ended_at: float
+    upstreams: bool = True  # else it was someone else's, and says nothing of the engine
 
 
 class Samples(Struct, gc=False):
     """It holds what has been settled since the last call, in seconds."""
 
-    tbt: list[float] = []
-    upstream_gap: list[float] = []
-    model_gap: list[float] = []
-    buffering_gap: list[float] = []
-    hold: list[float] = []
+    table: bytes = b""  # `rows.SAMPLES` for each chunk
     stalls: list[TimedStall] = []
-    silences: list[SilentSpan] = []
+    silences: list[Silence] = []
     first: tuple[float, float] | None = None  # TTFT and upstream TTFT, given once

@@ -1,6 +1,7 @@
 """Find a buffer's shape from the sizes and times of what it released."""
 
 import math
+from array import array
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from statistics import median
@@ -10,6 +11,7 @@ from msgspec import Struct
 
 from tokengap.model.terms import Reason
 from tokengap.timing.held import SPREAD_SECONDS
+from tokengap.timing.rows import ROW, Run
 
 MAX_RELEASES = 64
 _SIZE_TOLERANCE = 0.05  # The chunked framing makes a full buffer's payload vary by this share.
@@ -28,6 +30,9 @@ class Release(Struct, gc=False):
     mid_event: bool = False  # it ended in the middle of one
 
 
+_FIELDS = len(Release.__struct_fields__)
+
+
 class BufferShape(NamedTuple):
     reason: Reason | None
     burst_bytes: int | None = None
@@ -38,34 +43,47 @@ class BufferShape(NamedTuple):
 class Releases:
     """Collects the first releases of one response. A release begins after `quiet` seconds without a read."""
 
+    __slots__ = ("_compressed", "_fields", "_last_read_at", "_open_until", "quiet")
+
     def __init__(self, quiet: float, *, compressed: bool, since: float = 0.0) -> None:
-        self.found: list[Release] = []
         self.quiet = quiet
+        self._fields = array("d")  # those of each `Release` in turn, which take less memory so
         self._compressed = compressed
         self._last_read_at = since
         self._open_until = math.inf  # later reads are the usual flow, and no part of the release
 
+    def found(self) -> list[Release]:
+        each = zip(*(self._fields[field::_FIELDS] for field in range(_FIELDS)), strict=True)
+        return [Release(at, silence, int(size), bool(mid_event)) for at, silence, size, mid_event in each]
+
     def add(self, at: float, data: bytes) -> None:
+        is_header = self._compressed and not self._fields and len(data) <= _GZIP_HEADER_BYTES
         silence, self._last_read_at = at - self._last_read_at, at
-        if at > self._open_until and silence <= self.quiet:
-            return
-        if not data or (self._compressed and not self.found and len(data) <= _GZIP_HEADER_BYTES):
-            return
-        if silence > self.quiet or not self.found:
-            if len(self.found) == MAX_RELEASES:
-                return
-            self.found.append(Release(at, silence))
+        if (at <= self._open_until or silence > self.quiet) and data and not is_header:
+            self._note(at, silence, len(data), not (self._compressed or data.endswith(_EVENT_ENDINGS)))
+
+    def add_run(self, run: Run, longest_silence: float, last_at: float) -> None:
+        has_room = len(self._fields) < MAX_RELEASES * _FIELDS
+        if self._last_read_at <= self._open_until or (has_room and longest_silence > self.quiet):
+            for at, _, silence, _, _, _, _, size in ROW.iter_unpack(run.rows):
+                if at <= self._open_until or silence > self.quiet:
+                    self._note(at, silence, size, False)
+        self._last_read_at = last_at
+
+    def _note(self, at: float, silence: float, size: int, mid_event: bool) -> None:
+        fields = self._fields
+        if fields and silence <= self.quiet:
+            fields[-2], fields[-1] = fields[-2] + size, mid_event
+        elif len(fields) < MAX_RELEASES * _FIELDS:
+            fields.fromlist([at, silence, size, mid_event])
             self._open_until = at + SPREAD_SECONDS
-        release = self.found[-1]
-        release.size_bytes += len(data)
-        release.mid_event = not (self._compressed or data.endswith(_EVENT_ENDINGS))
 
 
 def releases_of(reads: Iterable[tuple[float, bytes]], quiet: float, *, compressed: bool) -> list[Release]:
     releases = Releases(quiet, compressed=compressed)
     for at, data in reads:
         releases.add(at, data)
-    return releases.found
+    return releases.found()
 
 
 def shape_of(runs: Sequence[Sequence[Release]]) -> BufferShape:

@@ -1,17 +1,21 @@
 """Share out a long gap among those who could have caused it, and keep count of a stream's stalls."""
 
-from collections import defaultdict, deque
+from bisect import insort
+from collections import defaultdict
+from collections.abc import Callable
+from operator import attrgetter
 
 from msgspec import Struct
 from msgspec.structs import astuple
 
 from tokengap.model.record import Record, Stall
-from tokengap.model.terms import Cause, Reason
+from tokengap.model.terms import Cause, Kind, Reason
 from tokengap.model.units import ms
 
 LISTED_STALLS = 20
 _COMPARED_STALLS = 64  # other choices settle a pause within this many stalls of the first
 _CAUSES = tuple(Cause)
+_MODEL, _BUFFER = Cause.MODEL, Cause.UPSTREAM_BUFFER  # Looking a member up in its enum is slow.
 
 
 class Shares(Struct, gc=False):
@@ -45,13 +49,27 @@ def shares_of(
     return Shares(max(0.0, gap - upstream - proxy - client), upstream, proxy, client)
 
 
-class TimedStall(Stall, kw_only=True):
-    """It adds the exact times to a record's stall. Its `reason` is not yet a buffer's shape."""
+class TimedStall(Struct, gc=False):
+    """This is a record's `Stall` with exact times. Its `reason` is not yet a buffer's shape."""
 
     began_at: float
     seconds: float
     shares: Shares
-    held_seconds: float  # how long the output that ended it was held upstream
+    cause: Cause
+    choice: int
+    chunk: int
+    chars: int
+    burst_chunks: int | None = None
+    held_seconds: float = 0.0  # how long the output that ended it was held upstream
+    reason: Reason | None = None
+    accounted: bool = False
+    unsure: bool = False
+    burst_tokens: int | None = None
+    open: bool = False
+    closing: bool = False
+    kind_before: Kind | None = None
+    kind_after: Kind | None = None
+    waiting_requests: int | None = None
 
     @property
     def ended_at(self) -> float:
@@ -62,69 +80,92 @@ class TimedStall(Stall, kw_only=True):
         overlap = min(self.ended_at, other.ended_at) - max(self.began_at, other.began_at)
         return self.choice != other.choice and overlap > self.seconds / 2
 
+    def listed(self, received_at: float) -> Stall:
+        return Stall(
+            at_ms=ms(self.began_at - received_at),
+            gap_ms=ms(self.seconds),
+            model_ms=ms(self.shares.model),
+            buffering_ms=ms(max(0.0, self.seconds - self.shares.model)),
+            chars=self.chars or None,
+            **{name: getattr(self, name) for name in _ALIKE},
+        )
+
+
+_ALIKE = {*TimedStall.__struct_fields__} & {*Stall.__struct_fields__} - {"chars"}
+_SECONDS, _BEGAN_AT, _ENDED_AT = map(attrgetter, ("seconds", "began_at", "ended_at"))
+
 
 class StallTotals:
-    """Adds up all of a stream's stalls, and keeps the worst of them in full."""
+    """Adds up all of a stream's stalls, and keeps the worst of them in full.
 
-    def __init__(self) -> None:
-        self.count = 0
-        self.worst: list[TimedStall] = []
-        self.buffer_count = 0
-        self.longest_held = 0.0
-        self.accounted_seconds = 0.0
-        self.by_cause = dict.fromkeys(_CAUSES, 0.0)  # in seconds
-        self._seconds: defaultdict[tuple[Cause, Reason | None], float] = defaultdict(float)
-        self._latest: deque[TimedStall] = deque(maxlen=_COMPARED_STALLS)
+    `count_waiting` gives the most requests that waited for their first chunk between two times.
+    """
+
+    def __init__(self, count_waiting: Callable[[float, float], int] | None) -> None:
+        self.count = self.buffer_count = 0
+        self.worst: list[TimedStall] = []  # the shortest first
+        self.longest_held = self.accounted_seconds = 0.0
+        self._count_waiting = count_waiting
+        self._seconds: dict[tuple[Cause, Reason | None], float] = {}
+        self._latest: list[TimedStall] = []  # only if there are several choices
 
     def add(self, stalls: list[TimedStall], choices: int) -> list[TimedStall]:
         """Return those that count. A pause that shows on several choices counts once."""
-        counted = []
-        for stall in sorted(stalls, key=lambda stall: stall.ended_at):
-            if choices > 1:
-                if any(map(stall.repeats, self._latest)):
-                    continue
-                self._latest.append(stall)
-            counted.append(stall)
-            self._seconds[stall.cause, stall.reason] += stall.seconds
-            self.by_cause[stall.cause] += stall.seconds
+        if choices > 1:
+            stalls = list(filter(self._is_new, sorted(stalls, key=_ENDED_AT)))
+        self.count += len(stalls)
+        seconds, worst = self._seconds, self.worst
+        for stall in stalls:
+            key = stall.cause, stall.reason
+            seconds[key] = seconds.get(key, 0.0) + stall.seconds
             if stall.accounted:
                 self.accounted_seconds += stall.seconds
-            if stall.cause is Cause.UPSTREAM_BUFFER:
+            if stall.cause is _BUFFER:
                 self.buffer_count += 1
                 self.longest_held = max(self.longest_held, stall.held_seconds)
-        self.count += len(counted)
-        self.worst += counted
-        if len(self.worst) > LISTED_STALLS:
-            self.worst = _worst(self.worst)
-        return counted
+            insort(worst, stall, key=_SECONDS)
+            dropped = worst.pop(_least_needed(worst)) if len(worst) > LISTED_STALLS else None
+            if stall is not dropped and stall.cause is _MODEL and self._count_waiting:
+                stall.waiting_requests = self._count_waiting(stall.began_at, stall.began_at + stall.seconds)
+        return stalls
+
+    def _is_new(self, stall: TimedStall) -> bool:
+        if is_new := not any(map(stall.repeats, self._latest)):
+            self._latest = [*self._latest[1 - _COMPARED_STALLS :], stall]
+        return is_new
+
+    def by_cause(self) -> dict[Cause, float]:
+        """Return the seconds of each cause, in the order of `Cause`."""
+        totals = dict.fromkeys(_CAUSES, 0.0)
+        for (cause, _), seconds in self._seconds.items():
+            totals[cause] += seconds
+        return totals
 
     @property
     def mostly_merged(self) -> bool:
-        merged = self._seconds.get((Cause.UPSTREAM_BUFFER, Reason.MERGED), 0.0)
-        return 2 * merged > self.by_cause[Cause.UPSTREAM_BUFFER]
+        return 2 * self._seconds.get((_BUFFER, Reason.MERGED), 0.0) > self.by_cause()[_BUFFER]
 
-    def fill(self, record: Record) -> None:
+    def fill(self, record: Record, received_at: float) -> None:
         """`buffer_reason` must be set: it is the reason of each of the buffer's stalls that has no other."""
 
         def reason_of(cause: Cause, reason: Reason | None) -> Reason | None:
-            return reason or (record.buffer_reason if cause is Cause.UPSTREAM_BUFFER else None)
+            return reason or (record.buffer_reason if cause is _BUFFER else None)
 
         by_reason: defaultdict[Reason | None, float] = defaultdict(float)
         for (cause, reason), seconds in self._seconds.items():
             by_reason[reason_of(cause, reason)] += seconds
         record.stall_count = self.count
-        record.stall_ms = {cause: ms(each) for cause, each in self.by_cause.items() if each}
+        record.stall_ms = {cause: ms(each) for cause, each in self.by_cause().items() if each}
         record.stall_reason_ms = {reason: ms(each) for reason, each in by_reason.items() if reason} or None
-        record.stalls = []
-        for stall in sorted(self.worst, key=lambda stall: stall.began_at):
-            listed = Stall(**{name: getattr(stall, name) for name in Stall.__struct_fields__})
-            listed.reason = reason_of(stall.cause, stall.reason)
-            record.stalls.append(listed)
+        record.stalls = [stall.listed(received_at) for stall in sorted(self.worst, key=_BEGAN_AT)]
+        for listed in record.stalls:
+            listed.reason = reason_of(listed.cause, listed.reason)
 
 
-def _worst(stalls: list[TimedStall]) -> list[TimedStall]:
-    """Keep the longest. A slow client or a tool's runs must not push out another party's longest."""
-    rising = sorted(stalls, key=lambda stall: stall.seconds)
-    leaders = list({(stall.cause, stall.accounted): stall for stall in rising}.values())
-    others = [stall for stall in reversed(rising) if not any(stall is leader for leader in leaders)]
-    return (leaders + others)[:LISTED_STALLS]
+def _least_needed(rising: list[TimedStall]) -> int:
+    """Find the shortest. A slow client or a tool's runs must not push out another party's longest."""
+    for index, stall in enumerate(rising):
+        for longer in rising[index + 1 :]:
+            if longer.cause is stall.cause and longer.accounted is stall.accounted:
+                return index
+    return 0

@@ -2,29 +2,29 @@
 
 import math
 from bisect import bisect_right
-from collections import deque
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container
 from itertools import groupby
 from operator import attrgetter
 
-from tokengap.dialects.base import MAX_CHOICES, Mark, Output, Sign
+from tokengap.dialects.base import MAX_CHOICES, REASONING, Mark, Output, Sign
 from tokengap.model.record import Record, Statistics
-from tokengap.model.terms import Basis, Cause, Kind, Reason, TtftPart, Verdict
+from tokengap.model.terms import Basis, Cause, Reason, TtftPart, Verdict
 from tokengap.model.units import ms
+from tokengap.timing import bulk
 from tokengap.timing.blank import BlankEnd
 from tokengap.timing.choice import ChoiceTiming
 from tokengap.timing.distribution import Distribution, GapsByLoad
 from tokengap.timing.held import opening_hold
 from tokengap.timing.moments import Chunk, Stamp
-from tokengap.timing.samples import Samples, SilentSpan, Thresholds
-from tokengap.timing.shapes import Release, shape_of
+from tokengap.timing.rows import HOLD, MODEL_GAP, ROW, TBT, Run
+from tokengap.timing.samples import Samples, Silence, Thresholds
+from tokengap.timing.shapes import Releases, shape_of
 from tokengap.timing.stalls import StallTotals
 from tokengap.timing.timeline import TimelineRows
 from tokengap.timing.tpot import tpot
 from tokengap.timing.waits import Waits
 
 _RELEASES_PER_STALL = 3  # With more, most silences are the model's, and do not show the buffer's shape.
-_REASONING = Kind.REASONING  # Looking a member up in its enum is slow.
 _ARRIVED_AT, _CHOICE = attrgetter("arrived_at"), attrgetter("output.choice")
 
 
@@ -49,13 +49,13 @@ class StreamTiming:
         self.thresholds = thresholds
         self._count_waiting = count_waiting
         self._gaps, self._model_gaps, self._holds = GapsByLoad(), Distribution(), Distribution()
-        self._stalls = StallTotals()
+        self._stalls: StallTotals | None = None
         self._samples = Samples()
-        self._added: list[Chunk] = []
+        self._added: list[Chunk | Run] = []
         self._sentences = False
         self._load = 0
-        self._load_changes: deque[tuple[float, int]] = deque()
-        self._closings: deque[tuple[Stamp, int | None]] = deque(maxlen=2 * MAX_CHOICES)
+        self._load_changes: list[tuple[float, int]] = []
+        self._closings: list[tuple[Stamp, int | None]] = []
         self._accounted_before_output = 0.0
         self._first_answer: Stamp | None = None  # of the first chunk that is not reasoning
 
@@ -64,22 +64,36 @@ class StreamTiming:
         last_at = math.inf if self.last_arrived_at is None else self.last_arrived_at
         for (arrived_at, sent_at, delay), output in chunks:
             if arrived_at - last_at > threshold and (delay is None or delay.unread_since is None):
-                self._samples.silences.append(SilentSpan(last_at, arrived_at))
+                self._samples.silences.append(Silence(last_at, arrived_at))
             last_at = arrived_at
             add(Chunk(arrived_at, sent_at, delay, output))
+            if self._first_answer is None and output.kind is not REASONING:
+                self._first_answer = arrived_at, sent_at, delay
         if self.first_arrived_at is None:
             self.first_arrived_at, self._sentences = self._added[0].arrived_at, sentences
             _, self._accounted_before_output = self.waits.between(self.received_at, self.first_arrived_at)
-        self.last_arrived_at, self.last_sent_at = last_at, self._added[-1].sent_at
+        self.last_arrived_at, self.last_sent_at = last_at, sent_at
         self.blank_end.add(chunks)
-        if self._first_answer is None:
-            self._first_answer = next((stamp for stamp, each in chunks if each.kind is not _REASONING), None)
+
+    def add_run(self, run: Run, longest_silence: float, blanks: int) -> None:
+        """It follows a chunk like its own. `blanks` counts the chunks at its end that are blank."""
+        last_at, threshold = self.last_arrived_at or 0.0, self.thresholds.stall
+        if longest_silence > threshold:
+            add = self._samples.silences.append
+            for arrived_at, _, silence, _, _, _, _, _ in ROW.iter_unpack(run.rows):
+                if silence > threshold:
+                    add(Silence(last_at, arrived_at))
+                last_at = arrived_at
+        self._added.append(run)
+        self.last_arrived_at, self.last_sent_at, _ = run.last_stamp
+        self.blank_end.add_run(run, blanks)
 
     def mark(self, stamp: Stamp, mark: Mark) -> None:
         arrived_at, _, _ = stamp
         self.waits.note(mark.sign, arrived_at)
         if mark.sign is Sign.CLOSED:
             self._closings.append((stamp, mark.choice))
+            del self._closings[: -2 * MAX_CHOICES]
 
     def note_load(self, load: int, at: float) -> None:
         """Gaps that end after `at` are filed under this load."""
@@ -88,43 +102,55 @@ class StreamTiming:
             self._load_changes.append((at, load))
 
     def settle(self, now: float) -> Samples:
-        while self._load_changes:
-            changed_at, load = self._load_changes[0]
-            if changed_at > now:
-                break
-            self._settle_until(changed_at, bisect_right(self._added, changed_at, key=_ARRIVED_AT))
+        while self._load_changes and self._load_changes[0][0] <= now:
+            changed_at, load = self._load_changes.pop(0)
+            if self.choices or (self._added and self._added[0].arrived_at <= changed_at):
+                self._settle_until(changed_at, self._take_until(changed_at))
             self._gaps.change(load)
-            self._load_changes.popleft()
-        self._settle_until(now, len(self._added))
+        added, self._added = self._added, []
+        self._settle_until(now, added)
         samples, self._samples = self._samples, Samples()
         return samples
 
-    def _settle_until(self, now: float, count: int) -> None:
-        self._add_to_choices(self._added[:count])
-        del self._added[:count]
-        samples = self._samples
-        known_gaps, known_holds, known_stalls = len(samples.tbt), len(samples.hold), len(samples.stalls)
-        rows = [choice.settle(now, samples) for choice in self.choices.values()]
-        self._count_stalls(samples, known_stalls)
-        if rows and rows[0]:
-            self.timeline.add(rows[0], (stall.chunk for stall in self._stalls.worst))
-            if self.first is None and (first := next(iter(self.choices.values())).first):
-                self.first, samples.first = first, self._ttfts(first)
-        self._gaps.add(samples.tbt[known_gaps:])
-        self._model_gaps.add(samples.model_gap[known_gaps:])
-        self._holds.add(samples.hold[known_holds:])
+    def _take_until(self, at: float) -> list[Chunk | Run]:
+        count = bisect_right(self._added, at, key=_ARRIVED_AT)
+        taken, self._added = self._added[:count], self._added[count:]
+        if taken and isinstance(run := taken[-1], Run) and run.last_arrived_at > at:
+            taken[-1], later = run.split(sum(row[0] <= at for row in ROW.iter_unpack(run.rows)))
+            self._added.insert(0, later)
+        return taken
+
+    def _settle_until(self, now: float, added: list[Chunk | Run]) -> None:
+        self._add_to_choices(added)
+        samples, is_first = self._samples, True
+        known_bytes, known_stalls, timeline_is_full = len(samples.table), len(samples.stalls), False
+        for choice in self.choices.values():
+            if (rows := choice.settle(now, samples)) and is_first:
+                timeline_is_full = self.timeline.add(rows)
+                if self.first is None and choice.first:
+                    self.first, samples.first = choice.first, self._ttfts(choice.first)
+            is_first = False
+        if len(samples.stalls) > known_stalls:
+            self._count_stalls(samples, known_stalls)
+        if timeline_is_full:
+            self.timeline.thin(stall.chunk for stall in (self._stalls.worst if self._stalls else ()))
+        if table := samples.table[known_bytes:]:
+            narrow = bulk.steps.narrow
+            self._gaps.add(*narrow(table, TBT))
+            self._model_gaps.add(*narrow(table, MODEL_GAP))
+            self._holds.add(*narrow(table, HOLD))
 
     def _ttfts(self, first: Chunk) -> tuple[float, float]:
         return first.sent_at - self.received_at, max(0.0, first.arrived_at - self.requested_at)
 
-    def _add_to_choices(self, chunks: list[Chunk]) -> None:
-        for index, run in groupby(chunks, _CHOICE):
+    def _add_to_choices(self, chunks: list[Chunk | Run]) -> None:
+        for index, own in groupby(chunks, _CHOICE):
             if index not in self.choices and len(self.choices) < MAX_CHOICES:
                 self.choices[index] = ChoiceTiming(
                     self.received_at, self.requested_at, self.thresholds, self.waits, self._sentences
                 )
             if index in self.choices:
-                self.choices[index].queue.pending += run
+                self.choices[index].queue.incoming += own
 
     def finish(self, cut: Stamp | None, finished: Container[int]) -> Samples:
         """`cut` is when the choices that had not `finished` were cut off, if they were."""
@@ -135,7 +161,8 @@ class StreamTiming:
                 choice.end(cut, samples, closing=False)
             elif stamp := self._closing_of(index, choice):
                 choice.end(stamp, samples, closing=True)
-        self._count_stalls(samples, known_stalls)
+        if len(samples.stalls) > known_stalls:
+            self._count_stalls(samples, known_stalls)
         return samples
 
     def _closing_of(self, index: int, choice: ChoiceTiming) -> Stamp | None:
@@ -149,13 +176,10 @@ class StreamTiming:
         return None
 
     def _count_stalls(self, samples: Samples, known: int) -> None:
-        if len(samples.stalls) > known:
-            samples.stalls[known:] = self._stalls.add(samples.stalls[known:], len(self.choices))
-            for stall in samples.stalls[known:]:
-                if stall.cause is Cause.MODEL and self._count_waiting:
-                    stall.waiting_requests = self._count_waiting(stall.began_at, stall.ended_at)
+        self._stalls = self._stalls or StallTotals(self._count_waiting)
+        samples.stalls[known:] = self._stalls.add(samples.stalls[known:], len(self.choices))
 
-    def fill(self, record: Record, releases: Sequence[Release]) -> None:
+    def fill(self, record: Record, releases: Releases) -> None:
         """The record's token counts, duration and parts of TTFT must be set."""
         record.chunks = self._holds.count
         accounted = self._accounted_before_output
@@ -174,9 +198,8 @@ class StreamTiming:
         record.sentences = self._sentences
         self._fill_gaps(record, choices)
         self._fill_verdict(record, self.first, choices[0], releases)
-        self._stalls.fill(record)
         if record.output_tokens and record.buffer_reason is not Reason.WHOLE:
-            waited = self._stalls.accounted_seconds
+            waited = self._stalls.accounted_seconds if self._stalls else 0.0
             per_token = tpot(choices, record.output_tokens, record.reasoning_tokens or 0, waited)
             record.tpot_ms = None if per_token is None else ms(per_token)
 
@@ -186,33 +209,36 @@ class StreamTiming:
         gaps = self._gaps.all
         longest = ms(max(gaps.max, *(choice.final_gap for choice in choices)))
         if gaps.count:
-            record.gap_ms, record.model_gap_ms = gaps.statistics(), self._model_gaps.statistics()
-            record.gap_ms.max = longest
-            record.gap_buckets_ms, record.gap_buckets_by_load_ms = gaps.buckets_ms(), self._gaps.buckets_ms()
+            record.gap_ms, record.gap_buckets_ms = gaps.statistics_and_buckets()
+            record.gap_ms.max, record.model_gap_ms = longest, self._model_gaps.statistics()
+            record.gap_buckets_by_load_ms = self._gaps.buckets_ms()
         elif longest:
             record.gap_ms = Statistics(max=longest)
         record.hold_ms = self._holds.statistics()
         clocked = sum(choice.queue.clocked_chunks for choice in choices)
         record.basis = Basis.SERVER_CLOCK if 2 * clocked >= self._holds.count else Basis.INFERRED
 
-    def _fill_verdict(
-        self, record: Record, first: Chunk, choice: ChoiceTiming, releases: Sequence[Release]
-    ) -> None:
+    def _fill_verdict(self, record: Record, first: Chunk, choice: ChoiceTiming, releases: Releases) -> None:
         """Output that was held before the first chunk makes no stall, yet it counts as much as one."""
         unexplained = (record.ttft_parts_ms or {})[TtftPart.SERVER] / 1000
         opening = opening_hold(first, choice.chunks, choice.chars, unexplained, self.thresholds.stall)
-        stalls, seconds = self._stalls, dict(self._stalls.by_cause)
+        if not (opening or self._stalls):
+            record.verdict, record.stall_count, record.stall_ms, record.stalls = Verdict.SMOOTH, 0, {}, []
+            return
+        stalls = self._stalls or StallTotals(None)
+        seconds = stalls.by_cause()
         if opening:
             seconds[opening.cause] += opening.seconds
-        cause = max(seconds, key=seconds.__getitem__)  # the first of equals, which is the model
-        record.verdict = Verdict(cause) if seconds[cause] else Verdict.SMOOTH
-        if not seconds[Cause.UPSTREAM_BUFFER]:
-            return
-        held = opening if opening and opening.cause is Cause.UPSTREAM_BUFFER else None
-        record.buffer_held_ms = ms(max(stalls.longest_held, held.seconds if held else 0.0))
-        if held and held.reason:
-            record.buffer_reason = held.reason
-        elif stalls.mostly_merged:
-            record.buffer_reason = Reason.MERGED
-        elif 1 < len(releases) <= _RELEASES_PER_STALL * (stalls.buffer_count + 1):
-            record.buffer_reason = shape_of([releases]).reason
+        record.verdict = Verdict(
+            max(seconds, key=seconds.__getitem__)
+        )  # of equals it is the first, the model
+        if seconds[Cause.UPSTREAM_BUFFER]:
+            held = opening if opening and opening.cause is Cause.UPSTREAM_BUFFER else None
+            record.buffer_held_ms = ms(max(stalls.longest_held, held.seconds if held else 0.0))
+            if held and held.reason:
+                record.buffer_reason = held.reason
+            elif stalls.mostly_merged:
+                record.buffer_reason = Reason.MERGED
+            elif 1 < len(found := releases.found()) <= _RELEASES_PER_STALL * (stalls.buffer_count + 1):
+                record.buffer_reason = shape_of([found]).reason
+        stalls.fill(record, self.received_at)

@@ -37,6 +37,8 @@ class Waits:
 
     def between(self, began_at: float, ended_at: float) -> tuple[Reason | None, float]:
         """Return what took the most of that time, and the seconds that all the waits took."""
+        if not self._waits:
+            return None, 0.0
         seconds: defaultdict[Reason, float] = defaultdict(float)
         for wait in self._waits:
             if (overlap := min(ended_at, wait.ended_at) - max(began_at, wait.began_at)) > 0:

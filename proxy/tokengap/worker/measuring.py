@@ -2,14 +2,14 @@
 
 import math
 
-from tokengap.ipc.messages import Silence
 from tokengap.model.terms import Cause, Outcome, Unmeasured
 from tokengap.model.units import ms
-from tokengap.timing.samples import Samples
+from tokengap.timing.samples import Samples, Silence
 from tokengap.worker.observation import Observation
 from tokengap.worker.progress import report_progress
 from tokengap.worker.records import describe
-from tokengap.worker.samples import add_record, add_samples
+
+_MODEL = Cause.MODEL  # Looking a member up in its enum is slow.
 
 
 def visit(observed: Observation, now: float, looked_at: float) -> None:
@@ -38,6 +38,7 @@ def visit(observed: Observation, now: float, looked_at: float) -> None:
         if observed.waiting and meter.last_sent_at is not None:
             observed.stop_waiting()
             observed.fix_names()
+    observed.flowing = not observed.waiting and observed.stream
     if more:
         owner.visit_soon(observed)
     else:
@@ -55,21 +56,16 @@ def abandon(observed: Observation) -> None:
     observed.request.peek.close()
 
 
-def _exemplar(observed: Observation) -> dict[str, str]:
-    trace_id = observed.request.trace_id
-    return {"id": observed.id, "trace_id": trace_id} if trace_id else {"id": observed.id}
-
-
 def _count(observed: Observation, samples: Samples) -> None:
     silences = observed.unreported_silences
-    silences += [Silence(each.began_at, each.ended_at) for each in samples.silences]
+    silences += samples.silences
     for stall in samples.stalls:
-        if stall.cause != Cause.MODEL:
+        if stall.cause is not _MODEL:
             silences.append(Silence(stall.began_at, stall.began_at + stall.seconds, upstreams=False))
-    if (samples.hold or samples.stalls) and (meter := observed.meter):
+    if (samples.table or samples.stalls) and (meter := observed.meter):
         observed.fix_names()
-        traffic, edges = observed.owner.traffic(observed.target()), observed.owner.settings.edges
-        add_samples(traffic, edges, samples, _exemplar(observed), sentences=meter.reader.dialect.sentences)
+        tally = observed.owner.tally(observed.target())
+        tally.add_samples(samples, observed.exemplar, sentences=meter.reader.dialect.sentences)
 
 
 def _finish(observed: Observation, ended_at: float) -> None:
@@ -89,7 +85,7 @@ def _finish(observed: Observation, ended_at: float) -> None:
     observed.fix_names()
     finished = describe(observed, outcome, ended_at)
     record = finished.record
-    add_record(owner.traffic(finished.target), owner.settings.edges, record, _exemplar(observed))
+    owner.tally(finished.target).add_record(record, observed.exemplar)
     last_at = meter.last_arrived_at if meter else None
     if last_at and any(stall.open and stall.cause is Cause.MODEL for stall in record.stalls or ()):
         observed.unreported_silences.append(Silence(last_at, ended_at))

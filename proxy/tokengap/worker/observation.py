@@ -11,17 +11,18 @@ from tokengap.config.settings import Settings
 from tokengap.dialects import bedrock
 from tokengap.dialects.base import Event
 from tokengap.http.heads import Request, Response
-from tokengap.ipc.messages import Finished, Report, Silence
+from tokengap.ipc.messages import Finished, Report
 from tokengap.model.budgets import Budgets
 from tokengap.model.metrics import Target
 from tokengap.model.terms import UNKNOWN_MODEL, Api, Cause, Outcome, Unmeasured
-from tokengap.model.traffic import Traffic
 from tokengap.relay.observing import BaseObservation
 from tokengap.timing.meter import Meter
-from tokengap.timing.moments import Delay, Stamp
-from tokengap.timing.samples import Thresholds
+from tokengap.timing.moments import Delay, Read, Stamp
+from tokengap.timing.rows import Notes
+from tokengap.timing.samples import Silence, Thresholds
 from tokengap.worker.request import RequestFacts, printable_id
 from tokengap.worker.tags import read_tags
+from tokengap.worker.tally import Tally
 from tokengap.worker.websocket import MAX_BACKLOG_BYTES, Conversation, model_in_query, opens_conversation
 
 URGENT_BACKLOG_BYTES = 64 << 10
@@ -40,7 +41,7 @@ class Owner(Protocol):
     def visit_soon(self, observation: "Observation", at_once: bool = False) -> None: ...
     def note_held_bytes(self, observation: "Observation", held: int) -> None: ...
     def ended(self, observation: "Observation") -> None: ...
-    def traffic(self, target: Target) -> Traffic: ...
+    def tally(self, target: Target) -> Tally: ...
     def record(self, observation: "Observation", finished: Finished) -> None: ...
 
 
@@ -131,11 +132,10 @@ class Observation(BaseObservation):
             if isinstance(head, Response) and "replica" not in self.tags:
                 self.served_by = "/".join(found.values()) or None
 
-    def see(self, reads: list[tuple[bytes, Stamp]]) -> None:
+    def see(self, reads: list[Read] | Notes) -> None:
         meter = self.meter
         if meter is not None and not meter.unmeasured:
-            meter.backlog += reads
-            meter.backlog_bytes += sum([len(payload) for payload, _ in reads])
+            meter.add(reads)
             # Until the first chunk is found, every read is looked at soon.
             if meter.backlog_bytes > (0 if self.waiting else URGENT_BACKLOG_BYTES):
                 if meter.backlog_bytes > MAX_BACKLOG_BYTES:
@@ -171,6 +171,11 @@ class Observation(BaseObservation):
         if self.waiting:
             self.waiting = False
             self.owner.stopped_waiting()
+
+    @property
+    def exemplar(self) -> dict[str, str]:
+        trace_id = self.request.trace_id
+        return {"id": self.id, "trace_id": trace_id} if trace_id else {"id": self.id}
 
     @property
     def blocked_since(self) -> float | None:

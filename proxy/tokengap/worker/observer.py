@@ -20,12 +20,12 @@ from tokengap.ipc.request_counts import RequestCounts
 from tokengap.model.histogram import Histogram
 from tokengap.model.metrics import Target
 from tokengap.model.terms import OTHER, Unmeasured
-from tokengap.model.traffic import Traffic
 from tokengap.relay.observing import BaseObservation
 from tokengap.worker import measuring
 from tokengap.worker.observation import Observation
 from tokengap.worker.request import is_ignored
 from tokengap.worker.search import search
+from tokengap.worker.tally import Tally
 
 VISIT_SECONDS = 0.5
 BUSY_VISIT_SECONDS = 1.0
@@ -82,6 +82,7 @@ class Observer:
     def _new_report(self) -> None:
         self.report = Report(Histogram(self.settings.edges["loop_lag_seconds"]))
         self._unsent_record_bytes = 0
+        self._tallies: dict[Target, Tally] = {}
 
     def begin(self, request: Request, received_at: float) -> BaseObservation:
         if is_ignored(request, self.settings.ignore_path):
@@ -131,12 +132,12 @@ class Observer:
             self._held_bytes += held - observation.held_bytes
             observation.held_bytes = held
 
-    def traffic(self, target: Target) -> Traffic:
+    def tally(self, target: Target) -> Tally:
         """Return the next report's increments. Callers choose the names, so their number needs a limit."""
-        unsent = self.report.traffic
+        unsent = self._tallies
         if len(unsent) >= MAX_UNSENT_TARGETS and target not in unsent:
             target = Target(OTHER, target.api, target.succeeded)
-        return unsent.get(target) or unsent.setdefault(target, Traffic())
+        return unsent.get(target) or unsent.setdefault(target, Tally(self.settings.edges))
 
     def record(self, observation: Observation, finished: Finished) -> None:
         self._forget(observation)
@@ -210,8 +211,6 @@ class Observer:
     def _visit(self, observation: Observation, now: float) -> None:
         try:
             measuring.visit(observation, now, self.watch.looked_at)
-            if observation.flow and observation.stream and not observation.waiting:
-                observation.flow.hand_to_core()
         except Exception as error:
             logger.error("measuring failed with %s; the stream is still forwarded", type_and_place(error))
             measuring.abandon(observation)
@@ -232,6 +231,7 @@ class Observer:
 
     def send_report(self) -> None:
         report = self.report
+        report.traffic = {target: tally.traffic() for target, tally in self._tallies.items()}
         report.cpu_seconds = process_time()
         self._reported_at = monotonic()
         self._new_report()

@@ -7,6 +7,7 @@ from functools import cache
 import msgspec
 from click.testing import CliRunner
 
+from tests.support.events import narrowed
 from tests.support.processes import ROOT
 from tokengap.cli import main
 from tokengap.model.units import iso_time
@@ -33,8 +34,9 @@ def at(seconds):
 @cache
 def _gap_fields(gaps_ms):
     gaps = Distribution()
-    gaps.add([gap / 1000 for gap in gaps_ms])
-    return {"gap_ms": msgspec.to_builtins(gaps.statistics()), "gap_buckets_ms": gaps.buckets_ms()}
+    gaps.add(*narrowed([gap / 1000 for gap in gaps_ms]))
+    statistics, buckets = gaps.statistics_and_buckets()
+    return {"gap_ms": msgspec.to_builtins(statistics), "gap_buckets_ms": buckets}
 
 
 def stream(gaps_ms=(20,) * 9, ttft_ms=200, **fields):
