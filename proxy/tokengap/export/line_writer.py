@@ -3,11 +3,15 @@
 import logging
 import os
 import select
+import stat
 import threading
 from collections import deque
+from collections.abc import Iterable
 from contextlib import suppress
+from itertools import accumulate, islice, takewhile
 
 MAX_QUEUED_BYTES = 16 << 20
+FILE_BATCH_BYTES = 256 << 10  # A pipe keeps only PIPE_BUF bytes apart from those of other writers.
 STUCK_SECONDS = 2.0  # at exit, without a line written, after which the rest are given up
 
 logger = logging.getLogger("tokengap")
@@ -21,21 +25,23 @@ class LineWriter:
         self.max_queued_bytes: float = MAX_QUEUED_BYTES
         self._target = target
         self._fd: int | None = None
-        self._lines: deque[bytes] = deque()  # with the one that is being written
+        self._lines: deque[bytes] = deque()  # with those that are being written
         self._queued_bytes = 0
+        self._batch_bytes: int = select.PIPE_BUF
         self._changed = threading.Condition()
         self._reopen = self._closing = self._failing = False
         self._torn = False  # the file ends in part of a line
         self._thread = threading.Thread(target=self._run, name="log", daemon=True)
         self._thread.start()
 
-    def add(self, line: bytes) -> None:
+    def add(self, lines: Iterable[bytes]) -> None:
         with self._changed:
-            if self._queued_bytes > self.max_queued_bytes:
-                self.dropped += 1
-                return
-            self._queued_bytes += len(line)
-            self._lines.append(line)
+            for line in lines:
+                if self._queued_bytes > self.max_queued_bytes:
+                    self.dropped += 1
+                else:
+                    self._queued_bytes += len(line)
+                    self._lines.append(line)
             self._changed.notify()
 
     def reopen(self) -> None:
@@ -54,19 +60,20 @@ class LineWriter:
         self.dropped += len(self._lines)
 
     def _run(self) -> None:
-        self._write(b"")  # creates the file
+        self._write([])  # creates the file
         while True:
             with self._changed:
                 self._changed.wait_for(lambda: self._lines or self._reopen or self._closing)
                 reopen, self._reopen = self._reopen, False
-                line = self._lines[0] if self._lines else b""
+                sizes = takewhile(self._batch_bytes.__ge__, accumulate(map(len, self._lines)))
+                batch = list(islice(self._lines, max(1, len(list(sizes)))))
             if reopen:
                 self._close_file()
-            written = self._write(line)
+            lost = self._write(batch)
             with self._changed:
-                if line:
+                for _ in batch:
                     self._queued_bytes -= len(self._lines.popleft())
-                    self.dropped += not written
+                self.dropped += lost
                 if self._closing and not self._lines:
                     break
         self._close_file()
@@ -87,11 +94,15 @@ class LineWriter:
                 self._torn = os.pread(file.fileno(), 1, size - 1) != b"\n"
         return fd
 
-    def _write(self, line: bytes) -> bool:
+    def _write(self, lines: list[bytes]) -> int:
+        """Return how many of them were not written whole."""
+        rest = data = b"".join(lines)
         try:
             if self._fd is None:
                 self._fd = self._open()
-            rest = b"\n" + line if self._torn and line else line
+                is_file = stat.S_ISREG(os.fstat(self._fd).st_mode)
+                self._batch_bytes = FILE_BATCH_BYTES if is_file else select.PIPE_BUF
+            rest = b"\n" + data if self._torn and data else data
             while rest:
                 try:
                     taken = os.write(self._fd, rest)
@@ -103,6 +114,6 @@ class LineWriter:
             if not self._failing:
                 logger.warning("cannot write the log (%s); records are dropped and counted", error.strerror)
             self._failing = True
-            return False
+            return min(len(lines), rest.count(b"\n"))
         self._failing = False
-        return True
+        return 0

@@ -1,13 +1,13 @@
 """Carry messages between the supervisor and a worker, over a socket pair that nobody else holds."""
 
 import asyncio
-import pickle
 import socket
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, cast
 
 from tokengap.core.faults import logging_faults
+from tokengap.ipc.encoding import decode, encode
 
 
 class Channel(asyncio.Protocol):
@@ -31,7 +31,7 @@ class Channel(asyncio.Protocol):
             message = buffer[4:end]
             del buffer[:end]
             with logging_faults():  # an exception would close the channel, and that ends the worker
-                self._on_message(pickle.loads(message))
+                self._on_message(decode(message))
 
     def connection_lost(self, exc: Exception | None) -> None:
         """A write to a peer that has exited ends the transport, with the peer's last messages unread."""
@@ -45,7 +45,7 @@ class Channel(asyncio.Protocol):
 
     def send(self, message: object) -> None:
         if not self._transport.is_closing():
-            data = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
+            data = encode(message)
             self._transport.write(len(data).to_bytes(4) + data)
 
     def close(self) -> None:

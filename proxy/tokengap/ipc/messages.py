@@ -48,7 +48,7 @@ class Query:
     limit: int = 50
 
 
-class Finished(Value):
+class Finished(Value, array_like=True):
     """It has a record, and what else the exporters need. In an Answer, the request is still running."""
 
     record: Record
@@ -69,7 +69,7 @@ class Finished(Value):
         return 2500 + lists + 20 * len(self.timeline or ())
 
 
-class Progress(Value, kw_only=True):
+class Progress(Value, kw_only=True, array_like=True):
     """It says how far a request for output has got, as of `seen_at`. A worker sends one at each visit."""
 
     id: str

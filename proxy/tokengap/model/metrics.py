@@ -15,7 +15,7 @@ UNJUDGED = "unjudged"
 Edges = dict[str, tuple[float, ...]]  # by a metric's name
 
 
-class Target(Struct, frozen=True, gc=False):
+class Target(Struct, frozen=True, array_like=True, gc=False):
     """This is what a request went to. It decides under which names the request is counted."""
 
     model: str

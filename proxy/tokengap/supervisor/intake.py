@@ -12,7 +12,7 @@ from msgspec.structs import astuple, replace
 from tokengap.admin.store import Kept, Store
 from tokengap.admin.window import Window
 from tokengap.config.settings import Settings
-from tokengap.export.log import Log
+from tokengap.export.log import Log, line_of
 from tokengap.export.totals import Totals
 from tokengap.export.traces.start import start_spans
 from tokengap.ipc.messages import Progress, Report
@@ -113,6 +113,14 @@ class Intake:
         """Records whose stalls may yet get a reason wait. Whoever sees a log line finds it counted."""
         self.neighbours.advance(now, all_heard=all_heard)
         unwritten, self._unwritten = self._unwritten, []
+        lines: list[bytes] = []
+        try:
+            self._write(unwritten, lines, now, all_heard)
+        finally:
+            if self.log and lines:
+                self.log.add(lines)
+
+    def _write(self, unwritten: list[tuple[Kept, Settings]], lines: list[bytes], now: float, all_heard: bool) -> None:
         for kept, settings in unwritten:
             record = kept.record
             if record.stalls and not all_heard and self.neighbours.is_undecided(record.id):
@@ -128,7 +136,7 @@ class Intake:
             counted.places.extend(self._count(kept.judged, kept.target, record.tags, now))
             self.window.remember(kept.judged, kept.received_at, counted.budgets)
             if self.log:
-                self.log.add_record(kept, with_timeline=settings.log_timelines)
+                lines.append(line_of(kept, with_timeline=settings.log_timelines))
             if self.spans:
                 self.spans.add(kept, settings)
 

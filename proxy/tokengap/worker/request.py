@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 
+from tokengap.dialects.base import count
 from tokengap.dialects.request import RequestPeek
 from tokengap.http.heads import Request
 
@@ -51,6 +52,6 @@ class RequestFacts:
             state = request.text(b"tracestate")[:_MAX_TRACESTATE_CHARS]
             self.trace_context = {"traceparent": found[0], "tracestate": state}
         self.retry = _earlier_attempts(request)
-        self.stated_bytes = request.content_length
+        self.stated_bytes = count(request.content_length)
         self.body_bytes = 0  # that have come
         self.peek = RequestPeek(self.path, readable=b"content-encoding" not in request.values)
