@@ -46,8 +46,8 @@ class Play:
         self.sent, self.received, self.reads, self.ending = b"", b"", [], None
         self.fast_reads = Counter()  # by the class that relayed them
         (ours, self.server), (self.client, toward) = tcp_pair(), tcp_pair(receive_buffer=2048)
-        kernel.prepare(self.server)
-        kernel.prepare(self.client)
+        for sock in (self.server, self.client, ours, toward):
+            kernel.prepare(sock)
         kernel.ask_for_stamps(ours)
         self.upstream, self.downstream = Wire(ours), Wire(toward)
         self.downstream.limit_unsent(True)

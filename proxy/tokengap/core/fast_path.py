@@ -54,7 +54,7 @@ class FastPath(ABC):
 
     @abstractmethod
     def stop(self) -> Leftover | None:
-        """Give the source back to its owner. A last `take` has the reads before the leftover."""
+        """Give the source back to its owner, who must resume it. A last `take` has the rest of the reads."""
 
 
 def whole_chunks(data: bytes) -> tuple[bytes, int]:

@@ -1,6 +1,7 @@
 """Use the socket options that tell when bytes really came and went. Where one is missing, do without."""
 
 import fcntl
+import math
 import select
 import socket
 import struct
@@ -32,13 +33,14 @@ unpack_stamp = struct.Struct("@ll").unpack  # wall-clock seconds and nanoseconds
 
 def wall_offset() -> float:
     """Return what to subtract from a stamp to put it on the monotonic clock."""
-    readings = []
+    offset, quickest = 0.0, math.inf
     for _ in range(_CLOCK_READINGS):
         before, wall, after = monotonic(), time(), monotonic()
-        readings.append((after - before, wall - (before + after) / 2))
-        if after - before < 0.001:  # or we were preempted in between, or the clocks are slow to read
+        if after - before < quickest:
+            offset, quickest = wall - (before + after) / 2, after - before
+        if quickest < 0.001:  # or we were preempted in between, or the clocks are slow to read
             break
-    return min(readings)[1]
+    return offset
 
 
 def arrived_at(ancillary: Ancillary, now: float) -> float:

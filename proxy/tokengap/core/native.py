@@ -98,7 +98,6 @@ class NativeFastPath(FastPath):
 
     def stop(self) -> Leftover | None:
         self.let_go()
-        self._source.resume()
         return self._leftover
 
     def hand_back(self) -> None:

@@ -35,7 +35,7 @@ class Borrower(Protocol):
 
 
 class Wire:
-    """Whoever owns the wire sets its callbacks.
+    """Its socket has been through `kernel.prepare`. Whoever owns the wire sets its callbacks.
 
     `on_end` gets None for an orderly end, an OSError for the peer's doing, and any other error if a callback
     raised. A failed write sets `broken` and calls `on_drain`, and reading goes on: a server may have answered
@@ -61,7 +61,6 @@ class Wire:
         self._reading = self._hung_up = self.writing_ended = False
         self._resets = resets_of(self._loop)
         self._resets.watch(self._fd, self._on_hang_up)
-        kernel.prepare(sock)
         self.resume()
 
     def pause(self) -> None:

@@ -254,7 +254,7 @@ class Dialect:
         self.error_status = self.error_status or status_of(error, after_output=self.emitted > 0)
 
     def _note_reason(self, reason: object) -> None:
-        if not self.failed and (name := reason_word(reason)):
+        if reason and not self.failed and (name := reason_word(reason)):
             self.finish_reason, finish = name, finish_of(name)
             self.explained |= finish is Finish.CONTENT_FILTER
             if finish is Finish.ERROR:

@@ -9,8 +9,9 @@ STREAM_PATHS = re.compile(
     r"(:streamGenerateContent|:streamRawPredict|/generate_stream|/(converse|invoke-with-response)-stream)$"
 )
 
+SSE = "text/event-stream"
 _LINES = ("application/x-ndjson", "application/ndjson", "application/jsonl", "application/x-jsonlines")
-_STREAMS = ("text/event-stream", "application/vnd.amazon.eventstream", *_LINES)
+_STREAMS = (SSE, "application/vnd.amazon.eventstream", *_LINES)
 _SPACE = re.compile(rb"[\xef\xbb\xbf\s]*+")
 _FILLER = re.compile(rb"(?:[\xef\xbb\xbf\s]++|(?::|id:|retry:)[^\r\n]{0,256}+[\r\n])*+")
 _ARRAY_OF_EVENTS = re.compile(rb'\[\s{0,32}\{\s{0,32}"candidates"')

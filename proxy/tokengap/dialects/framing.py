@@ -58,17 +58,17 @@ class Sse:
         self._data: bytes | bytearray | None = None
         self._name = b""
         self._bare_error = False
-        self.between_events = False
+        self.between_events = True
 
     @property
     def held_bytes(self) -> int:
         return len(self._lines.partial) + len(self._data or b"")
 
     def feed(self, data: bytes) -> list[Frame]:
-        if self.between_events and data[:6] == b"data: ":  # most reads are one such line
-            payload, _, rest = data[6:].partition(b"\n")
-            if rest == b"\n" and payload and 13 not in payload:
-                return [(b"", payload)]
+        if self.between_events and data[:6] == b"data: " and data[-2:] == b"\n\n" and 13 not in data:
+            payloads = data[6:-2].split(b"\n\ndata: ")  # most reads are whole events of one such line
+            if data.count(b"\n") == 2 * len(payloads) and all(payloads):
+                return [(b"", payload) for payload in payloads]
         events, lines = [], self._lines
         for line in lines.feed(data):
             if not line:
@@ -104,7 +104,8 @@ class Sse:
 
     def finish(self) -> list[Frame]:
         # Clients discard an unfinished event, so it is no chunk. It can still say how the stream ended.
-        return [event for event in self.feed(b"\n\n") if event[0] == ERROR or event[1] == DONE]
+        events = [] if self.between_events else self.feed(b"\n\n")
+        return [event for event in events if event[0] == ERROR or event[1] == DONE]
 
 
 class Ndjson:

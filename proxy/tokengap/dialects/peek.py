@@ -42,16 +42,16 @@ class TopLevelKeys:
         for key, value in self._values.items():
             if len(value) < _VALUE_BYTES:
                 self._values[key] = value + data[: _VALUE_BYTES - len(value)]
-        data, walked, keep_from = self._tail + data, 0, 0
+        data, walked = self._tail + data, 0
         for found in self._keys.finditer(data):
             self._walk(data[walked : found.start()])
-            walked, keep_from = found.start(), found.end()
-            key = found[1].decode()
+            walked, key, end = found.start(), found[1].decode(), found.end()
             if 1 <= self._depth <= (_INNER_DEPTH if key in self._inner else 1) and not self._in_string:
-                self._values.setdefault(key, data[keep_from : keep_from + _VALUE_BYTES])
-        keep_from = max(keep_from, len(data) - _KEY_BYTES)
-        self._walk(data[walked:keep_from])
-        self._tail = data[keep_from:]
+                self._values.setdefault(key, data[end : end + _VALUE_BYTES])
+        if walked < (keep_from := len(data) - _KEY_BYTES):
+            self._walk(data[walked:keep_from])
+            walked = keep_from
+        self._tail = data[walked:]
 
     def _walk(self, data: bytes) -> None:
         """Follow strings and depth with whole-buffer operations only."""

@@ -166,6 +166,10 @@ class Reader(Generic[Stamp]):
 
     def _feed_unframed(self, data: bytes, stamp: Stamp) -> None:
         start = self._whole.data
+        if self.stream and not start and data.startswith(b"data: ") and self._media == forms.SSE:
+            self._framer = Sse()  # as nearly always
+            self.feed(data, stamp)
+            return
         if self._whole.large or (self._expected is NoOutput and not self.stream):
             self._whole.feed(data)
             return
@@ -243,9 +247,9 @@ class Reader(Generic[Stamp]):
         chunks = self.chunks if self._decided else self._undecided
         for output in outputs:
             chunks.append((stamp, output))
+        for mark in marks:
+            self.marks.append((stamp, mark))
         outputs.clear()
-        if marks:
-            self.marks += [(stamp, mark) for mark in marks]
-            marks.clear()
+        marks.clear()
         if not self._decided and len(chunks) > _EVENTS_TO_RECOGNISE:
             self.settle_for_unknown()

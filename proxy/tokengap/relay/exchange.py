@@ -77,6 +77,9 @@ class Exchange:
         if link := self._shared.pool.take(endpoint):
             self._may_repeat = request.method in _SAFE_TO_REPEAT and not request.has_body
             self._attach(link)
+        elif link := self._shared.pool.connect_at_once(endpoint):
+            self._observation.connected_at = link.made_at
+            self._attach(link)
         else:
             self._begin_connecting(endpoint)
         self._check_again(math.inf)

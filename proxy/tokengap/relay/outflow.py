@@ -139,7 +139,7 @@ class Outflow:
         return self._fast_path.looked_at
 
     def _take_back(self) -> None:
-        if not self._fast_path:
+        if not (self._fast_path and (source := self._upstream)):
             return
         leftover = self._fast_path.stop()
         self.collect()
@@ -150,6 +150,8 @@ class Outflow:
             sent = self._write(out)
             arrived_at, _, delay = leftover.stamp
             self._note(payload, (arrived_at, monotonic(), delay), None if sent else out)
+        if not self._arrivals.paused:  # only now, since the body has often just ended
+            source.resume()
 
     def _enqueue(self, entry: _Queued) -> None:
         if not self.queue:

@@ -49,6 +49,7 @@ class Server:
                 return
             self._clients.make_room()
             peer = address[0].removeprefix("::ffff:") if isinstance(address, tuple) else None
+            kernel.prepare(sock)
             secured = tls.Tls(self._tls_context) if self._tls_context else None
             client = ClientConnection(self._shared, self._clients, sock, secured, peer)
             client.wire.poll()  # the request is usually there already

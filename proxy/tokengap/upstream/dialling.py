@@ -5,6 +5,7 @@ import errno
 import socket
 import ssl
 from enum import Enum, auto
+from functools import lru_cache
 from http import HTTPStatus
 from time import monotonic
 from typing import NamedTuple
@@ -18,7 +19,7 @@ from tokengap.http import failures, headers, heads
 from tokengap.http.failures import Failure
 from tokengap.upstream import handshakes
 from tokengap.upstream.names import HostName
-from tokengap.upstream.sockets import Endpoint, open_any, open_one
+from tokengap.upstream.sockets import Endpoint, open_any, open_at_once, open_one
 
 _CLOSED = "the connection was closed"
 _NO_DESCRIPTOR = (errno.EMFILE, errno.ENFILE)
@@ -39,6 +40,25 @@ class Link(NamedTuple):
     endpoint: Endpoint | None  # None for a Unix socket
     address: str | None  # upstream's, for the record; only a forward proxy knows it
     made_at: float
+
+
+def link_at_once(endpoint: Endpoint) -> Link | None:
+    """Make a plain connection to this host without waiting. If that fails, `Dialling` will find out why."""
+    if not (sock := open_at_once(endpoint)):
+        return None
+    _prepare(sock)
+    return Link(Wire(sock), endpoint, _name_of(endpoint), monotonic())
+
+
+def _prepare(sock: socket.socket) -> None:
+    kernel.prepare(sock)
+    kernel.probe_when_quiet(sock)
+    kernel.ask_for_stamps(sock)
+
+
+@lru_cache(maxsize=256)
+def _name_of(endpoint: Endpoint) -> str:
+    return str(Address(*endpoint.address[:2]))
 
 
 class DialStep(Enum):
@@ -91,11 +111,9 @@ class Dialling:
             sock, self._address = await open_one(socket.AF_UNIX, address.socket_path), str(address)
         else:
             endpoint, sock = await self._open_tcp(first)
-            self._address = None if self._settings.upstream_proxy else str(Address(*endpoint.address[:2]))
+            self._address = None if self._settings.upstream_proxy else _name_of(endpoint)
         try:
-            kernel.prepare(sock)
-            kernel.probe_when_quiet(sock)
-            kernel.ask_for_stamps(sock)
+            _prepare(sock)
             if self._settings.upstream_proxy:
                 await self._tunnel(sock, self._settings.upstream_proxy)
             if self._context:

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import socket
 from time import monotonic
 
@@ -33,12 +34,16 @@ class HostName:
         return self.rotation.take_turn(now)
 
     @property
+    def is_fresh(self) -> bool:
+        return monotonic() < self._fresh_until
+
+    @property
     def _known(self) -> bool:
         return bool(self.rotation.endpoints)
 
     async def addresses(self, first: Endpoint | None) -> list[Endpoint]:
         """Return them in the order in which to try them."""
-        if monotonic() >= self._fresh_until:
+        if not self.is_fresh:
             lookup = self._look_up()
             patience = self._began_at + PATIENCE_SECONDS - monotonic()
             if patience > 0 or not self._known:
@@ -69,4 +74,5 @@ class HostName:
                 self.rotation.update([])
             elif self._known:
                 logger.warning("%s was not resolved (%s), so its last address is used", host, error.strerror)
-        self._fresh_until = monotonic() + FRESH_SECONDS if self._known else 0.0
+        is_address = any(each.address[0] == host for each in self.rotation.endpoints)  # which cannot move
+        self._fresh_until = monotonic() + (math.inf if is_address else FRESH_SECONDS) if self._known else 0.0

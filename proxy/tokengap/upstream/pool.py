@@ -9,7 +9,7 @@ from typing import NamedTuple
 from tokengap.config.settings import Settings
 from tokengap.core import kernel, tls
 from tokengap.core.wire import ignore
-from tokengap.upstream.dialling import Dialling, Link
+from tokengap.upstream.dialling import Dialling, Link, link_at_once
 from tokengap.upstream.names import HostName
 from tokengap.upstream.sockets import Endpoint
 
@@ -106,6 +106,14 @@ class Pool:
         self._expiry = None
         if self._kept:
             self._expiry = asyncio.get_running_loop().call_later(_EXPIRY_CHECK_SECONDS, self._expire)
+
+    def connect_at_once(self, endpoint: Endpoint | None) -> Link | None:
+        """Return a new connection if that takes no waiting, as it does beside the server."""
+        if not (endpoint and self._name.is_fresh) or self._context or self._settings.upstream_proxy:
+            return None
+        if link := link_at_once(endpoint):
+            self._name.rotation.note_connection([endpoint], link.made_at)
+        return link
 
     async def connect(self, endpoint: Endpoint | None) -> Link:
         """Connect to that address if it answers, and else to another. Raise Failure if none does."""

@@ -19,6 +19,23 @@ class Endpoint(NamedTuple):
     address: tuple[Any, ...]
 
 
+def open_at_once(endpoint: Endpoint) -> socket.socket | None:
+    """Linux connects over loopback within the call. Return None for any other address or outcome."""
+    if not (endpoint.address[0].startswith("127.") or endpoint.address[0] == "::1"):
+        return None
+    sock = None
+    try:
+        sock = socket.socket(endpoint.family)
+        sock.setblocking(False)
+        sock.connect_ex(endpoint.address)
+        sock.getpeername()
+    except OSError:
+        if sock:
+            sock.close()
+        return None
+    return sock
+
+
 async def open_one(family: socket.AddressFamily, address: tuple[Any, ...] | str) -> socket.socket:
     sock, loop, writable = socket.socket(family), asyncio.get_running_loop(), asyncio.Event()
     try:

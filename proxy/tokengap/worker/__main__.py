@@ -30,7 +30,6 @@ from tokengap.worker.observer import Observer
 MAX_WARNINGS = 20
 # Noted reads live for a second and form no cycles. At Python's default, looking for some takes 6% of the CPU.
 YOUNG_OBJECTS = 20_000
-LOOP_NICENESS = 5  # on a full core, streams get three quarters of it and measuring the rest
 _PR_SET_PDEATHSIG = 1
 
 
@@ -75,8 +74,6 @@ class RelayWorker:
         shared = Shared(settings, observer.core, observer.begin, self._canaries, Pool(settings))
         self._server = Server(shared, socket.socket(fileno=start.listener_fd))
         stamped = not settings.upstream.address.socket_path and kernel.gives_stamps()
-        if observer.core.name == "native" and not (settings.tls_cert or settings.upstream.tls):
-            os.nice(LOOP_NICENESS)  # on Linux that is this thread's alone
         observer.report.build = {"stamps": "kernel" if stamped else "process", "core": observer.core.name}
         observer.send_report()
 

@@ -30,12 +30,12 @@ from tokengap.worker.tally import Tally
 VISIT_SECONDS = 0.5
 BUSY_VISIT_SECONDS = 1.0
 BUSY_REQUESTS = 50
-# Visits go together, since the first after a pause costs several times what the next does.
-ROUND_SECONDS = 0.1
+# Visits go together, since the first after a pause costs several times what the next does. A report follows.
+ROUND_SECONDS = 0.25
 MAX_VISITING_SECONDS = 0.02
 PILED_UP_RECORDS = 250
 FINISH_POLL_SECONDS = 0.005
-REPORT_SECONDS = 0.25
+HEARTBEAT_SECONDS = 0.35  # a report goes after this long, even if the round is not over
 RECORD_REPORT_SECONDS = 0.1
 RECORDS_PER_REPORT = 64  # if the supervisor keeps up; more would take long to serialise
 MAX_UNSENT_RECORD_BYTES = 128 << 20
@@ -58,7 +58,7 @@ class Observer:
         send: Callable[[Report], None],
     ) -> None:
         self.settings = settings
-        self.load = 0
+        self.load = 0  # as of the latest visits
         self.watch = LoopWatch(self._tick)
         self.core = Core(settings.core, self.watch)
         self._counts, self._slot = counts, slot
@@ -68,7 +68,7 @@ class Observer:
         self._next_visits: deque[tuple[float, str]] = deque()  # the time of the next visit, and the id
         self._visit_queue: deque[Observation] = deque()
         self._ended: deque[Observation] = deque()  # waiting for the next round
-        self._visits_starting = False
+        self._visits_starting = self._in_round = False
         self._held_bytes = 0
         self._waiting_changes: deque[tuple[float, int]] = deque([(0.0, 0)], maxlen=2048)
         self._reported_at = self._next_round_at = 0.0
@@ -166,16 +166,18 @@ class Observer:
 
     def _tick(self, now: float, lag: float) -> bool:
         self.report.loop_lag.add(lag)
-        self.load = self._counts.total_active()
         if (waiting := self._counts.total_waiting()) != self._waiting_changes[-1][1]:
             self._waiting_changes.append((now, waiting))
-        interval = RECORD_REPORT_SECONDS if self.report.finished and not self._busy else REPORT_SECONDS
+        if now >= self._next_round_at:
+            self._next_round_at, self._in_round = now + ROUND_SECONDS, True
+            self._queue_due_visits(now)
+        if self._visit_queue:
+            self._start_visits_soon()
+        elif self._in_round:
+            self._in_round, self._reported_at = False, 0.0
+        interval = RECORD_REPORT_SECONDS if self.report.finished and not self._busy else HEARTBEAT_SECONDS
         if now - self._reported_at >= interval and self._can_send():
             self.send_report()
-        if now >= self._next_round_at:
-            self._next_round_at = now + ROUND_SECONDS
-            self._queue_due_visits(now)
-        self._start_visits_soon()
         return bool(self._next_visits or self._visit_queue or self.report.finished)
 
     def _queue_due_visits(self, now: float) -> None:
@@ -197,6 +199,7 @@ class Observer:
 
     def _make_visits(self, asked_at: float) -> None:
         """Visit for as long as the sockets took, and longer if records pile up: nothing else bounds them."""
+        self.load = self._counts.total_active()
         now, unrecorded = monotonic(), max(0, len(self._live) - self._counts.active[self._slot])
         until = now + min(MAX_VISITING_SECONDS, now - asked_at) * (1 + unrecorded / PILED_UP_RECORDS)
         while self._visit_queue and now <= until:
