@@ -184,9 +184,11 @@ class Settings(Budgets):
 
     def budgets_of(self, model: str) -> Budgets:
         """A section with the model's very name beats a glob, and an earlier glob beats a later."""
+        if not self.models:
+            return self.budgets
         by_name = self._budgets_by_name
         globbed = (own for glob, own in by_name.items() if fnmatchcase(model, glob))
-        return (by_name.get(model) or next(globbed, self.budgets)) if by_name else self.budgets
+        return by_name.get(model) or next(globbed, self.budgets)
 
     @cached_property
     def budgets(self) -> Budgets:

@@ -1,22 +1,28 @@
-"""Turn a message into bytes and back. Reports are many and large, so they use msgpack, and the others pickle."""
+"""Turn a message into bytes and back. Reports are many and large, so they use msgpack. Others use pickle."""
 
 import pickle
 from contextlib import suppress
 from typing import Any
 
 from msgspec import Raw, Struct, ValidationError, msgpack
+from msgspec.structs import asdict
 
 from tokengap.ipc.messages import Finished, Progress, Report
 from tokengap.model.histogram import Histogram
 from tokengap.model.metrics import Target
 from tokengap.model.traffic import Traffic
 
-_Key = tuple[str, str]
+
+class _Traffic(Struct):
+    """Workers count nothing else."""
+
+    sums: dict[tuple[str, str], int | float] = {}
+    histograms: dict[tuple[str, str], Histogram] = {}
 
 
 class _Report(Struct, array_like=True):
     loop_lag: Histogram
-    traffic: dict[Target, tuple[dict[_Key, int | float], dict[_Key, Histogram]]]  # workers count nothing else
+    traffic: dict[Target, _Traffic]
     finished: list[Raw]  # A record with a value out of range must not take the others with it.
     dropped_records: int
     warnings: set[str]
@@ -31,11 +37,10 @@ _decode_report, _decode_finished = msgpack.Decoder(_Report).decode, msgpack.Deco
 
 def encode(message: object) -> bytes:
     if isinstance(report := message, Report):
-        traffic = {target: (each.sums, each.histograms) for target, each in report.traffic.items()}
         records = report.finished, report.dropped_records
         rest = report.warnings, list(report.progress.values()), report.cpu_seconds, report.build
         with suppress(UnicodeEncodeError):  # A socket's path need not be UTF-8.
-            return _encode((report.loop_lag, traffic, *records, *rest))
+            return _encode((report.loop_lag, report.traffic, *records, *rest))
     return pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
 
 
@@ -45,7 +50,7 @@ def decode(data: bytes | bytearray) -> Any:
     sent = _decode_report(data)
     report = Report(
         loop_lag=sent.loop_lag,
-        traffic={target: Traffic(sums=s, histograms=h) for target, (s, h) in sent.traffic.items()},
+        traffic={target: Traffic(**asdict(each)) for target, each in sent.traffic.items()},
         dropped_records=sent.dropped_records,
         warnings=sent.warnings,
         progress={each.id: each for each in sent.progress},

@@ -1,7 +1,9 @@
 """Numbers as the log holds them, and as people read them. The page's format.js writes them alike."""
 
 from datetime import UTC, datetime
+from functools import lru_cache
 from math import inf, nextafter
+from typing import Literal
 
 _UNITS = ((5970e3, 3600e3, "h"), (99_950.0, 60e3, "min"), (999.5, 1e3, "s"))  # from, and each, in ms
 
@@ -27,8 +29,14 @@ def span(seconds: float) -> str:
     return f"{max(0, seconds) // 1:.0f} s"
 
 
-def iso_time(unix_time: float, precision: str = "seconds") -> str:
-    return datetime.fromtimestamp(unix_time, UTC).isoformat(timespec=precision).replace("+00:00", "Z")
+@lru_cache(maxsize=16)
+def _iso_second(second: int) -> str:
+    return datetime.fromtimestamp(second, UTC).isoformat().removesuffix("+00:00")
+
+
+def iso_time(unix_time: float, precision: Literal["seconds", "milliseconds"] = "seconds") -> str:
+    second, milliseconds = divmod(round(unix_time * 1e6) // 1000, 1000)
+    return _iso_second(second) + ("Z" if precision == "seconds" else f".{milliseconds:03}Z")
 
 
 def count(number: int, noun: str) -> str:

@@ -120,7 +120,9 @@ class Intake:
             if self.log and lines:
                 self.log.add(lines)
 
-    def _write(self, unwritten: list[tuple[Kept, Settings]], lines: list[bytes], now: float, all_heard: bool) -> None:
+    def _write(
+        self, unwritten: list[tuple[Kept, Settings]], lines: list[bytes], now: float, all_heard: bool
+    ) -> None:
         for kept, settings in unwritten:
             record = kept.record
             if record.stalls and not all_heard and self.neighbours.is_undecided(record.id):

@@ -6,6 +6,8 @@ from copy import copy
 from tokengap.model.histogram import Histogram, nearest_rank, round_edges
 from tokengap.model.record import Buckets, Statistics
 from tokengap.model.units import ms
+from tokengap.timing import bulk
+from tokengap.timing.rows import HOLD, MODEL_GAP, TBT
 
 EXACT_SAMPLES = 2048
 SMALLEST_LOGGED_MS = 0.1
@@ -71,29 +73,32 @@ class Distribution:
         return self._statistics(ordered), list(merged.items())
 
 
-class GapsByLoad:
-    """A stream's gaps, by how many requests were running. Loads within one power of two count as the same."""
+class Distributions:
+    """These are a stream's. Its gaps are also kept by how many requests were running, to a power of two."""
 
-    __slots__ = ("_by_load", "_load", "all")
+    __slots__ = ("_by_load", "_load", "gaps", "holds", "model_gaps")
 
-    def __init__(self) -> None:
-        self.all = Distribution()
-        self._load = 0
+    def __init__(self, load: int) -> None:
+        self.gaps, self.model_gaps, self.holds = Distribution(), Distribution(), Distribution()
+        self._load = load
         self._by_load: dict[int, Distribution] = {}  # empty until the load changes
 
-    def change(self, load: int) -> None:
+    def change_load(self, load: int) -> None:
         if self._load and not self._by_load:
-            self._by_load[self._load] = self.all.copy()
+            self._by_load[self._load] = self.gaps.copy()
         if self._by_load:
             load = next((known for known in self._by_load if known.bit_length() == load.bit_length()), load)
             self._by_load.setdefault(load, Distribution())
         self._load = load
 
-    def add(self, floats: bytes, total: float, most: float) -> None:
-        self.all.add(floats, total, most)
+    def add(self, table: bytes) -> None:
+        narrow = bulk.steps.narrow
+        self.gaps.add(*(gaps := narrow(table, TBT)))
+        self.model_gaps.add(*narrow(table, MODEL_GAP))
+        self.holds.add(*narrow(table, HOLD))
         if self._by_load:
-            self._by_load[self._load].add(floats, total, most)
+            self._by_load[self._load].add(*gaps)
 
-    def buckets_ms(self) -> dict[int, Buckets] | None:
+    def buckets_by_load_ms(self) -> dict[int, Buckets] | None:
         counted = self._by_load.items()
         return {load: gaps.statistics_and_buckets()[1] for load, gaps in counted if gaps.count} or None

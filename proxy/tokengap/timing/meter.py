@@ -45,10 +45,14 @@ class Meter:
         connected_at: float | None = None,
         uploaded_at: float | None = None,
         thresholds: Thresholds = Thresholds(),  # noqa: B008 (frozen)
+        load: int = 0,
         count_waiting: Callable[[float, float], int] | None = None,
         final_thresholds: Callable[[], Thresholds] | None = None,
     ) -> None:
-        """`final_thresholds` is asked at the first chunk, since only the answer may name the model."""
+        """`final_thresholds` is asked at the first chunk, since only the answer may name the model.
+
+        `load` is the number of requests that were running when this one came.
+        """
         self._final_thresholds = final_thresholds
         self.backlog: deque[Read | Notes] = deque()
         self.backlog_bytes = 0
@@ -56,7 +60,7 @@ class Meter:
         self.unmeasured: Unmeasured | None = None
         self.connected_at, self.uploaded_at = connected_at, uploaded_at
         requested_at = received_at if requested_at is None else requested_at
-        self._timing = StreamTiming(received_at, requested_at, thresholds, count_waiting)
+        self._timing = StreamTiming(received_at, requested_at, thresholds, count_waiting, load)
         self.timeline, self.note_load = self._timing.timeline, self._timing.note_load
         self._stamp: Stamp = (received_at, received_at, None)  # of the read being taken apart
         self._pieces: Iterator[bytes] | None = None
@@ -210,7 +214,7 @@ class Meter:
         """`complete` says that the body ended as HTTP has it. For the last `blocked_seconds`, the client
         took nothing of other output on the same connection.
         """
-        while self.step():
+        while (self.backlog or self._pieces) and self.step():
             pass
         try:
             if complete and not self.unmeasured:

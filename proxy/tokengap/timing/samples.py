@@ -1,14 +1,11 @@
 """A meter takes thresholds, and gives samples while a stream runs."""
 
-from dataclasses import dataclass
-
 from msgspec import Struct
 
 from tokengap.timing.stalls import TimedStall
 
 
-@dataclass(frozen=True)
-class Thresholds:
+class Thresholds(Struct, frozen=True, gc=False):
     stall: float = 0.15
     ttft_deadline: float = 2.0
     gap_deadline: float = 0.15

@@ -13,10 +13,10 @@ from tokengap.model.units import ms
 from tokengap.timing import bulk
 from tokengap.timing.blank import BlankEnd
 from tokengap.timing.choice import ChoiceTiming
-from tokengap.timing.distribution import Distribution, GapsByLoad
-from tokengap.timing.held import opening_hold
+from tokengap.timing.distribution import Distributions
+from tokengap.timing.held import holds_many_tokens, opening_hold
 from tokengap.timing.moments import Chunk, Stamp
-from tokengap.timing.rows import HOLD, MODEL_GAP, ROW, TBT, Run
+from tokengap.timing.rows import ROW, Run
 from tokengap.timing.samples import Samples, Silence, Thresholds
 from tokengap.timing.shapes import Releases, shape_of
 from tokengap.timing.stalls import StallTotals
@@ -35,6 +35,7 @@ class StreamTiming:
         requested_at: float,
         thresholds: Thresholds,
         count_waiting: Callable[[float, float], int] | None,
+        load: int,
     ) -> None:
         self.choices: dict[int, ChoiceTiming] = {}
         self.timeline = TimelineRows()  # of the choice that began first
@@ -48,12 +49,13 @@ class StreamTiming:
         self.requested_at = requested_at
         self.thresholds = thresholds
         self._count_waiting = count_waiting
-        self._gaps, self._model_gaps, self._holds = GapsByLoad(), Distribution(), Distribution()
+        self._distributions: Distributions | None = None  # like `choices`, it waits until there is a need
+        self._wait_after_only_chunk = 0.0
         self._stalls: StallTotals | None = None
         self._samples = Samples()
         self._added: list[Chunk | Run] = []
         self._sentences = False
-        self._load = 0
+        self._load = self._first_load = load
         self._load_changes: list[tuple[float, int]] = []
         self._closings: list[tuple[Stamp, int | None]] = []
         self._accounted_before_output = 0.0
@@ -104,9 +106,9 @@ class StreamTiming:
     def settle(self, now: float) -> Samples:
         while self._load_changes and self._load_changes[0][0] <= now:
             changed_at, load = self._load_changes.pop(0)
-            if self.choices or (self._added and self._added[0].arrived_at <= changed_at):
-                self._settle_until(changed_at, self._take_until(changed_at))
-            self._gaps.change(load)
+            self._settle_until(changed_at, self._take_until(changed_at))
+            self._distributions = self._distributions or Distributions(self._first_load)
+            self._distributions.change_load(load)
         added, self._added = self._added, []
         self._settle_until(now, added)
         samples, self._samples = self._samples, Samples()
@@ -135,10 +137,8 @@ class StreamTiming:
         if timeline_is_full:
             self.timeline.thin(stall.chunk for stall in (self._stalls.worst if self._stalls else ()))
         if table := samples.table[known_bytes:]:
-            narrow = bulk.steps.narrow
-            self._gaps.add(*narrow(table, TBT))
-            self._model_gaps.add(*narrow(table, MODEL_GAP))
-            self._holds.add(*narrow(table, HOLD))
+            self._distributions = self._distributions or Distributions(self._first_load)
+            self._distributions.add(table)
 
     def _ttfts(self, first: Chunk) -> tuple[float, float]:
         return first.sent_at - self.received_at, max(0.0, first.arrived_at - self.requested_at)
@@ -154,23 +154,40 @@ class StreamTiming:
 
     def finish(self, cut: Stamp | None, finished: Container[int]) -> Samples:
         """`cut` is when the choices that had not `finished` were cut off, if they were."""
+        if not (self.choices or cut) and len(self._added) == 1 and (samples := self._finish_only_chunk()):
+            return samples
         samples = self.settle(math.inf)
         known_stalls = len(samples.stalls)
         for index, choice in self.choices.items():
             if cut and index not in finished:
                 choice.end(cut, samples, closing=False)
-            elif stamp := self._closing_of(index, choice):
+            elif choice.last and (stamp := self._closing_of(index, choice.last)):
                 choice.end(stamp, samples, closing=True)
         if len(samples.stalls) > known_stalls:
             self._count_stalls(samples, known_stalls)
         return samples
 
-    def _closing_of(self, index: int, choice: ChoiceTiming) -> Stamp | None:
+    def _finish_only_chunk(self) -> Samples | None:
+        """One token that came in time has no gaps, and nothing to judge. So it needs no `ChoiceTiming`."""
+        [chunk], limits = self._added, self.thresholds
+        if not isinstance(chunk, Chunk) or chunk.delay or self._sentences or holds_many_tokens(chunk):
+            return None
+        closing, ttfts = self._closing_of(chunk.output.choice, chunk), self._ttfts(chunk)
+        wait = max(0.0, closing[1] - chunk.sent_at) if closing else 0.0
+        if ttfts[0] > limits.ttft_deadline or wait > min(limits.stall, limits.gap_deadline):
+            return None
+        row = ROW.pack(chunk.arrived_at, chunk.sent_at, 0.0, 0.0, 0.0, chunk.output.chars, 0, 0)
+        table, timeline, _, _ = bulk.steps.gaps(row, self.received_at, 0.0, 0.0, 0, 0)
+        self.timeline.add(timeline)
+        self.first, self._wait_after_only_chunk, self._added = chunk, wait, []
+        return Samples(table, first=ttfts)
+
+    def _closing_of(self, index: int, last: Chunk) -> Stamp | None:
         """The end of the whole answer closes only the choice that was still running."""
         for stamp, closed in self._closings:
             arrived_at, _, _ = stamp
-            if choice.last and arrived_at >= choice.last.arrived_at:
-                ran_last = len(self.choices) == 1 or choice.last.sent_at == self.last_sent_at
+            if arrived_at >= last.arrived_at:
+                ran_last = len(self.choices) <= 1 or last.sent_at == self.last_sent_at
                 if closed == index or (closed is None and ran_last):
                     return stamp
         return None
@@ -181,7 +198,7 @@ class StreamTiming:
 
     def fill(self, record: Record, releases: Releases) -> None:
         """The record's token counts, duration and parts of TTFT must be set."""
-        record.chunks = self._holds.count
+        record.chunks = self._distributions.holds.count if self._distributions else 0
         accounted = self._accounted_before_output
         if self.first_arrived_at is None:
             _, accounted = self.waits.between(self.received_at, self.received_at + record.duration_ms / 1000)
@@ -193,37 +210,31 @@ class StreamTiming:
             _, sent_at, delay = self._first_answer
             if sent_at > self.first.sent_at and not (delay and delay.undelivered):
                 record.first_answer_ms = ms(sent_at - self.received_at)
+        record.verdict, record.stall_count, record.stall_ms, record.stalls = Verdict.SMOOTH, 0, {}, []
+        if not (self.choices and self._distributions):
+            self._fill_only_chunk(record, self.first)
+            return
         choices = [choice for choice in self.choices.values() if choice.chunks]
         record.choices = len(choices) if len(choices) > 1 else None
         record.sentences = self._sentences
-        self._fill_gaps(record, choices)
+        _fill_gaps(record, choices, self._distributions)
         self._fill_verdict(record, self.first, choices[0], releases)
         if record.output_tokens and record.buffer_reason is not Reason.WHOLE:
             waited = self._stalls.accounted_seconds if self._stalls else 0.0
             per_token = tpot(choices, record.output_tokens, record.reasoning_tokens or 0, waited)
             record.tpot_ms = None if per_token is None else ms(per_token)
 
-    def _fill_gaps(self, record: Record, choices: list[ChoiceTiming]) -> None:
-        met = sum(choice.fluidity.met for choice in choices)
-        record.fluidity = round(met / (met + sum(choice.fluidity.missed for choice in choices)), 4)
-        gaps = self._gaps.all
-        longest = ms(max(gaps.max, *(choice.final_gap for choice in choices)))
-        if gaps.count:
-            record.gap_ms, record.gap_buckets_ms = gaps.statistics_and_buckets()
-            record.gap_ms.max, record.model_gap_ms = longest, self._model_gaps.statistics()
-            record.gap_buckets_by_load_ms = self._gaps.buckets_ms()
-        elif longest:
-            record.gap_ms = Statistics(max=longest)
-        record.hold_ms = self._holds.statistics()
-        clocked = sum(choice.queue.clocked_chunks for choice in choices)
-        record.basis = Basis.SERVER_CLOCK if 2 * clocked >= self._holds.count else Basis.INFERRED
+    def _fill_only_chunk(self, record: Record, chunk: Chunk) -> None:
+        hold, wait = ms(chunk.sent_at - chunk.arrived_at), ms(self._wait_after_only_chunk)
+        record.chunks, record.fluidity, record.basis = 1, 1.0, Basis.INFERRED
+        record.gap_ms = Statistics(max=wait) if wait else None
+        record.hold_ms = Statistics(mean=hold, p50=hold, p95=hold, p99=hold, max=hold)
 
     def _fill_verdict(self, record: Record, first: Chunk, choice: ChoiceTiming, releases: Releases) -> None:
         """Output that was held before the first chunk makes no stall, yet it counts as much as one."""
         unexplained = (record.ttft_parts_ms or {})[TtftPart.SERVER] / 1000
         opening = opening_hold(first, choice.chunks, choice.chars, unexplained, self.thresholds.stall)
         if not (opening or self._stalls):
-            record.verdict, record.stall_count, record.stall_ms, record.stalls = Verdict.SMOOTH, 0, {}, []
             return
         stalls = self._stalls or StallTotals(None)
         seconds = stalls.by_cause()
@@ -242,3 +253,18 @@ class StreamTiming:
             elif 1 < len(found := releases.found()) <= _RELEASES_PER_STALL * (stalls.buffer_count + 1):
                 record.buffer_reason = shape_of([found]).reason
         stalls.fill(record, self.received_at)
+
+
+def _fill_gaps(record: Record, choices: list[ChoiceTiming], found: Distributions) -> None:
+    met = sum(choice.fluidity.met for choice in choices)
+    record.fluidity = round(met / (met + sum(choice.fluidity.missed for choice in choices)), 4)
+    longest = ms(max(found.gaps.max, *(choice.final_gap for choice in choices)))
+    if found.gaps.count:
+        record.gap_ms, record.gap_buckets_ms = found.gaps.statistics_and_buckets()
+        record.gap_ms.max, record.model_gap_ms = longest, found.model_gaps.statistics()
+        record.gap_buckets_by_load_ms = found.buckets_by_load_ms()
+    elif longest:
+        record.gap_ms = Statistics(max=longest)
+    record.hold_ms = found.holds.statistics()
+    clocked = sum(choice.queue.clocked_chunks for choice in choices)
+    record.basis = Basis.SERVER_CLOCK if 2 * clocked >= found.holds.count else Basis.INFERRED

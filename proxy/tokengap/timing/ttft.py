@@ -6,6 +6,7 @@ from tokengap.model.units import ms
 from tokengap.timing.moments import Chunk
 
 _PARTS = tuple(TtftPart)
+_HOLD = TtftPart.HOLD
 _CLOCK_ERROR = 1.1  # a server's account may exceed the wait that we saw by this factor, and be believed
 
 
@@ -18,7 +19,7 @@ def ttft_parts_ms(
     uploaded_at: float | None,
 ) -> dict[TtftPart, float]:
     """Return the known parts. They add up to the TTFT, since the moments are rounded and not the parts."""
-    ends = {TtftPart.HOLD: requested_at}  # and again at the end
+    ends = {_HOLD: requested_at}  # and again at the end
     if connected_at is not None:
         ends[TtftPart.CONNECT] = connected_at
     if uploaded_at is not None:  # the body is passed on as it comes, so connecting hides some of this
@@ -31,9 +32,9 @@ def ttft_parts_ms(
             ends[TtftPart.PREFILL] = asked_at + (queue or 0) + prefill
     ends[TtftPart.SERVER] = first.arrived_at
 
-    parts, counted = {}, 0.0
+    parts, counted = dict.fromkeys(filter(ends.__contains__, _PARTS), 0.0), 0.0
     for part, ended_at in ends.items():
         until = max(counted, ms(min(ended_at, first.arrived_at) - received_at))
-        parts[part], counted = until - counted, until
-    parts[TtftPart.HOLD] += ms(first.sent_at - received_at) - counted
-    return {part: round(parts[part], 3) for part in _PARTS if part in parts}
+        parts[part], counted = round(until - counted, 3), until
+    parts[_HOLD] = round(parts[_HOLD] + ms(first.sent_at - received_at) - counted, 3)
+    return parts

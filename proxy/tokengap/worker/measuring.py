@@ -3,7 +3,6 @@
 import math
 
 from tokengap.model.terms import Cause, Outcome, Unmeasured
-from tokengap.model.units import ms
 from tokengap.timing.samples import Samples, Silence
 from tokengap.worker.observation import Observation
 from tokengap.worker.progress import report_progress
@@ -15,7 +14,7 @@ _MODEL = Cause.MODEL  # Looking a member up in its enum is slow.
 def visit(observed: Observation, now: float, looked_at: float) -> None:
     """Do a bounded amount of measuring, and ask for another visit if there is more."""
     owner, meter, ended_at, more = observed.owner, observed.meter, observed.ended_at, False
-    if observed.fixed_names is None:
+    if observed.fixed_target is None:
         choices = observed.request.peek.choices  # this frees the piece of the body that it holds
         if meter is not None:
             meter.reader.choices, meter.reader.asked_api = choices, observed.request.peek.api
@@ -37,7 +36,7 @@ def visit(observed: Observation, now: float, looked_at: float) -> None:
         _count(observed, meter.settle(min(looked_at, observed.blocked_since or math.inf)))
         if observed.waiting and meter.last_sent_at is not None:
             observed.stop_waiting()
-            observed.fix_names()
+            observed.fix_target()
     observed.flowing = not observed.waiting and observed.stream
     if more:
         owner.visit_soon(observed)
@@ -63,8 +62,7 @@ def _count(observed: Observation, samples: Samples) -> None:
         if stall.cause is not _MODEL:
             silences.append(Silence(stall.began_at, stall.began_at + stall.seconds, upstreams=False))
     if (samples.table or samples.stalls) and (meter := observed.meter):
-        observed.fix_names()
-        tally = observed.owner.tally(observed.target())
+        tally = observed.owner.tally(observed.fix_target())
         tally.add_samples(samples, observed.exemplar, sentences=meter.reader.dialect.sentences)
 
 
@@ -82,14 +80,18 @@ def _finish(observed: Observation, ended_at: float) -> None:
     if outcome is Outcome.CLIENT_ABORT and mostly_blocked and not (meter and meter.last_sent_at):
         # It did not wait for upstream: its first output was behind what it would not take.
         outcome, observed.error = Outcome.CLIENT_TIMEOUT, "the client had stopped reading, and then left"
-    observed.fix_names()
+    observed.fix_target()
     finished = describe(observed, outcome, ended_at)
     record = finished.record
     owner.tally(finished.target).add_record(record, observed.exemplar)
     last_at = meter.last_arrived_at if meter else None
-    if last_at and any(stall.open and stall.cause is Cause.MODEL for stall in record.stalls or ()):
+    if (
+        last_at
+        and record.stalls
+        and any(stall.open and stall.cause is Cause.MODEL for stall in record.stalls)
+    ):
         observed.unreported_silences.append(Silence(last_at, ended_at))
-    lasted_long = record.duration_ms > ms(observed.budgets().stall_threshold)
+    lasted_long = record.duration_ms > observed.budgets().stall_threshold * 1000
     if observed.progress_reported or record.stream or lasted_long:
         report_progress(observed, ended_at, None)
     observed.meter = observed.conversation = observed.upgrade = None

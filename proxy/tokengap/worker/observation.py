@@ -14,7 +14,7 @@ from tokengap.http.heads import Request, Response
 from tokengap.ipc.messages import Finished, Report
 from tokengap.model.budgets import Budgets
 from tokengap.model.metrics import Target
-from tokengap.model.terms import UNKNOWN_MODEL, Api, Cause, Outcome, Unmeasured
+from tokengap.model.terms import UNKNOWN_MODEL, Cause, Outcome, Unmeasured
 from tokengap.relay.observing import BaseObservation
 from tokengap.timing.meter import Meter
 from tokengap.timing.moments import Delay, Read, Stamp
@@ -55,7 +55,7 @@ class Observation(BaseObservation):
         self.served_by: str | None = None
         self.upstream_tap_id: str | None = None
         self.bodiless = False  # the response's head says so
-        self.fixed_names: tuple[str, Api] | None = None
+        self.fixed_target: Target | None = None
         self.meter: Meter | None = None
         self.connection: Observation | None = None  # the WebSocket that carries it
         self.conversation: Conversation | None = None  # if it is a WebSocket itself
@@ -96,7 +96,7 @@ class Observation(BaseObservation):
         return turn
 
     def respond(self, response: Response, *, has_body: bool) -> bool:
-        self.status, self.upstream_tap_id = response.status, printable_id(response.text(b"x-tokengap-id"))
+        self.status, self.upstream_tap_id = response.status, printable_id(response, b"x-tokengap-id")
         self.bodiless = not has_body
         self._tag(response)
         if has_body and 200 <= response.status < 300:
@@ -109,14 +109,15 @@ class Observation(BaseObservation):
                 connected_at=self.connected_at,
                 uploaded_at=self.uploaded_at,
                 thresholds=self._thresholds(),
+                load=self.concurrency,
                 count_waiting=self.owner.most_waiting,
                 final_thresholds=self._thresholds if self.owner.settings.models else None,
             )
-            self.meter.reader.head_counts = bedrock.counts_in(response.values)
-            self.meter.note_load(self.concurrency, self.received_at)
-            if self.stream and self.meter.reader.expects_chunks:
+            reader = self.meter.reader
+            reader.head_counts = bedrock.counts_in(response.values)
+            if reader.stream and reader.expects_chunks:
                 return True
-            if not self.stream and response.content_length is None and self.request.peek.asks_for_stream:
+            if not reader.stream and response.content_length is None and self.request.peek.asks_for_stream:
                 return True  # it is mislabelled
         self.stop_waiting()
         return self.stream
@@ -196,23 +197,21 @@ class Observation(BaseObservation):
             return Cause.CLIENT
         return self.meter.waiting_for if self.meter else None
 
-    def names(self) -> tuple[str, Api]:
+    def target(self) -> Target:
         """Return its model and its API, as far as they are known."""
-        if self.fixed_names:
-            return self.fixed_names
+        if self.fixed_target:
+            return self.fixed_target
         reader = self.meter.reader if self.meter else None
         model = self.request.peek.model or (reader and reader.dialect.model) or UNKNOWN_MODEL
-        return model, reader.api if reader else self.request.peek.api
+        return Target(model, reader.api if reader else self.request.peek.api, 200 <= (self.status or 0) < 300)
 
-    def fix_names(self) -> None:
+    def fix_target(self) -> Target:
         """From the first sample on, a request's labels never change."""
-        if self.fixed_names is None:
-            self.fixed_names = self.names()
+        if self.fixed_target is None:
+            self.fixed_target = self.target()
             self.request.peek.close()
-
-    def target(self) -> Target:
-        return Target(*self.names(), succeeded=200 <= (self.status or 0) < 300)
+        return self.fixed_target
 
     def budgets(self) -> Budgets:
         settings = self.owner.settings
-        return settings.budgets_of(self.names()[0]) if settings.models else settings
+        return settings.budgets_of(self.target().model) if settings.models else settings

@@ -4,21 +4,25 @@ from tokengap.ipc.messages import Progress
 from tokengap.model.terms import UNKNOWN_MODEL, Api
 from tokengap.worker.observation import Observation
 
+_OTHER = Api.OTHER  # Looking a member up in its enum is slow.
+
 
 def report_progress(observed: Observation, seen_at: float, quiet_since: float | None) -> None:
-    meter, (model, api) = observed.meter, observed.names()
-    stream = observed.stream or (observed.waiting and observed.request.peek.asks_for_stream)
-    if stream or observed.progress_reported or (api is not Api.OTHER and observed.request.method == "POST"):
-        named = model != UNKNOWN_MODEL and api is not Api.OTHER
+    meter, target, is_stream = observed.meter, observed.target(), observed.stream
+    stream, generates = (
+        is_stream or (observed.waiting and observed.request.peek.asks_for_stream),
+        target.api is not _OTHER,
+    )
+    if stream or observed.progress_reported or (generates and observed.request.method == "POST"):
         progress = Progress(
             id=observed.id,
-            target=observed.target(),
+            target=target,
             tags=observed.tags,
             served_by=observed.served_by,
             upstream_address=observed.upstream_address,
             body_bytes=observed.request.body_bytes,
             stream=stream,
-            flowing=observed.stream and (named or not observed.waiting),
+            flowing=is_stream and (not observed.waiting or (generates and target.model != UNKNOWN_MODEL)),
             waiting=observed.waiting,
             ended=observed.recorded,
             received_at=observed.received_at,

@@ -45,7 +45,7 @@ def describe(observed: Observation, outcome: Outcome | None, until: float) -> Fi
         record.unmeasured = observed.conversation.unmeasured if observed.conversation else None
     if outcome is Outcome.OK and _is_empty(observed, record):
         record.empty = request.peek.expects_output
-    record.stream_asked = request.peek.asks_for_stream and not record.stream
+    record.stream_asked = not record.stream and request.peek.asks_for_stream
     upload_seconds = (observed.uploaded_at or 0) - observed.received_at
     if not record.chunks and upload_seconds > SLOW_UPLOAD_SECONDS:
         record.upload_ms = ms(upload_seconds)

@@ -25,4 +25,4 @@ def _matches(observed: Observation, query: Query) -> bool:
     ids.append(observed.connection.id if observed.connection else None)
     ids.append(observed.meter.reader.dialect.answer_id if observed.meter else None)
     found = any(each and query.search in each.lower() for each in ids)
-    return found and query.model in ("", observed.names()[0])
+    return found and query.model in ("", observed.target().model)

@@ -3,6 +3,7 @@
 from bisect import bisect_left
 from collections import defaultdict
 from functools import partial
+from itertools import compress
 from operator import attrgetter
 from time import time
 
@@ -32,7 +33,8 @@ class Tally:
         self._stalls: list[tuple[list[TimedStall], Exemplar]] = []
 
     def _histogram(self, name: str, label: str = "") -> Histogram:
-        return self._traffic.histogram((name, label), self._edges[name])
+        key = name, label
+        return self._traffic.histograms.get(key) or self._traffic.histogram(key, self._edges[name])
 
     def add_samples(self, samples: Samples, exemplar: Exemplar, *, sentences: bool) -> None:
         """Take what has been settled while a stream runs."""
@@ -92,12 +94,9 @@ class Tally:
         for column, name in enumerate(_NAMES):
             edges = self._edges[name]
             by_bucket, total, most = bulk.steps.count(table, column, edges)
-            if counts := {
-                edge: count for edge, count in zip((*edges, BEYOND), by_bucket, strict=True) if count
-            }:
-                self._histogram(name, "" if column else tbt_label).merge(
-                    Histogram(edges, 0, counts, total, most)
-                )
+            if counts := dict(compress(zip((*edges, BEYOND), by_bucket, strict=True), by_bucket)):
+                histogram = self._histogram(name, "" if column else tbt_label)
+                histogram.merge(Histogram(edges, 0, counts, total, most))
 
     def _count_stalls(self, cause: Cause, stalls: list[tuple[TimedStall, Exemplar]]) -> None:
         traffic, histogram, now = self._traffic, self._histogram("stall_seconds", cause), time()
