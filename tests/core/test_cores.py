@@ -110,7 +110,7 @@ def test_a_core_stops_at_what_is_unusual_and_takes_over_again(core):
         for piece, expected in zip(pieces, [b"a", b"ab", b"abc", b"abcd"], strict=True):
             await play.visit()
             await play.send(piece)
-            await until(lambda expected=expected: play.outflow.read_at and play.measured == expected)
+            await until(lambda expected=expected: play.outflow.collect() and play.measured == expected)
         await play.end("close")
         return play
 

@@ -21,6 +21,7 @@ from tokengap.timing import bulk, bulk_twin, rows
 from tokengap.timing.meter import Meter
 from tokengap.timing.moments import Delay
 from tokengap.timing.rows import Notes
+from tokengap.timing.stalls import TimedStall
 
 CASES = int(os.environ.get("TOKENGAP_TEST_SCHEDULES", 60))
 COMPILED = bulk.steps
@@ -43,9 +44,18 @@ def measure(reads, visit_seconds, *, packed, head=(CHAT, SSE), complete=True):
     )
     meter.note_load(1, 0.0)
 
+    def first_choice():
+        return next(iter(meter._timing.choices))
+
     def note(samples):
         table = [rows.values(samples.table, column) for column in range(5)]
-        stalls = [(s.listed(0.0), round(s.shares.proxy, 9), s.shares.upstream_buffer) for s in samples.stalls]
+        plain = [
+            TimedStall.of_plain(row, first_choice()) for row in rows.SAMPLES.iter_unpack(samples.plain_stalls)
+        ]
+        stalls = [
+            (each.listed(0.0), round(each.shares.proxy, 9), each.shares.upstream_buffer)
+            for each in sorted(samples.stalls + plain, key=lambda each: (each.began_at, each.choice))
+        ]
         for listed, *_ in stalls:
             listed.waiting_requests = None  # only for those that the record lists
         told.append((table, stalls, samples.silences, samples.first, meter.last_sent_at, meter.empty))

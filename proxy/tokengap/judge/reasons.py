@@ -60,8 +60,8 @@ class _Pause(Struct, gc=False):
         return max(0.0, min(self.ended_at, ended_at) - max(self.began_at, began_at))
 
     def goes_on_as(self, silence: Silence) -> bool:
-        touches = abs(silence.began_at - self.ended_at) < TOUCHING_SECONDS
-        alike = self.gap / 2 < silence.ended_at - silence.began_at < self.gap * 2
+        touches, gap = abs(silence.began_at - self.ended_at) < TOUCHING_SECONDS, self.gap
+        alike = gap / 2 < silence.ended_at - silence.began_at < gap * 2
         return touches and alike and self.upstreams and silence.upstreams
 
 
@@ -118,10 +118,11 @@ class _Request:
         for own in (still_silent, *reversed(self.pauses)):
             if own.ended_at < during.began_at - STALE_SECONDS / 20:  # they come only roughly in order
                 break
-            shared = own.overlap(during.began_at, during.ended_at)
-            if shared and not own.upstreams:
-                return None
-            silent += shared
+            if own.began_at < during.ended_at and own.ended_at > during.began_at:
+                shared = own.overlap(during.began_at, during.ended_at)
+                if shared and not own.upstreams:
+                    return None
+                silent += shared
         return silent / known
 
 
@@ -188,9 +189,10 @@ class Neighbours:
             return
         request = self._requests.get(id) or self._begin(progress, progress.first_at, stall_threshold)
         request.last, engine = progress, request.engine
-        for silence in progress.silences:
-            request.add(silence)
+        if progress.silences:
             self._unjudged[id] = request
+            for silence in progress.silences:
+                request.add(silence)
         if not request.flowed and (progress.last_at or 0) > progress.first_at + TOUCHING_SECONDS:
             request.flowed = True
             engine.started.append(request)

@@ -304,6 +304,8 @@ class Exchange:
             self._on_upstream_end(TimeoutError())
         elif attached and self._deadline()[0] <= monotonic():
             self._upstream.poll()  # if this process was frozen, the silence was ours
+            if self._state is State.RESPONDING:
+                self._outflow.collect()
         if self._state is State.ENDED:
             return
         (deadline, name), now = self._deadline(), monotonic()

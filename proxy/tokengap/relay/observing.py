@@ -22,6 +22,22 @@ class Flow(Protocol):
 class BaseObservation:
     """This class measures nothing. A request that is kept out of the figures and the log gets it as it is."""
 
+    # A subclass would otherwise have over 30 attributes, and Python would then give each object a large dict.
+    __slots__ = (
+        "concurrency",
+        "connected_at",
+        "flow",
+        "flowing",
+        "id",
+        "received_at",
+        "requested_at",
+        "setup_fault",
+        "status",
+        "unsent_since",
+        "uploaded_at",
+        "upstream_address",
+    )
+
     def __init__(self, received_at: float, concurrency: int = 0) -> None:
         self.id = f"{getrandbits(64):016x}"
         self.concurrency = concurrency  # this request is included

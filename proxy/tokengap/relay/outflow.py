@@ -74,7 +74,7 @@ class Outflow:
         self._arrivals = Arrivals(upstream, core.watch, observation.requested_at)
         self._fast_path: FastPath | None = None
         self._head = b""
-        self._read_at: float | None = None
+        self.read_at: float | None = None  # when body bytes last came, as of the last `collect`
         self._queued_bytes = 0
         self._abandoned = False
 
@@ -83,13 +83,7 @@ class Outflow:
         self._observation.flow = self
         self.on_data(data, ancillary)
         if not data:
-            self._read_at = None
-
-    @property
-    def read_at(self) -> float | None:
-        """This is when body bytes last came."""
-        self.collect()
-        return self._read_at
+            self.read_at = None
 
     def on_data(self, data: bytes, ancillary: Ancillary) -> None:
         began_whole = self.body.between_chunks
@@ -115,9 +109,9 @@ class Outflow:
         return client.write(out) if out else client.unsent is None and not client.broken
 
     def _note(self, payload: bytes, stamp: Stamp, unsent: bytes | None) -> None:
-        arrived_at, self._read_at, delay = stamp
+        arrived_at, self.read_at, delay = stamp
         if unsent is not None:
-            self._enqueue(_Queued(unsent, payload, arrived_at, self._read_at, delay or Delay()))
+            self._enqueue(_Queued(unsent, payload, arrived_at, self.read_at, delay or Delay()))
         elif payload:
             self._observation.see([(payload, stamp)])
         if self.body.done or self.body.error:
@@ -134,7 +128,7 @@ class Outflow:
         if not self._fast_path:
             return self._core.watch.looked_at
         if reads := self._fast_path.take():
-            self._read_at = self._fast_path.read_at
+            self.read_at = self._fast_path.read_at
             self._observation.see(reads)
         return self._fast_path.looked_at
 
@@ -181,8 +175,8 @@ class Outflow:
                 break
         roomy = self._queued_bytes < STREAM_QUEUE_BYTES // 2 and self._total.bytes < WORKER_QUEUE_BYTES
         if self._arrivals.paused and self._upstream and (roomy or not self.queue):
-            self._read_at = monotonic()
-            self._arrivals.resume(self._read_at)
+            self.read_at = monotonic()
+            self._arrivals.resume(self.read_at)
         if not self.queue:
             self.on_flushed()
 

@@ -7,12 +7,10 @@ from tokengap.timing.bursts import BurstQueue
 from tokengap.timing.fluidity import Fluidity
 from tokengap.timing.held import HABIT_BURSTS
 from tokengap.timing.moments import Chunk, Stamp
-from tokengap.timing.rows import ROW, TBT, Run, values
+from tokengap.timing.rows import ROW, SAMPLES, TBT, Run, values
 from tokengap.timing.samples import Samples, Thresholds
-from tokengap.timing.stalls import Shares, TimedStall, shares_of
+from tokengap.timing.stalls import TimedStall, shares_of
 from tokengap.timing.waits import Waits
-
-_MODEL = Cause.MODEL  # Looking a member up in its enum is slow.
 
 
 class ChoiceTiming:
@@ -85,14 +83,14 @@ class ChoiceTiming:
         if run.output.kind is not TEXT:
             self._count_kind(run.output.kind, self.chunks - chunks, self.chars - chars)
         if last and longest > threshold:
-            self.resumed, began_at, choice = self.last, last.sent_at, run.output.choice
+            self.resumed, began_at, stalls = self.last, last.sent_at, []
             for _, sent_at, model, _, _, own_chars, _, _ in ROW.iter_unpack(run.rows):
                 if (gap := sent_at - began_at) > threshold:
-                    shares = (
-                        Shares(model, 0.0, gap - model, 0.0) if model < gap else Shares(gap, 0.0, 0.0, 0.0)
+                    stalls.append(
+                        SAMPLES.pack(gap, gap - model if gap > model else 0, began_at, chunks, chars)
                     )
-                    samples.stalls.append(TimedStall(began_at, gap, shares, _MODEL, choice, chunks, chars, 1))
                 began_at, chunks, chars = sent_at, chunks + 1, chars + own_chars
+            samples.plain_stalls += b"".join(stalls)
         return timeline
 
     def _add_gaps(

@@ -2,7 +2,7 @@
 
     notes ──match──▶ rows ──gaps──▶ a table of samples ──▶ histograms and percentiles
 
-`bulk.py` has those steps. `_bulk.c` repeats these three layouts, and `core/_pump.c` the first.
+`bulk.py` has those steps. `_bulk.c` repeats these layouts, and `core/_pump.c` the first.
 """
 
 import struct
@@ -21,6 +21,8 @@ ROW = struct.Struct("=ddddfIII")
 # One chunk's samples. The first chunk of a choice has only a hold, and NaN for the others.
 SAMPLES = struct.Struct("=5d")
 TBT, UPSTREAM_GAP, MODEL_GAP, BUFFERING_GAP, HOLD = range(5)
+# A stall within a run is plainly the model's. These are in a table of the same shape.
+SECONDS, PROXY_SECONDS, BEGAN_AT, CHUNK, CHARS = range(5)
 
 
 class Notes(Struct, gc=False):

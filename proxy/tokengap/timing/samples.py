@@ -24,5 +24,6 @@ class Samples(Struct, gc=False):
 
     table: bytes = b""  # `rows.SAMPLES` for each chunk
     stalls: list[TimedStall] = []
+    plain_stalls: bytes = b""  # a table of those in runs, which are the model's and not in `stalls`
     silences: list[Silence] = []
     first: tuple[float, float] | None = None  # TTFT and upstream TTFT, given once

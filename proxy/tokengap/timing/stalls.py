@@ -1,9 +1,10 @@
 """Share out a long gap among those who could have caused it, and keep count of a stream's stalls."""
 
-from bisect import insort
+import struct
 from collections import defaultdict
-from collections.abc import Callable
-from operator import attrgetter
+from collections.abc import Callable, Sequence
+from itertools import starmap
+from operator import attrgetter, itemgetter
 
 from msgspec import Struct
 from msgspec.structs import astuple
@@ -11,6 +12,7 @@ from msgspec.structs import astuple
 from tokengap.model.record import Record, Stall
 from tokengap.model.terms import Cause, Kind, Reason
 from tokengap.model.units import ms
+from tokengap.timing.rows import BEGAN_AT, SAMPLES, SECONDS
 
 LISTED_STALLS = 20
 _COMPARED_STALLS = 64  # other choices settle a pause within this many stalls of the first
@@ -71,6 +73,12 @@ class TimedStall(Struct, gc=False):
     kind_after: Kind | None = None
     waiting_requests: int | None = None
 
+    @classmethod
+    def of_plain(cls, row: Sequence[float], choice: int) -> "TimedStall":
+        seconds, proxy, began_at, chunk, chars = row
+        shares = Shares(seconds - proxy, 0.0, proxy, 0.0)
+        return cls(began_at, seconds, shares, _MODEL, choice, int(chunk), int(chars), burst_chunks=1)
+
     @property
     def ended_at(self) -> float:
         return self.began_at + self.seconds
@@ -92,7 +100,13 @@ class TimedStall(Struct, gc=False):
 
 
 _ALIKE = {*TimedStall.__struct_fields__} & {*Stall.__struct_fields__} - {"chars"}
-_SECONDS, _BEGAN_AT, _ENDED_AT = map(attrgetter, ("seconds", "began_at", "ended_at"))
+_BEGAN_AT, _ENDED_AT, _LENGTH_AND_TIME = (
+    attrgetter("began_at"),
+    attrgetter("ended_at"),
+    itemgetter(SECONDS, BEGAN_AT),
+)
+_PLAIN = (_MODEL, None)
+_KEPT = struct.Struct("=6d")
 
 
 class StallTotals:
@@ -101,12 +115,14 @@ class StallTotals:
     `count_waiting` gives the most requests that waited for their first chunk between two times.
     """
 
-    def __init__(self, count_waiting: Callable[[float, float], int] | None) -> None:
+    def __init__(self, count_waiting: Callable[[float, float], int] | None, first_choice: int = 0) -> None:
         self.count = self.buffer_count = 0
-        self.worst: list[TimedStall] = []  # the shortest first
         self.longest_held = self.accounted_seconds = 0.0
-        self._count_waiting = count_waiting
+        self._count_waiting, self._first_choice = count_waiting, first_choice
         self._seconds: dict[tuple[Cause, Reason | None], float] = {}
+        self._worst: list[TimedStall] = []
+        self._plain = bytearray()  # rows of the longest plain stalls, each with the requests that waited
+        self._least_plain = 0.0  # a shorter one cannot be among them
         self._latest: list[TimedStall] = []  # only if there are several choices
 
     def add(self, stalls: list[TimedStall], choices: int) -> list[TimedStall]:
@@ -114,25 +130,47 @@ class StallTotals:
         if choices > 1:
             stalls = list(filter(self._is_new, sorted(stalls, key=_ENDED_AT)))
         self.count += len(stalls)
-        seconds, worst = self._seconds, self.worst
         for stall in stalls:
             key = stall.cause, stall.reason
-            seconds[key] = seconds.get(key, 0.0) + stall.seconds
+            self._seconds[key] = self._seconds.get(key, 0.0) + stall.seconds
             if stall.accounted:
                 self.accounted_seconds += stall.seconds
             if stall.cause is _BUFFER:
                 self.buffer_count += 1
                 self.longest_held = max(self.longest_held, stall.held_seconds)
-            insort(worst, stall, key=_SECONDS)
-            dropped = worst.pop(_least_needed(worst)) if len(worst) > LISTED_STALLS else None
-            if stall is not dropped and stall.cause is _MODEL and self._count_waiting:
-                stall.waiting_requests = self._count_waiting(stall.began_at, stall.began_at + stall.seconds)
+            elif stall.cause is _MODEL and self._count_waiting:
+                stall.waiting_requests = self._count_waiting(stall.began_at, stall.ended_at)
+        self._worst = _worst(self._worst + stalls)
         return stalls
 
     def _is_new(self, stall: TimedStall) -> bool:
         if is_new := not any(map(stall.repeats, self._latest)):
             self._latest = [*self._latest[1 - _COMPARED_STALLS :], stall]
         return is_new
+
+    def add_plain(self, table: bytes) -> None:
+        """In an outage every gap may be one of these, so they stay packed."""
+        total, count_waiting = self._seconds.get(_PLAIN, 0.0), self._count_waiting
+        for seconds, proxy, began_at, chunk, chars in SAMPLES.iter_unpack(table):
+            total += seconds
+            if seconds >= self._least_plain:
+                waiting = count_waiting(began_at, began_at + seconds) if count_waiting else 0
+                self._plain += _KEPT.pack(seconds, proxy, began_at, chunk, chars, waiting)
+        self._seconds[_PLAIN] = total
+        self.count += len(table) // SAMPLES.size
+        if len(self._plain) > 2 * LISTED_STALLS * _KEPT.size:
+            longest = sorted(_KEPT.iter_unpack(self._plain), key=_LENGTH_AND_TIME)[-LISTED_STALLS:]
+            self._plain, self._least_plain = (
+                bytearray().join(starmap(_KEPT.pack, longest)),
+                longest[0][SECONDS],
+            )
+
+    def worst(self) -> list[TimedStall]:
+        stalls = self._worst.copy()
+        for *row, waiting in _KEPT.iter_unpack(self._plain):
+            stalls.append(TimedStall.of_plain(row, self._first_choice))
+            stalls[-1].waiting_requests = int(waiting) if self._count_waiting else None
+        return _worst(stalls)
 
     def by_cause(self) -> dict[Cause, float]:
         """Return the seconds of each cause, in the order of `Cause`."""
@@ -157,15 +195,16 @@ class StallTotals:
         record.stall_count = self.count
         record.stall_ms = {cause: ms(each) for cause, each in self.by_cause().items() if each}
         record.stall_reason_ms = {reason: ms(each) for reason, each in by_reason.items() if reason} or None
-        record.stalls = [stall.listed(received_at) for stall in sorted(self.worst, key=_BEGAN_AT)]
+        record.stalls = [stall.listed(received_at) for stall in sorted(self.worst(), key=_BEGAN_AT)]
         for listed in record.stalls:
             listed.reason = reason_of(listed.cause, listed.reason)
 
 
-def _least_needed(rising: list[TimedStall]) -> int:
-    """Find the shortest. A slow client or a tool's runs must not push out another party's longest."""
-    for index, stall in enumerate(rising):
-        for longer in rising[index + 1 :]:
-            if longer.cause is stall.cause and longer.accounted is stall.accounted:
-                return index
-    return 0
+def _worst(stalls: list[TimedStall]) -> list[TimedStall]:
+    """Keep the longest. A slow client or a tool's runs must not push out another party's longest."""
+    if len(stalls) <= LISTED_STALLS:
+        return stalls
+    leaders: dict[tuple[Cause, bool], TimedStall] = {}
+    falling = sorted(stalls, key=attrgetter("seconds", "began_at"), reverse=True)
+    others = [each for each in falling if leaders.setdefault((each.cause, each.accounted), each) is not each]
+    return [*leaders.values(), *others][:LISTED_STALLS]

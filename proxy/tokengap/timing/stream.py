@@ -126,6 +126,7 @@ class StreamTiming:
         self._add_to_choices(added)
         samples, is_first = self._samples, True
         known_bytes, known_stalls, timeline_is_full = len(samples.table), len(samples.stalls), False
+        known_plain_bytes = len(samples.plain_stalls)
         for choice in self.choices.values():
             if (rows := choice.settle(now, samples)) and is_first:
                 timeline_is_full = self.timeline.add(rows)
@@ -134,8 +135,10 @@ class StreamTiming:
             is_first = False
         if len(samples.stalls) > known_stalls:
             self._count_stalls(samples, known_stalls)
+        if plain_stalls := samples.plain_stalls[known_plain_bytes:]:
+            self._stall_totals().add_plain(plain_stalls)
         if timeline_is_full:
-            self.timeline.thin(stall.chunk for stall in (self._stalls.worst if self._stalls else ()))
+            self.timeline.thin(stall.chunk for stall in (self._stalls.worst() if self._stalls else ()))
         if table := samples.table[known_bytes:]:
             self._distributions = self._distributions or Distributions(self._first_load)
             self._distributions.add(table)
@@ -149,8 +152,11 @@ class StreamTiming:
                 self.choices[index] = ChoiceTiming(
                     self.received_at, self.requested_at, self.thresholds, self.waits, self._sentences
                 )
-            if index in self.choices:
+            if len(self.choices) == 1:
                 self.choices[index].queue.incoming += own
+            elif index in self.choices:  # Their stalls are compared, and so cannot stay packed.
+                for each in own:
+                    self.choices[index].queue.incoming += each.chunks() if isinstance(each, Run) else [each]
 
     def finish(self, cut: Stamp | None, finished: Container[int]) -> Samples:
         """`cut` is when the choices that had not `finished` were cut off, if they were."""
@@ -193,8 +199,12 @@ class StreamTiming:
         return None
 
     def _count_stalls(self, samples: Samples, known: int) -> None:
-        self._stalls = self._stalls or StallTotals(self._count_waiting)
-        samples.stalls[known:] = self._stalls.add(samples.stalls[known:], len(self.choices))
+        samples.stalls[known:] = self._stall_totals().add(samples.stalls[known:], len(self.choices))
+
+    def _stall_totals(self) -> StallTotals:
+        if self._stalls is None:
+            self._stalls = StallTotals(self._count_waiting, next(iter(self.choices)))
+        return self._stalls
 
     def fill(self, record: Record, releases: Releases) -> None:
         """The record's token counts, duration and parts of TTFT must be set."""

@@ -32,7 +32,7 @@ BUSY_VISIT_SECONDS = 1.0
 BUSY_REQUESTS = 50
 # Visits go together, since the first after a pause costs several times what the next does. A report follows.
 ROUND_SECONDS = 0.25
-MAX_VISITING_SECONDS = 0.02
+MIN_VISITING_SECONDS, MAX_VISITING_SECONDS = 0.0002, 0.02  # between two looks at the sockets
 PILED_UP_RECORDS = 250
 FINISH_POLL_SECONDS = 0.005
 HEARTBEAT_SECONDS = 0.35  # a report goes after this long, even if the round is not over
@@ -201,7 +201,8 @@ class Observer:
         """Visit for as long as the sockets took, and longer if records pile up: nothing else bounds them."""
         self.load = self._counts.total_active()
         now, unrecorded = monotonic(), max(0, len(self._live) - self._counts.active[self._slot])
-        until = now + min(MAX_VISITING_SECONDS, now - asked_at) * (1 + unrecorded / PILED_UP_RECORDS)
+        seconds = max(MIN_VISITING_SECONDS, min(MAX_VISITING_SECONDS, now - asked_at))
+        until = now + seconds * (1 + unrecorded / PILED_UP_RECORDS)
         while self._visit_queue and now <= until:
             observation = self._visit_queue.popleft()
             observation.visit_queued = False

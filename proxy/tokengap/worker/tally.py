@@ -1,10 +1,6 @@
 """Put each sample into its metric. Those of many streams are gathered first, and counted together."""
 
-from bisect import bisect_left
-from collections import defaultdict
-from functools import partial
 from itertools import compress
-from operator import attrgetter
 from time import time
 
 from tokengap.model.budgets import SHARED_STALL_MS
@@ -14,6 +10,7 @@ from tokengap.model.record import Record
 from tokengap.model.terms import Cause
 from tokengap.model.traffic import Traffic
 from tokengap.timing import bulk
+from tokengap.timing.rows import PROXY_SECONDS, SECONDS, values
 from tokengap.timing.samples import Samples
 from tokengap.timing.stalls import TimedStall
 
@@ -30,7 +27,7 @@ class Tally:
     def __init__(self, edges: Edges) -> None:
         self._edges, self._traffic = edges, Traffic()
         self._tables = bytearray(), bytearray()  # the second is of streams that send sentences
-        self._stalls: list[tuple[list[TimedStall], Exemplar]] = []
+        self._plain_stalls: list[tuple[bytes, Exemplar]] = []
 
     def _histogram(self, name: str, label: str = "") -> Histogram:
         key = name, label
@@ -40,8 +37,10 @@ class Tally:
         """Take what has been settled while a stream runs."""
         table = self._tables[sentences]
         table += samples.table
-        if samples.stalls:
-            self._stalls.append((samples.stalls, exemplar))
+        for stall in samples.stalls:
+            self._count_stall(stall, exemplar)
+        if samples.plain_stalls:
+            self._plain_stalls.append((samples.plain_stalls, exemplar))
         if samples.first:
             (sent, arrived), now = samples.first, time()
             self._histogram("ttft_seconds").add(sent, exemplar, now)
@@ -78,38 +77,45 @@ class Tally:
     def traffic(self) -> Traffic:
         """Count what has been gathered, and return all the increments so far."""
         for table, tbt_label in zip(self._tables, ("", UNJUDGED), strict=True):
-            if table:
-                self._count_table(bytes(table), tbt_label)
-                table.clear()
-        by_cause = defaultdict[Cause, list[tuple[TimedStall, Exemplar]]](list)
-        for stalls, exemplar in self._stalls:
-            for stall in stalls:
-                by_cause[stall.cause].append((stall, exemplar))
-        self._stalls.clear()
-        for cause, own in by_cause.items():
-            self._count_stalls(cause, own)
+            for column, name in enumerate(_NAMES if (packed := bytes(table)) else ()):
+                if (counted := self._counted(packed, column, name)).counts:
+                    self._histogram(name, "" if column else tbt_label).merge(counted)
+            table.clear()
+        if self._plain_stalls:
+            self._count_plain_stalls()
         return self._traffic
 
-    def _count_table(self, table: bytes, tbt_label: str) -> None:
-        for column, name in enumerate(_NAMES):
-            edges = self._edges[name]
-            by_bucket, total, most = bulk.steps.count(table, column, edges)
-            if counts := dict(compress(zip((*edges, BEYOND), by_bucket, strict=True), by_bucket)):
-                histogram = self._histogram(name, "" if column else tbt_label)
-                histogram.merge(Histogram(edges, 0, counts, total, most))
+    def _counted(self, table: bytes, column: int, name: str) -> Histogram:
+        edges = self._edges[name]
+        by_bucket, total, most = bulk.steps.count(table, column, edges)
+        counts = dict(compress(zip((*edges, BEYOND), by_bucket, strict=True), by_bucket))
+        return Histogram(edges, 0, counts, total, most)
 
-    def _count_stalls(self, cause: Cause, stalls: list[tuple[TimedStall, Exemplar]]) -> None:
-        traffic, histogram, now = self._traffic, self._histogram("stall_seconds", cause), time()
-        histogram.add_all(seconds := [stall.seconds for stall, _ in stalls])
-        latest = dict(zip(map(partial(bisect_left, histogram.edges), seconds), stalls, strict=True))
-        for stall, exemplar in latest.values():
-            histogram.exemplars[histogram.edge_of(stall.seconds)] = exemplar, stall.seconds, now
-        shares = [stall.shares for stall, _ in stalls]
-        held_ms = [each.upstream_buffer * 1000 for each in shares] if cause is Cause.MODEL else []
-        shared_ms = sum([each for each in held_ms if each > SHARED_STALL_MS])
-        traffic.add("stalls", cause, len(stalls))
-        traffic.add("stall_ms", cause, sum(seconds) * 1000 - shared_ms)
-        traffic.add("stall_ms", Cause.UPSTREAM_BUFFER, shared_ms)
+    def _count_stall(self, stall: TimedStall, exemplar: Exemplar) -> None:
+        traffic, cause = self._traffic, stall.cause
+        self._histogram("stall_seconds", cause).add(stall.seconds, exemplar, time())
+        held_ms = stall.shares.upstream_buffer * 1000
+        shared_ms = held_ms if held_ms > SHARED_STALL_MS and cause is Cause.MODEL else 0.0
+        self._count_stall_time(cause, 1, stall.seconds * 1000 - shared_ms, shared_ms)
         for party in BUFFERING_CAUSES:
-            if spent := sum(map(attrgetter(party), shares)):
-                traffic.add("buffering_seconds_total", party, spent)
+            if seconds := getattr(stall.shares, party):
+                traffic.add("buffering_seconds_total", party, seconds)
+
+    def _count_stall_time(self, cause: Cause, stalls: int, own_ms: float, shared_ms: float) -> None:
+        self._traffic.add("stalls", cause, stalls)
+        self._traffic.add("stall_ms", cause, own_ms)
+        self._traffic.add("stall_ms", Cause.UPSTREAM_BUFFER, shared_ms)
+
+    def _count_plain_stalls(self) -> None:
+        table = b"".join([own for own, _ in self._plain_stalls])
+        counted, now = self._counted(table, SECONDS, "stall_seconds"), time()
+        for own, exemplar in reversed(self._plain_stalls):
+            if len(counted.exemplars) == len(counted.counts):
+                break
+            for seconds in reversed(values(own, SECONDS)):
+                counted.exemplars.setdefault(counted.edge_of(seconds), (exemplar, seconds, now))
+        self._histogram("stall_seconds", Cause.MODEL).merge(counted)
+        self._count_stall_time(Cause.MODEL, counted.samples, counted.sum * 1000, 0.0)
+        if seconds := bulk.steps.narrow(table, PROXY_SECONDS)[1]:
+            self._traffic.add("buffering_seconds_total", Cause.PROXY, seconds)
+        self._plain_stalls.clear()
