@@ -27,7 +27,7 @@
 #include <sys/timerfd.h>
 #include <unistd.h>
 
-enum { READ_BYTES = 64 << 10, EVENTS = 1024, SIZE_DIGITS = 8, CLOCK_READINGS = 3, NOTHING_LEFT = -1 };
+enum { READ_BYTES = 64 << 10, EVENTS = 1024, SIZE_DIGITS = 8, CLOCK_READINGS = 3, SLOTS_AT_ONCE = 256, NOTHING_LEFT = -1 };
 
 /* One read, as timing/rows.py has it. Its payload follows. */
 struct note { double arrived_at, sent_at; uint64_t size; };
@@ -263,8 +263,13 @@ static struct slot *slot_of(long source) {
         slot_count = count;
     }
     if (!slots[source]) {
-        if (!(slots[source] = calloc(1, sizeof **slots))) return (void *)PyErr_NoMemory();
-        pthread_mutex_init(&slots[source]->lock, NULL);
+        static struct slot *spare, *end; /* side by side, slots stay in the processor's caches */
+        if (spare == end) {
+            struct slot *block = calloc(SLOTS_AT_ONCE, sizeof *block);
+            if (!block) return (void *)PyErr_NoMemory();
+            end = (spare = block) + SLOTS_AT_ONCE;
+        }
+        pthread_mutex_init(&(slots[source] = spare++)->lock, NULL);
     }
     return slots[source];
 }

@@ -60,9 +60,13 @@ class _Pause(Struct, gc=False):
         return max(0.0, min(self.ended_at, ended_at) - max(self.began_at, began_at))
 
     def goes_on_as(self, silence: Silence) -> bool:
-        touches, gap = abs(silence.began_at - self.ended_at) < TOUCHING_SECONDS, self.gap
-        alike = gap / 2 < silence.ended_at - silence.began_at < gap * 2
-        return touches and alike and self.upstreams and silence.upstreams
+        gap = (self.ended_at - self.began_at) / self.silences
+        return (
+            -TOUCHING_SECONDS < silence.began_at - self.ended_at < TOUCHING_SECONDS
+            and gap / 2 < silence.ended_at - silence.began_at < gap * 2
+            and self.upstreams
+            and silence.upstreams
+        )
 
 
 class _Request:
@@ -75,11 +79,17 @@ class _Request:
         self.first_gap: _Pause | None = None  # if that was a stall
         self.flowed = False  # it has had a second token
 
-    def add(self, silence: Silence) -> None:
-        before = self.pauses[-1] if self.pauses and self.pauses[-1].goes_on_as(silence) else None
-        if before and before.in_a_row >= PACE_SILENCES and self.unjudged and before.seconds < MAX_RUN_SECONDS:
-            before.ended_at, before.silences = silence.ended_at, before.silences + 1
-            return
+    def add(self, silences: list[Silence]) -> None:
+        last = self.pauses[-1] if self.pauses else None
+        for silence in silences:
+            before = last if last and last.goes_on_as(silence) else None
+            is_pace = before and before.in_a_row >= PACE_SILENCES and self.unjudged
+            if before and is_pace and before.ended_at - before.began_at < MAX_RUN_SECONDS:
+                before.ended_at, before.silences = silence.ended_at, before.silences + 1
+            else:
+                last = self._add_pause(silence, before)
+
+    def _add_pause(self, silence: Silence, before: _Pause | None) -> _Pause:
         pause = _Pause(silence.began_at, silence.ended_at, silence.upstreams)
         self.pauses.append(pause)
         self.unjudged += [pause] * pause.upstreams
@@ -90,6 +100,7 @@ class _Request:
             self.first_gap = pause
         if len(self.pauses) > MAX_PAUSES:
             self.pauses.remove(min(self.pauses[: MAX_PAUSES // 2], key=lambda each: each.gap))
+        return pause
 
     def flowed_after(self, pause: _Pause) -> float:
         """Return by when it had a gap that was no stall. That is infinite while none has been seen."""
@@ -114,9 +125,9 @@ class _Request:
         known = min(during.ended_at, still_silent.ended_at) - during.began_at
         if known < min(0.9 * during.seconds, CLEARLY_A_STALL * self.threshold):
             return None
-        silent = 0.0
+        silent, too_early = 0.0, during.began_at - STALE_SECONDS / 20  # they come only roughly in order
         for own in (still_silent, *reversed(self.pauses)):
-            if own.ended_at < during.began_at - STALE_SECONDS / 20:  # they come only roughly in order
+            if own.ended_at < too_early:
                 break
             if own.began_at < during.ended_at and own.ended_at > during.began_at:
                 shared = own.overlap(during.began_at, during.ended_at)
@@ -191,8 +202,7 @@ class Neighbours:
         request.last, engine = progress, request.engine
         if progress.silences:
             self._unjudged[id] = request
-            for silence in progress.silences:
-                request.add(silence)
+            request.add(progress.silences)
         if not request.flowed and (progress.last_at or 0) > progress.first_at + TOUCHING_SECONDS:
             request.flowed = True
             engine.started.append(request)
@@ -237,9 +247,10 @@ class Neighbours:
             self._judged_at = now
             visits = max(1.0, len(self._requests) / MAX_VISITS_PER_SECOND)
             patience = min(MAX_PATIENCE_SECONDS, PATIENCE_SECONDS - 1 + visits)
-            for id, request in list(self._unjudged.items()):
+            until, running = math.inf if all_heard else now - patience, self._unjudged.items()
+            for id, request in [(id, r) for id, r in running if not r.unjudged or r.unjudged[0].ended_at < until]:
                 pauses = request.unjudged
-                while pauses and (all_heard or pauses[0].ended_at < now - patience):
+                while pauses and pauses[0].ended_at < until:
                     can_wait = not all_heard and pauses[0].ended_at > now - MAX_PATIENCE_SECONDS
                     if not self._judge(request, pauses[0], now, can_wait=can_wait):
                         break

@@ -26,6 +26,7 @@ from tokengap.upstream.sockets import Endpoint
 
 _SAFE_TO_REPEAT = (b"GET", b"HEAD", b"OPTIONS")
 _UPLOAD_CHECK_SECONDS = 0.25
+_CHECK_TIMES = 100  # in the time between two checks of one stream
 _REFUSAL_SECONDS = 0.5  # a server refuses a client certificate within a round trip
 _VANISHED = "vanished: its host no longer answers"
 
@@ -285,7 +286,10 @@ class Exchange:
     def _check_again(self, seconds: float) -> None:
         """No deadline can be set nearer than the shortest timeout, so reads need not touch the alarm."""
         settings = self._shared.settings
-        usual = 2 * kernel.PROBE_SECONDS if self._upload.body.done else _UPLOAD_CHECK_SECONDS
+        usual = _UPLOAD_CHECK_SECONDS
+        if self._upload.body.done:  # Those of many streams fall together, which costs less.
+            usual = 2 * kernel.PROBE_SECONDS
+            usual -= monotonic() % (usual / _CHECK_TIMES)
         if self._state is State.TUNNELLING:
             usual = HALF_CLOSED_SECONDS
         soonest = min(

@@ -93,12 +93,15 @@ class Intake:
         """`settings` are the worker's, by which its requests began."""
         self.totals.loop_lag.merge(report.loop_lag)
         self.dropped_records += report.dropped_records
-        for target, traffic in report.traffic.items():
-            self.totals.add_samples(target, traffic, settings.budgets_of(target.model))
-            self.window.add_samples(target, traffic, now)
+        for own, traffic in report.traffic.items():
+            self.totals.add_samples(own, traffic, settings.budgets_of(own.model))
+            self.window.add_samples(own, traffic, now)
+        target = None
         for progress in report.progress.values():
-            self.totals.label(progress.target)
-            self.neighbours.note(progress, settings.budgets_of(progress.target.model).stall_threshold)
+            if progress.target != target:
+                self.totals.label(target := progress.target)
+                stall_threshold = settings.budgets_of(target.model).stall_threshold
+            self.neighbours.note(progress, stall_threshold)
         for finished in report.finished:
             record = finished.record
             judgement = judge(record, settings.budgets_of(record.model))

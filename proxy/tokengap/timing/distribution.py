@@ -22,10 +22,9 @@ _EDGES = tuple(_EDGES_MS)
 class Distribution:
     """Percentiles are exact up to EXACT_SAMPLES, and then rounded up to two significant digits."""
 
-    __slots__ = ("_folded", "_recent", "count", "max", "sum")
+    __slots__ = ("_folded", "_recent", "max", "sum")
 
     def __init__(self) -> None:
-        self.count = 0
         self.sum = self.max = 0.0
         self._recent = bytearray()
         self._folded: Histogram | None = None
@@ -37,13 +36,16 @@ class Distribution:
 
     def add(self, floats: bytes, total: float, most: float) -> None:
         """Take samples in single precision, with their exact sum and the largest."""
-        self.count += len(floats) // _SAMPLE_BYTES
         self.sum += total
         if most > self.max:
             self.max = most
         self._recent += floats
         if len(self._recent) > EXACT_SAMPLES * _SAMPLE_BYTES:
             self._folded, self._recent = self._histogram(self._ordered()), bytearray()
+
+    @property
+    def count(self) -> int:
+        return len(self._recent) // _SAMPLE_BYTES + (self._folded.samples if self._folded else 0)
 
     def _ordered(self) -> list[float]:
         return sorted(memoryview(self._recent).cast("f"))
@@ -59,7 +61,7 @@ class Distribution:
     def _statistics(self, ordered: list[float]) -> Statistics:
         most = ms(self.max)
         if self._folded is None:
-            values = [ms(ordered[nearest_rank(percent, self.count) - 1]) for percent in _PERCENTS]
+            values = [ms(ordered[nearest_rank(percent, len(ordered)) - 1]) for percent in _PERCENTS]
         else:
             values = [_EDGES_MS[edge] for edge in map(self._histogram(ordered).percentile, _PERCENTS)]
         p50, p95, p99 = [min(value, most) for value in values]

@@ -7,6 +7,8 @@
 
 import struct
 from collections.abc import Iterator
+from itertools import filterfalse
+from math import isnan
 
 from msgspec import Struct
 
@@ -100,4 +102,4 @@ class Run(Struct, gc=False):
 
 def values(table: bytes, column: int) -> list[float]:
     """Return one column of a table of samples."""
-    return [value for value in memoryview(table).cast("d")[column :: HOLD + 1] if value == value]
+    return list(filterfalse(isnan, memoryview(table).cast("d")[column :: HOLD + 1]))

@@ -156,6 +156,9 @@ class Observer:
 
     def most_waiting(self, start: float, end: float) -> int:
         """Return the most requests that waited for their first chunk at one moment between two times."""
+        changed_at, most = self._waiting_changes[-1]
+        if changed_at <= start:
+            return most
         most = 0
         for changed_at, waiting in reversed(self._waiting_changes):
             if changed_at <= end:
