@@ -1,6 +1,7 @@
 """Start the programs that a benchmark needs, on loopback, and read what they use."""
 
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -11,8 +12,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryFile
-
-from prometheus_client.parser import text_string_to_metric_families
 
 TOKENGAP = [sys.executable, "-m", "tokengap"]
 _opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -31,8 +30,8 @@ def fetch(port: int, path: str, body: bytes | None = None, headers: dict[str, st
 
 
 def metric(page: bytes, name: str) -> float:
-    families = text_string_to_metric_families(page.decode())
-    return sum(sample.value for family in families for sample in family.samples if sample.name == name)
+    """The sum of its series."""
+    return sum(map(float, re.findall(rf"^{name}(?:{{.*}})? (\S+)$", page.decode(), re.MULTILINE)))
 
 
 @contextmanager

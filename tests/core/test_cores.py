@@ -13,7 +13,8 @@ from hypothesis import strategies as st
 
 from tests.support.processes import missing
 from tests.support.schedules import Play, tcp_pair, unread_bytes, until
-from tokengap.core import kernel, loader
+from tokengap.core import kernel
+from tokengap.core.choice import WHY_NOT_NATIVE
 from tokengap.core.fast_path import MAX_NOTED_BYTES
 from tokengap.http import bodies
 
@@ -23,8 +24,8 @@ SCHEDULES = int(os.environ.get("TOKENGAP_TEST_SCHEDULES", 60))
 
 @pytest.fixture(autouse=True, scope="module")
 def _both_cores():
-    if loader.WHY_NOT_NATIVE:
-        missing(loader.WHY_NOT_NATIVE)
+    if WHY_NOT_NATIVE:
+        missing(WHY_NOT_NATIVE)
     with kernel.hold_stamps_on():
         assert kernel.gives_stamps()
         yield

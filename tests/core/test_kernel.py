@@ -12,7 +12,7 @@ import pytest
 
 from tests.support.processes import ROOT, missing, need, wait_for
 from tokengap.core import kernel as installed
-from tokengap.core import loader
+from tokengap.core.choice import WHY_NOT_NATIVE
 
 pytestmark = pytest.mark.skipif(not installed.LINUX, reason="these options are Linux's")
 
@@ -86,8 +86,8 @@ uvloop.run(run())
 
 
 def test_a_clock_that_is_slow_to_read_stops_neither_the_loop_nor_the_compiled_core(tmp_path):
-    if loader.WHY_NOT_NATIVE:
-        missing(loader.WHY_NOT_NATIVE)
+    if WHY_NOT_NATIVE:
+        missing(WHY_NOT_NATIVE)
     compile = [need("cc"), "-shared", "-fPIC", "-xc", "-", "-o", tmp_path / "slow.so"]
     subprocess.run(compile, input=SLOW_WALL_CLOCK, text=True, check=True, env=os.environ | {"LD_PRELOAD": ""})
     env = os.environ | {"LD_PRELOAD": f"{os.environ.get('LD_PRELOAD', '')} {tmp_path / 'slow.so'}"}

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.processes import Proxy, missing, run
-from tokengap.core import loader
+from tokengap.core.choice import WHY_NOT_NATIVE
 
 
 @pytest.fixture
@@ -15,8 +15,8 @@ def not_built(tmp_path):
 
 @pytest.mark.parametrize(("setting", "core"), [("auto", "native"), ("python", "python")])
 def test_the_core_is_named_at_start_and_in_build_info(start, upstream, setting, core):
-    if loader.WHY_NOT_NATIVE:
-        missing(loader.WHY_NOT_NATIVE)
+    if WHY_NOT_NATIVE:
+        missing(WHY_NOT_NATIVE)
     proxy = start(Proxy, upstream.url, "--core", setting)
     assert proxy.stderr.count(f"the {core} core relays") == 1
     assert proxy.metric("build_info", core=core, stamps="kernel") == 1

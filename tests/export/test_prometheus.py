@@ -9,6 +9,7 @@ from prometheus_client.core import HistogramMetricFamily
 from prometheus_client.openmetrics import exposition as open_exposition
 from prometheus_client.openmetrics import parser as open_parser
 from prometheus_client.samples import Exemplar
+from prometheus_client.utils import floatToGoString
 
 from tokengap.export import prometheus
 from tokengap.model.histogram import BEYOND, Histogram
@@ -42,6 +43,11 @@ def test_a_histogram(labels, values):
     ours = b"# TYPE h histogram\n" + prometheus.of_histogram("h", labels, histogram, exemplars=True)
     expected = samples(open_parser, open_exposition.generate_latest(theirs))
     assert samples(open_parser, ours + b"# EOF\n") == expected
+
+
+@given(st.floats(0, 1e18) | st.integers(0, 10**12))
+def test_an_edge(edge):
+    assert prometheus.as_in_go(edge) == floatToGoString(edge)
 
 
 @given(NAMES, st.integers(0, 2**53) | st.floats(0, 1e18))

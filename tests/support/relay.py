@@ -13,7 +13,7 @@ import uvloop
 from tests.support.processes import missing, wait_for
 from tokengap.canary.responder import CanaryResponder
 from tokengap.config.load import load
-from tokengap.core import loader
+from tokengap.core.choice import WHY_NOT_NATIVE
 from tokengap.ipc import request_counts
 from tokengap.relay.outflow import Outflow
 from tokengap.relay.server import Server
@@ -79,8 +79,8 @@ class Relay:
 )
 def core(request, monkeypatch):
     """It gets each stream at once. A worker waits for a visit, and a short test would be over by then."""
-    if request.param == "native" and loader.WHY_NOT_NATIVE:
-        missing(loader.WHY_NOT_NATIVE)
+    if request.param == "native" and WHY_NOT_NATIVE:
+        missing(WHY_NOT_NATIVE)
 
     def start(outflow, *args, start=Outflow.start):
         start(outflow, *args)

@@ -1,29 +1,19 @@
 """Know a canary by its token, and give its answer the headers by which an ingress treats real streams."""
 
-import hmac
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from urllib.parse import parse_qsl, urlencode
 
 from tokengap.canary import formats
 from tokengap.canary.answer import CanaryAnswer
 from tokengap.config.settings import Settings
 from tokengap.http.heads import Fields, Request, Response
-from tokengap.model.canary import HEADER, HINT_HEADER
+from tokengap.model.canary import HEADER, HINT_HEADER, StreamHeaders
 from tokengap.relay.shared import Connection
 
 _TOKEN, _HINT = HEADER.lower().encode(), HINT_HEADER.lower().encode()
 _TYPE = "Content-Type"
 _REPEATED = (_TYPE, "Cache-Control", "X-Accel-Buffering")
-
-
-@dataclass
-class StreamHeaders:
-    """It has the headers of an upstream's latest real stream in each format. The very latest is last."""
-
-    upstream: str
-    by_format: dict[str, dict[str, str]] = field(default_factory=dict)
 
 
 class CanaryResponder:
@@ -35,9 +25,11 @@ class CanaryResponder:
         self._share = share
 
     def handler_for(self, client: Connection, request: Request) -> CanaryAnswer | None:
-        offered = request.values.get(_TOKEN)
-        is_canary = offered and hmac.compare_digest(offered, self._token)
-        return CanaryAnswer(client, request, self.headers) if is_canary else None
+        if not (offered := request.values.get(_TOKEN)):
+            return None
+        from hmac import compare_digest  # only here, since it costs each worker 0.6 MB
+
+        return CanaryAnswer(client, request, self.headers) if compare_digest(offered, self._token) else None
 
     def note_stream(self, request: Request, response: Response) -> None:
         if not self._token:

@@ -12,7 +12,7 @@ import uvloop
 
 from tokengap.config.load import SettingsError, load
 from tokengap.config.settings import SETTINGS, Setting, Settings
-from tokengap.core.loader import which_core
+from tokengap.core.choice import which_core
 from tokengap.export.log import StderrHandler
 from tokengap.supervisor import listen
 from tokengap.supervisor.handover import Predecessor

@@ -6,10 +6,9 @@ one, which takes a tenth of a second or more. Here that is done once for each se
 
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator
+from decimal import Decimal
 from functools import cache
 from itertools import accumulate
-
-from prometheus_client.utils import floatToGoString
 
 from tokengap.export.series import Family
 from tokengap.model.histogram import Histogram
@@ -76,5 +75,12 @@ def _escape(value: str) -> str:
 
 @cache
 def _edges(edges: tuple[float, ...]) -> list[str]:
-    """Write edges as prometheus-client does, and as Prometheus 3 stores them: 1.0, not 1."""
-    return [f'le="{floatToGoString(edge)}"}} ' for edge in (*edges, float("inf"))]  # type: ignore[no-untyped-call]
+    return [f'le="{edge}"}} ' for edge in (*map(as_in_go, edges), "+Inf")]
+
+
+def as_in_go(edge: float) -> str:
+    """Write an edge as prometheus-client does, and as Prometheus 3 stores it: 1.0, and 1.048576e+06."""
+    if edge < 1e6:
+        return repr(float(edge))
+    digits, exponent = f"{Decimal(repr(edge)).normalize():e}".split("e+")
+    return f"{digits}e+{exponent:0>2}"

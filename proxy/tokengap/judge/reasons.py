@@ -248,7 +248,9 @@ class Neighbours:
             visits = max(1.0, len(self._requests) / MAX_VISITS_PER_SECOND)
             patience = min(MAX_PATIENCE_SECONDS, PATIENCE_SECONDS - 1 + visits)
             until, running = math.inf if all_heard else now - patience, self._unjudged.items()
-            for id, request in [(id, r) for id, r in running if not r.unjudged or r.unjudged[0].ended_at < until]:
+            for id, request in [
+                (id, r) for id, r in running if not r.unjudged or r.unjudged[0].ended_at < until
+            ]:
                 pauses = request.unjudged
                 while pauses and pauses[0].ended_at < until:
                     can_wait = not all_heard and pauses[0].ended_at > now - MAX_PATIENCE_SECONDS

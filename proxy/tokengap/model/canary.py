@@ -5,6 +5,7 @@ events, and a proxy that falls behind does not pass for a buffer.
 """
 
 import re
+from dataclasses import dataclass, field
 
 HEADER = "X-Tokengap-Canary"
 HINT_HEADER = "X-Tokengap-Canary-Headers"
@@ -16,6 +17,14 @@ EVENT_BYTES = 250
 FIRST_EVENT_BYTES = 1024  # Caddy 2.6 compresses only if the first read is large, as a real server's often is
 
 MARK = re.compile(rb"canary@(\d{1,6}\.\d{4})s")
+
+
+@dataclass
+class StreamHeaders:
+    """It has the headers of an upstream's latest real stream in each format. The very latest is last."""
+
+    upstream: str
+    by_format: dict[str, dict[str, str]] = field(default_factory=dict)
 
 
 def mark(seconds: float) -> str:

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import ssl
 from time import monotonic, time
 
 from tokengap.config.settings import Settings
@@ -79,6 +80,8 @@ class _Sender:
     def __init__(self, target: apis.Destination, settings: Settings) -> None:
         self._headers = (*settings.canary_header, (HEADER, settings.canary_token or ""))
         self._target, self._body = target, canary.body(next(iter(settings.model), None))
+        self._tls = ssl.create_default_context()  # In this process, aiohttp's own trusts nobody.
+        self._tls.set_alpn_protocols(["http/1.1"])
         self._hint = ""  # how real answers look, for a replica that has seen none yet
 
     async def round(self, url: str) -> Hop[Run]:
@@ -88,7 +91,9 @@ class _Sender:
             if hop.runs and hop.runs[-1].problem:
                 await asyncio.sleep(RETRY_SECONDS)
             hint = ((HINT_HEADER, self._hint),) if self._hint else ()
-            client = Client(TIMEOUT_SECONDS, headers=self._headers + hint, max_bytes=canary.MAX_BYTES)
+            client = Client(
+                TIMEOUT_SECONDS, self._tls, headers=self._headers + hint, max_bytes=canary.MAX_BYTES
+            )
             recording = await client.record(self._target, self._target.path, self._body)
             # The canary has one pace, so what counts as a hold does not follow any model's threshold.
             hop.runs.append(canary.measure(recording, Budgets.stall_threshold))

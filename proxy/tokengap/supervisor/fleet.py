@@ -13,10 +13,10 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from time import monotonic
 
-from tokengap.canary.responder import StreamHeaders
 from tokengap.config.settings import Settings
 from tokengap.ipc import request_counts
 from tokengap.ipc.messages import Answer, Order, Report, Retiring
+from tokengap.model.canary import StreamHeaders
 from tokengap.supervisor.worker_process import Role, WorkerProcess
 
 START_SECONDS = 60.0

@@ -17,8 +17,8 @@ from tokengap import __version__
 from tokengap.admin.api import Routes
 from tokengap.admin.app import serve_admin
 from tokengap.config.settings import Settings
+from tokengap.core.choice import which_core
 from tokengap.core.faults import describe_fault, logging_faults
-from tokengap.core.loader import which_core
 from tokengap.export.status import Status
 from tokengap.ipc.messages import Order, Progress, Report
 from tokengap.judge.running import with_hung_calls

@@ -15,13 +15,13 @@ from contextlib import suppress
 
 import uvloop
 
-from tokengap.canary.responder import CanaryResponder, StreamHeaders
-from tokengap.config.load import unusable_certificates
+from tokengap.canary.responder import CanaryResponder
 from tokengap.core import kernel
 from tokengap.core.faults import describe_fault, log_fault
 from tokengap.ipc.channel import Channel
 from tokengap.ipc.messages import Answer, Order, Query, Retiring, Start
 from tokengap.ipc.request_counts import RequestCounts
+from tokengap.model.canary import StreamHeaders
 from tokengap.relay.server import Server
 from tokengap.relay.shared import Shared
 from tokengap.upstream.pool import Pool
@@ -83,6 +83,8 @@ class RelayWorker:
                 try:
                     self._start(message)
                 except Exception as error:  # OpenSSL does not say which file it missed
+                    from tokengap.config.load import unusable_certificates
+
                     cause = str(error) if isinstance(error, OSError | ValueError) else describe_fault(error)
                     causes = [*unusable_certificates(message.settings)] or [cause]
                     print("tokengap: a worker cannot start:", "; ".join(causes), file=sys.stderr, flush=True)

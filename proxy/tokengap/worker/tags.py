@@ -1,6 +1,5 @@
 """Read the values that `--tag` takes from headers. A credential is kept only as a keyed hash."""
 
-import hmac
 import re
 from collections.abc import Iterable
 
@@ -21,6 +20,8 @@ def read_tags(head: Head, tags: Iterable[Tag], key: str) -> dict[str, str]:
     for tag in tags:
         if value := head.values.get(tag.header.encode()):
             if _SECRET_HEADER.search(tag.header) or _SECRET_VALUE.match(value):
+                import hmac  # only here, since it costs each worker 0.6 MB
+
                 found[tag.name] = hmac.new(key.encode(), value, "sha256").hexdigest()[:HASH_CHARS]
             else:
                 found[tag.name] = value.decode(errors="replace")[:MAX_VALUE_CHARS]
