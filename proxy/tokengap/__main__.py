@@ -3,7 +3,7 @@ import signal
 import sys
 from importlib import import_module
 
-# aiohttp would load the system's certificates twice, and C++'s library for a few short lists. That takes 4 MB.
+# aiohttp would load the system's certificates twice, and C++'s library for a few lists. That takes 4 MB.
 _FOR_A_LEAN_AIOHTTP = {"SSL_CERT_FILE": os.devnull, "FROZENLIST_NO_EXTENSIONS": "1"}
 
 

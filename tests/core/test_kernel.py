@@ -78,7 +78,7 @@ async def run():
     play = Play("native")
     await play.visit()
     await play.send(b"1\\r\\na\\r\\n")
-    await until(lambda: play.outflow.read_at and play.measured)
+    await until(lambda: play.outflow.collect() and play.measured)
     print(dict(play.fast_reads))
 
 uvloop.run(run())

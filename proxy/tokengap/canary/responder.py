@@ -25,7 +25,7 @@ class CanaryResponder:
         self._share = share
 
     def handler_for(self, client: Connection, request: Request) -> CanaryAnswer | None:
-        if not (offered := request.values.get(_TOKEN)):
+        if not (self._token and (offered := request.values.get(_TOKEN))):
             return None
         from hmac import compare_digest  # only here, since it costs each worker 0.6 MB
 

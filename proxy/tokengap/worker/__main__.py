@@ -12,6 +12,7 @@ import signal
 import socket
 import sys
 from contextlib import suppress
+from importlib import import_module
 
 import uvloop
 
@@ -67,6 +68,8 @@ class RelayWorker:
     def _start(self, start: Start) -> None:
         channel, settings, counts = self._channel, start.settings, RequestCounts(start.counts_fd)
         self._drain_timeout = settings.drain_timeout
+        if settings.tag or settings.canary_token:  # They need it, and a request must not wait for that.
+            import_module("hmac")
         observer = self._observer = Observer(settings, counts, start.slot, channel.is_free, channel.send)
         logging.getLogger().addHandler(_ReportHandler(observer))
         self._stamp_holder = kernel.hold_stamps_on()
