@@ -64,8 +64,11 @@ def measure(reads, visit_seconds, *, packed, head=(CHAT, SSE), complete=True):
         now = (unread[0][1][0] // visit_seconds + 1) * visit_seconds
         count = sum(arrived_at <= now for _, (arrived_at, _, _) in unread) or 1
         some, unread = unread[:count], unread[count:]
-        is_packed = packed and not any(delay for _, (_, _, delay) in some)
-        meter.add(Notes.of(some) if is_packed else some)
+        if packed:
+            meter.add(some if any(delay for _, (_, _, delay) in some) else Notes.of(some))
+        else:
+            for read in some:
+                meter.feed(read[0], *read[1])
         while meter.step():
             pass
         assert meter.backlog_bytes == 0
@@ -111,6 +114,8 @@ shapes = st.sampled_from(
         lambda text: delta(tool_calls=[{"function": {"arguments": text}}]),
         lambda text: delta(1, content=text),
         lambda text: delta(content=text) * 2,
+        lambda text: delta(content=text, extra={"obfuscation": text[::-1] + "."}),
+        lambda text: delta(content=text, extra={"usage": {"completion_tokens": len(text)}}),
         lambda text: b": ping\n\n",
     ]
 )

@@ -50,7 +50,7 @@ class FastPath(ABC):
 
     @abstractmethod
     def take(self) -> list[Read] | Notes:
-        """Return the reads passed on since the last call. They are packed, unless one has a delay."""
+        """Return the reads passed on since the last call. The compiled core packs them, if it can."""
 
     @abstractmethod
     def stop(self) -> Leftover | None:
@@ -106,12 +106,12 @@ class PythonFastPath(FastPath):
             self._leftover = Leftover(data, stamp, len(out))  # the wire keeps what the kernel refused
         self._on_stop()
 
-    def take(self) -> list[Read] | Notes:
+    def take(self) -> list[Read]:
         self.looked_at = self._watch.looked_at
         reads, self._reads, self._room = self._reads, [], MAX_NOTED_BYTES
         if reads:
             _, (_, self.read_at, _) = reads[-1]
-        return reads if any(delay for _, (_, _, delay) in reads) else Notes.of(reads)
+        return reads
 
     def stop(self) -> Leftover | None:
         if not self._source.closed:

@@ -4,6 +4,7 @@ import asyncio
 import errno
 import os
 import struct
+import time
 from collections.abc import Callable, Iterator
 from functools import cache, lru_cache
 from threading import Thread
@@ -22,19 +23,24 @@ _running: dict[int, "NativeFastPath"] = {}  # by the source's descriptor
 
 
 @cache
-def _start_thread() -> int:
-    """Return the pipe on which the thread names the streams that have stopped."""
+def _start_thread() -> tuple[int, int]:
+    """Return the pipe on which the thread names the streams that have stopped, and its CPU clock."""
     stopped_pipe, writer = os.pipe()
     os.set_blocking(stopped_pipe, False)
     _pump.open(writer, TICK_SECONDS, BLIND_SECONDS, MAX_NOTED_BYTES)
-    Thread(target=_pump.run, name="pump", daemon=True).start()
-    return stopped_pipe
+    (thread := Thread(target=_pump.run, name="pump", daemon=True)).start()
+    return stopped_pipe, time.pthread_getcpuclockid(thread.ident or 0)
 
 
 @lru_cache(maxsize=1)
 def start(loop: asyncio.AbstractEventLoop) -> None:
-    stopped_pipe = _start_thread()
+    stopped_pipe, _ = _start_thread()
     loop.add_reader(stopped_pipe, _hand_back_stopped, stopped_pipe)
+
+
+def cpu_seconds() -> float:
+    """Return what the thread has used."""
+    return time.clock_gettime(_start_thread()[1])
 
 
 def _hand_back_stopped(stopped_pipe: int) -> None:

@@ -11,6 +11,7 @@ The proxy calls `add` instead, and calls `step` and `settle` when it has time to
 import logging
 from collections import deque
 from collections.abc import Callable, Iterator
+from itertools import groupby
 
 from tokengap.dialects import compression
 from tokengap.dialects.base import LONGEST_WORD_BYTES, Unmeasurable
@@ -31,6 +32,11 @@ MAX_INFLATED_BYTES = 64 << 20  # from one read, a thousand times its size
 MAX_UNSKIMMED_BYTES = 512 << 10
 
 logger = logging.getLogger("tokengap")
+
+
+def _delay_of(read: Read) -> Delay | None:
+    _, (_, _, delay) = read
+    return delay
 
 
 class Meter:
@@ -81,9 +87,19 @@ class Meter:
         if isinstance(reads, Notes):
             self.backlog.append(reads)
             self.backlog_bytes += len(reads.packed)
+        elif len(reads) > 1 and self.reader.template:  # They may make a run, if they are packed.
+            for delay, alike in groupby(reads, _delay_of):
+                if delay is None:
+                    self.add(Notes.of(alike))
+                else:
+                    self._add_unpacked(list(alike))
         else:
-            self.backlog += reads
-            self.backlog_bytes += sum([len(payload) for payload, _ in reads])
+            self._add_unpacked(reads)
+
+    def _add_unpacked(self, reads: list[Read]) -> None:
+        self.backlog += reads
+        for payload, _ in reads:
+            self.backlog_bytes += len(payload)
 
     def step(self) -> bool:
         """Read a bounded amount of the backlog, and say whether there is more."""

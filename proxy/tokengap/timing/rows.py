@@ -6,7 +6,7 @@
 """
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import filterfalse
 from math import isnan
 
@@ -34,7 +34,7 @@ class Notes(Struct, gc=False):
     start: int = 0
 
     @classmethod
-    def of(cls, reads: list[Read]) -> "Notes":
+    def of(cls, reads: Iterable[Read]) -> "Notes":
         return cls(b"".join([NOTE.pack(came, left, len(data)) + data for data, (came, left, _) in reads]))
 
     def __len__(self) -> int:
@@ -53,7 +53,7 @@ class Notes(Struct, gc=False):
 
 
 class Run(Struct, gc=False):
-    """These are chunks of one choice and kind, each with a read of its own that passed straight through.
+    """These are chunks of one choice and kind, which passed straight through and state no clock or count.
 
     Its rows have each chunk produced as it arrived. That holds only for those that come alone.
     """

@@ -14,7 +14,7 @@ from tokengap.timing import bulk
 from tokengap.timing.blank import BlankEnd
 from tokengap.timing.choice import ChoiceTiming
 from tokengap.timing.distribution import Distributions
-from tokengap.timing.held import holds_many_tokens, opening_hold
+from tokengap.timing.held import TOGETHER_SECONDS, holds_many_tokens, opening_hold
 from tokengap.timing.moments import Chunk, Stamp
 from tokengap.timing.rows import ROW, Run
 from tokengap.timing.samples import Samples, Silence, Thresholds
@@ -25,6 +25,7 @@ from tokengap.timing.tpot import tpot
 from tokengap.timing.waits import Waits
 
 _RELEASES_PER_STALL = 3  # With more, most silences are the model's, and do not show the buffer's shape.
+_NO_OUTPUT = Output(-1, REASONING)
 _ARRIVED_AT, _CHOICE = attrgetter("arrived_at"), attrgetter("output.choice")
 
 
@@ -54,6 +55,7 @@ class StreamTiming:
         self._stalls: StallTotals | None = None
         self._samples = Samples()
         self._added: list[Chunk | Run] = []
+        self._last_output = _NO_OUTPUT
         self._sentences = False
         self._load = self._first_load = load
         self._load_changes: list[tuple[float, int]] = []
@@ -62,15 +64,27 @@ class StreamTiming:
         self._first_answer: Stamp | None = None  # of the first chunk that is not reasoning
 
     def add(self, chunks: list[tuple[Stamp, Output]], sentences: bool) -> None:
-        add, threshold = self._added.append, self.thresholds.stall
+        """Chunks that can be in a run are packed into one, as those are that fit a template."""
+        added, threshold, rows, like = self._added, self.thresholds.stall, list[bytes](), self._last_output
         last_at = math.inf if self.last_arrived_at is None else self.last_arrived_at
+        may_pack = len(chunks) > 1 and not (sentences or self.waits.any_after(self.last_arrived_at or 0.0))
         for (arrived_at, sent_at, delay), output in chunks:
-            if arrived_at - last_at > threshold and (delay is None or delay.unread_since is None):
+            if (gap := arrived_at - last_at) > threshold and (delay is None or delay.unread_since is None):
                 self._samples.silences.append(Silence(last_at, arrived_at))
-            last_at = arrived_at
-            add(Chunk(arrived_at, sent_at, delay, output))
+            last_at, is_alike = arrived_at, output.kind is like.kind and output.choice == like.choice
+            is_plain = delay is None and output.clock is None and output.tokens is None and output.chars
+            if may_pack and is_alike and is_plain and gap > TOGETHER_SECONDS:
+                rows.append(ROW.pack(arrived_at, sent_at, gap, gap, 0.0, output.chars, output.text_bytes, 0))
+                continue
+            if rows:
+                added.append(Run(b"".join(rows), like))
+                rows.clear()
+            added.append(Chunk(arrived_at, sent_at, delay, like := output))
             if self._first_answer is None and output.kind is not REASONING:
                 self._first_answer = arrived_at, sent_at, delay
+        if rows:
+            added.append(Run(b"".join(rows), like))
+        self._last_output = like
         if self.first_arrived_at is None:
             self.first_arrived_at, self._sentences = self._added[0].arrived_at, sentences
             _, self._accounted_before_output = self.waits.between(self.received_at, self.first_arrived_at)

@@ -35,6 +35,9 @@ class Waits:
             del self._waits[:-MAX_WAITS]
         self.current = reason
 
+    def any_after(self, at: float) -> bool:
+        return bool(self._waits) and self._waits[-1].ended_at > at
+
     def between(self, began_at: float, ended_at: float) -> tuple[Reason | None, float]:
         """Return what took the most of that time, and the seconds that all the waits took."""
         if not self._waits:

@@ -34,6 +34,7 @@ class Owner(Protocol):
     settings: Settings
     report: Report
     load: int  # requests running on all workers
+    behind: bool  # First chunks have been waiting for their visits since before the last tick.
 
     def begin_within(self, connection: "Observation", request: Request, at: float) -> "Observation": ...
     def stopped_waiting(self) -> None: ...
@@ -137,6 +138,10 @@ class Observation(BaseObservation):
         meter = self.meter
         if meter is not None and not meter.unmeasured:
             meter.add(reads)
+            if (
+                self.visit_queued and self.owner.behind
+            ):  # To relay it here would put the worker further behind.
+                self.flowing = self.stream
             # Until the first chunk is found, every read is looked at soon.
             if meter.backlog_bytes > (0 if self.waiting else URGENT_BACKLOG_BYTES):
                 if meter.backlog_bytes > MAX_BACKLOG_BYTES:

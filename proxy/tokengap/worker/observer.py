@@ -59,6 +59,7 @@ class Observer:
     ) -> None:
         self.settings = settings
         self.load = 0  # as of the latest visits
+        self.behind = False
         self.watch = LoopWatch(self._tick)
         self.core = Core(settings.core, self.watch)
         self._counts, self._slot = counts, slot
@@ -66,7 +67,8 @@ class Observer:
         self._loop = asyncio.get_running_loop()
         self._live: dict[str, Observation] = {}
         self._next_visits: deque[tuple[float, str]] = deque()  # the time of the next visit, and the id
-        self._visit_queue: deque[Observation] = deque()
+        # The two queues take turns, so that a long round delays nobody's first chunk from being noticed.
+        self._queues = self._first_visits, self._visits = deque[Observation](), deque[Observation]()
         self._ended: deque[Observation] = deque()  # waiting for the next round
         self._visits_starting = self._in_round = False
         self._held_bytes = 0
@@ -120,7 +122,7 @@ class Observer:
         """Visit it at the next tick or, if its backlog is large, as soon as the sockets have been polled."""
         if not observation.visit_queued:
             observation.visit_queued = True
-            self._visit_queue.append(observation)
+            (self._first_visits if observation.waiting else self._visits).append(observation)
         if at_once:
             self._start_visits_soon()
 
@@ -169,19 +171,20 @@ class Observer:
 
     def _tick(self, now: float, lag: float) -> bool:
         self.report.loop_lag.add(lag)
+        self.behind = self._visits_starting and bool(self._first_visits)
         if (waiting := self._counts.total_waiting()) != self._waiting_changes[-1][1]:
             self._waiting_changes.append((now, waiting))
         if now >= self._next_round_at:
             self._next_round_at, self._in_round = now + ROUND_SECONDS, True
             self._queue_due_visits(now)
-        if self._visit_queue:
-            self._start_visits_soon()
-        elif self._in_round:
+            self.core.favour_streams(now)
+        self._start_visits_soon()
+        if self._in_round and not self._visits:
             self._in_round, self._reported_at = False, 0.0
         interval = RECORD_REPORT_SECONDS if self.report.finished and not self._busy else HEARTBEAT_SECONDS
         if now - self._reported_at >= interval and self._can_send():
             self.send_report()
-        return bool(self._next_visits or self._visit_queue or self.report.finished)
+        return bool(self._next_visits or any(self._queues) or self.report.finished)
 
     def _queue_due_visits(self, now: float) -> None:
         """Queue the requests that have ended, and those whose regular visit is due."""
@@ -196,7 +199,7 @@ class Observer:
                 self.visit_soon(observation)
 
     def _start_visits_soon(self) -> None:
-        if self._visit_queue and not self._visits_starting:
+        if any(self._queues) and not self._visits_starting:
             self._visits_starting = True
             self._loop.call_soon(self._make_visits, monotonic())
 
@@ -206,8 +209,9 @@ class Observer:
         now, unrecorded = monotonic(), max(0, len(self._live) - self._counts.active[self._slot])
         seconds = max(MIN_VISITING_SECONDS, min(MAX_VISITING_SECONDS, now - asked_at))
         until = now + seconds * (1 + unrecorded / PILED_UP_RECORDS)
-        while self._visit_queue and now <= until:
-            observation = self._visit_queue.popleft()
+        while any(self._queues) and now <= until:
+            self._queues = first, second = self._queues[::-1]
+            observation = (first or second).popleft()
             observation.visit_queued = False
             if not observation.recorded:
                 self._visit(observation, now)
@@ -230,7 +234,7 @@ class Observer:
     async def finish(self) -> None:
         """Every request has ended. Write their records, while heartbeats and reports keep leaving."""
         self._queue_due_visits(monotonic())
-        while self._visit_queue:
+        while any(self._queues):
             self._start_visits_soon()
             await asyncio.sleep(FINISH_POLL_SECONDS)
             self._queue_due_visits(monotonic())  # the visit of a WebSocket ends the responses on it
