@@ -198,17 +198,21 @@ class Observer:
                 next_visits.append((now + interval, observation.id))
                 self.visit_soon(observation)
 
-    def _start_visits_soon(self) -> None:
+    def _start_visits_soon(self, since: float | None = None) -> None:
         if any(self._queues) and not self._visits_starting:
-            self._visits_starting = True
-            self._loop.call_soon(self._make_visits, monotonic())
+            self._visits_starting, now = True, monotonic()
+            self._loop.call_soon(self._make_visits, now, since or now)
 
-    def _make_visits(self, asked_at: float) -> None:
-        """Visit for as long as the sockets took, and longer if records pile up: nothing else bounds them."""
+    def _make_visits(self, asked_at: float, since: float) -> None:
+        """Visit briefly, so that a new request hardly waits. `since` is when the queues were last empty.
+
+        If visits fall behind, they take as long as the sockets took, and longer if records pile up: nothing
+        else bounds those.
+        """
         self.load = self._counts.total_active()
         now, unrecorded = monotonic(), max(0, len(self._live) - self._counts.active[self._slot])
-        seconds = max(MIN_VISITING_SECONDS, min(MAX_VISITING_SECONDS, now - asked_at))
-        until = now + seconds * (1 + unrecorded / PILED_UP_RECORDS)
+        share = min(1.0, (now - since) / ROUND_SECONDS) + unrecorded / PILED_UP_RECORDS
+        until = now + max(MIN_VISITING_SECONDS, share * min(MAX_VISITING_SECONDS, now - asked_at))
         while any(self._queues) and now <= until:
             self._queues = first, second = self._queues[::-1]
             observation = (first or second).popleft()
@@ -217,7 +221,7 @@ class Observer:
                 self._visit(observation, now)
             now = monotonic()
         self._visits_starting = False
-        self._start_visits_soon()
+        self._start_visits_soon(since)
 
     def _visit(self, observation: Observation, now: float) -> None:
         try:
