@@ -10,7 +10,7 @@ COPY pyproject.toml setup.py constraints.txt README.md ./
 COPY proxy proxy
 RUN python3 -m venv /opt/tokengap \
  && /opt/tokengap/bin/pip install --no-cache-dir --constraint constraints.txt '.[compression,otel]' \
- && /opt/tokengap/bin/python -c 'import tokengap.core.native' \
+ && /opt/tokengap/bin/python -c 'import tokengap.core.native, tokengap.timing._bulk' \
  && /opt/tokengap/bin/pip uninstall --yes pip setuptools
 
 FROM ${BASE}

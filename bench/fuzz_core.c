@@ -1,6 +1,6 @@
 /* Coverage-guided fuzzing of the compiled core's inner loop, for libFuzzer: `make fuzz-core`.
  *
- * An input's first byte chooses the framing, and the rest is one read.
+ * An input's first byte chooses the framing, whether the read is late and the room for notes, and the rest is one read.
  */
 #include "../proxy/tokengap/core/_pump.c"
 
@@ -23,9 +23,11 @@ int LLVMFuzzerTestOneInput(const char *input, size_t size) {
     if (size < 2 || --size > READ_BYTES) return 0;
     const char *data = input + 1;
     struct stream s = {.running = true, .source = server[0], .sink = client[0], .leftover_sent = NOTHING_LEFT,
-                       .chunked_in = input[0] & 1, .chunked_out = input[0] & 2};
+                       .chunked_in = input[0] & 1, .chunked_out = input[0] & 2,
+                       .looked_at = clock_now(CLOCK_MONOTONIC) - (input[0] & 4) * 10, .usual = input[0] & 0xf8};
     size_t used = size, payload_size = s.chunked_in ? payload_size_of(data, size, &used) : size;
 
+    blind_seconds = 10;
     most_bytes = 2 * READ_BYTES;
     CHECK(write(server[1], data, size) == (ssize_t)size);
     CHECK(relay(&s, 0) == (used == size));
@@ -36,8 +38,11 @@ int LLVMFuzzerTestOneInput(const char *input, size_t size) {
     if (s.chunked_in == s.chunked_out) CHECK(sent == (ssize_t)used && !memcmp(got, data, used));
     else if (s.chunked_in) CHECK(sent == (ssize_t)payload_size);
     else CHECK(payload_size_of(got, sent, &framed) == size && framed == (size_t)sent);
-    CHECK(s.count == (size_t)(used > 0) + (used < size) && s.used == s.count * sizeof(struct row) + payload_size + size - used);
-    CHECK(!memcmp(s.rows + s.used - (size - used), data + used, size - used));
-    free(s.rows);
+    size_t reads = (used > 0) + (used < size);
+    size_t overhead = sizeof(struct note) + s.doubtful * (sizeof(struct note) + sizeof(struct doubt));
+    CHECK(s.used == reads * overhead + payload_size + size - used);
+    CHECK(s.used - s.last_note == sizeof(struct note) + (used < size ? size - used : payload_size));
+    CHECK(!memcmp(s.notes + s.used - (size - used), data + used, size - used));
+    free(s.notes);
     return 0;
 }

@@ -1,6 +1,6 @@
 # Included by the Makefile, which defines $(BIN) and .venv/product. docs/performance.md has the method.
 
-.PHONY: bench bench-report bench-quick soak fuzz fuzz-core sanitize install-cores test-cores agreement
+.PHONY: bench bench-report bench-quick soak fuzz fuzz-core fuzz-bulk sanitize install-cores test-cores agreement
 
 bench: .venv/product .venv/peers/installed
 	$(BIN)/python -m bench.accuracy
@@ -26,7 +26,7 @@ fuzz: .venv/dev
 
 PYTHON_HEADERS = $$($(BIN)/python -c 'import sysconfig; print(sysconfig.get_path("include"))')
 SANITIZED = -g -O1 -Wall -Werror -fsanitize=address,undefined -fno-sanitize-recover=all -I$(PYTHON_HEADERS)
-CORE_TESTS := tests/core tests/relay/test_transparency.py tests/worker/test_verdicts.py::test_a_stopped_proxy_blames_itself
+CORE_TESTS := tests/core tests/timing/test_bulk.py tests/relay/test_transparency.py tests/worker/test_verdicts.py::test_a_stopped_proxy_blames_itself
 # Those behind docs/behaviour.md. make test and make test-slow run their processes with the compiled core.
 PROMISE_TESTS := tests/core tests/upstream tests/relay tests/canary tests/supervisor \
 	tests/worker/test_verdicts.py::test_a_stopped_proxy_blames_itself
@@ -37,11 +37,22 @@ fuzz-core: .venv/product
 	$(CLANG) $(SANITIZED) -fsanitize=fuzzer -no-pie -Wl,--unresolved-symbols=ignore-all bench/fuzz_core.c -o .venv/fuzz-core
 	.venv/fuzz-core -max_total_time=300 -max_len=65537 -artifact_prefix=.venv/ $(ARGS)
 
-# Tests on a copy whose core has AddressSanitizer and UBSan. A report from any process fails it.
+define sanitized_copy
+	rm -rf .venv/sanitized && cp -r proxy .venv/sanitized && rm -f .venv/sanitized/tokengap/*/*.so
+	for source in .venv/sanitized/tokengap/*/*.c; do $(1) $(SANITIZED) -shared -fPIC $$source -o $${source%.c}.abi3.so || exit; done
+endef
+
+fuzz-bulk: .venv/dev
+	$(PIP) atheris==3.0.0
+	$(call sanitized_copy,$(CLANG) -fsanitize=fuzzer-no-link)
+	PYTHONMALLOC=malloc PYTHONPATH=$(CURDIR)/.venv/sanitized ASAN_OPTIONS=detect_leaks=0 \
+	LD_PRELOAD=$$($(BIN)/python -c 'import atheris; print(atheris.path())')/asan_with_fuzzer.so \
+	$(BIN)/python -m bench.fuzz_bulk -max_total_time=300 -artifact_prefix=.venv/ $(ARGS)
+
+# Tests on a copy whose compiled code has AddressSanitizer and UBSan. A report from any process fails it.
 sanitize: .venv/dev
-	rm -rf .venv/sanitized && cp -r proxy .venv/sanitized && rm -f .venv/sanitized/tokengap/core/*.so
-	$(CC) $(SANITIZED) -shared -fPIC proxy/tokengap/core/_pump.c -o .venv/sanitized/tokengap/core/_pump.abi3.so
-	PYTHONPATH=$(CURDIR)/.venv/sanitized TOKENGAP_CORE=native LD_PRELOAD=$$($(CC) -print-file-name=libasan.so) \
+	$(call sanitized_copy,$(CC))
+	PYTHONMALLOC=malloc PYTHONPATH=$(CURDIR)/.venv/sanitized TOKENGAP_CORE=native LD_PRELOAD=$$($(CC) -print-file-name=libasan.so) \
 	ASAN_OPTIONS=detect_leaks=0:log_path=$(CURDIR)/.venv/sanitized/report UBSAN_OPTIONS=log_path=$(CURDIR)/.venv/sanitized/report \
 	$(BIN)/pytest $(or $(ARGS),-m "not slow" $(CORE_TESTS)); status=$$?; \
 	! cat .venv/sanitized/report.* 2>/dev/null && exit $$status

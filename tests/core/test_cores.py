@@ -119,6 +119,24 @@ def test_a_core_stops_at_what_is_unusual_and_takes_over_again(core):
     assert (play.received, play.fast_reads) == (b"".join(pieces), {FAST_PATHS[core]: 3})
 
 
+def test_after_a_split_chunk_the_relay_gives_the_stream_back_without_a_visit(core):
+    pieces = [b"1\r\n", b"a\r\n", b"1\r\nb\r\n", b"1\r\nc\r\n", b"1\r\nd\r\n"]
+
+    async def run():
+        play = Play(core)
+        await play.visit()
+        for piece in pieces:
+            await play.send(piece)
+            while play.received != play.sent:
+                await play.read()
+                await asyncio.sleep(0)
+        await play.end("close")
+        return play
+
+    play = uvloop.run(run())
+    assert (play.measured, play.fast_reads) == (b"abcd", {FAST_PATHS[core]: 2})
+
+
 def test_a_core_hands_over_its_notes_before_they_grow_large(core):
     async def run():
         play = Play(core)

@@ -2,14 +2,16 @@
 
 import json
 import signal
+import ssl
 import time
 from concurrent.futures import ThreadPoolExecutor
+from urllib.request import urlopen
 
 import pytest
 
 from tests.support.hops import Caddy, Envoy, HaProxy, Nginx, Traefik
 from tests.support.processes import Proxy, free_port, get, run, wait_for
-from tests.support.sockets import ask, post
+from tests.support.sockets import Upstream, ask, post
 
 TOKEN, SECRET = "chirp-0a1b2c", "sk-3d4e5f6a7b"
 GZIP = "gzip on; gzip_types text/event-stream; proxy_http_version 1.1;"
@@ -127,3 +129,14 @@ def test_a_url_without_a_token_is_refused():
         "--canary-url=http://127.0.0.1:1",
     )
     assert (result.returncode, "--canary-url needs --canary-token" in result.stderr) == (2, True)
+
+
+def test_the_canary_and_the_workers_trust_the_certificates_that_the_environment_names(start, certificates):
+    with Upstream(certificate=certificates.server) as upstream:
+        url, env = f"https://127.0.0.1:{(port := free_port())}", {"SSL_CERT_FILE": certificates.ca}
+        flags = "--listen", port, "--tls-cert", certificates.server, "--canary-url", url
+        proxy = start(Proxy, f"https://127.0.0.1:{upstream.port}", *flags, "--canary-token", TOKEN, env=env)
+        with urlopen(url, context=ssl.create_default_context(cafile=certificates.ca)) as answer:
+            assert answer.read() == b"ok"
+        [path] = wait_for(lambda: paths(proxy)).values()
+        assert path["up"]

@@ -169,6 +169,22 @@ def test_a_steady_stream_is_not_read_one_event_at_a_time(monkeypatch, cadence):
     assert len(fed) < 10
 
 
+@pytest.mark.parametrize("text", ["word", "many words " * 50])
+@pytest.mark.parametrize("arrived_at", [0.2, 2.5])
+@pytest.mark.parametrize("wait", [None, 0.0, 0.1, 0.4])
+def test_an_only_chunk_gives_the_same_whether_or_not_it_was_settled_before_the_end(text, arrived_at, wait):
+    def measured(settled):
+        meter = new_meter(load=3)
+        meter.feed(delta(content=text), arrived_at, arrived_at + 0.001)
+        table = meter.settle(arrived_at + 5).table if settled else b""
+        if wait is not None:
+            meter.feed(DONE, arrived_at + wait, arrived_at + wait + 0.001)
+        samples = meter.finish(arrived_at + 1, complete=True)
+        return fields_of(meter), meter.timeline.columns(), table + samples.table, samples.stalls
+
+    assert measured(settled=False) == measured(settled=True)
+
+
 def same(step, *arguments):
     results = [getattr(steps, step)(*arguments) for steps in (COMPILED, bulk_twin)]
     compiled, twin = msgspec.to_builtins(results, builtin_types=[bytes])

@@ -22,11 +22,11 @@ from tokengap.worker.observer import BUSY_REQUESTS, PILED_UP_RECORDS, Observer
 MANY = 200  # events, which take several visits
 
 
-def observe(reports, **settings):
+def observe(reports, can_send=True, **settings):
     fd = request_counts.create(1)
     counts = request_counts.RequestCounts(fd)
     os.close(fd)
-    return Observer(Settings(upstream=None, **settings), counts, 0, lambda: True, reports.append)
+    return Observer(Settings(upstream=None, **settings), counts, 0, lambda: can_send, reports.append)
 
 
 def begin(observer):
@@ -112,6 +112,33 @@ def test_a_stream_may_go_to_the_core_once_its_first_chunk_is_found():
 
     assert not asyncio.run(flowing_after(b": ping\n\n"))
     assert asyncio.run(flowing_after(WORD))
+
+
+def test_a_long_round_of_visits_does_not_delay_a_first_chunk(monkeypatch):
+    async def run():
+        observer, visited = observe([]), []
+        *running, new = [begin(observer) for _ in range(100)]
+        monkeypatch.setattr(observer, "_visit", lambda observation, now: visited.append(observation))
+        for observation in running:
+            observation.stop_waiting()
+            observer.visit_soon(observation)
+        see(new, WORD)
+        await observer.finish()
+        return visited.index(new)
+
+    assert asyncio.run(run()) <= 1
+
+
+@pytest.mark.parametrize("behind", [False, True])
+def test_a_worker_that_is_behind_gives_a_stream_to_the_core_before_its_first_visit(behind):
+    async def run():
+        observer = observe([])
+        observation, observer.behind = begin(observer), behind
+        see(observation, WORD)
+        see(observation, WORD)
+        return observation.flowing
+
+    assert asyncio.run(run()) == behind
 
 
 def test_records_keep_up_even_if_they_cost_more_than_relaying(monkeypatch):

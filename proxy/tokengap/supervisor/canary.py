@@ -80,7 +80,7 @@ class _Sender:
     def __init__(self, target: apis.Destination, settings: Settings) -> None:
         self._headers = (*settings.canary_header, (HEADER, settings.canary_token or ""))
         self._target, self._body = target, canary.body(next(iter(settings.model), None))
-        self._tls = ssl.create_default_context()  # In this process, aiohttp's own trusts nobody.
+        self._tls = ssl.create_default_context()  # In this process, aiohttp's own lacks the certificates.
         self._tls.set_alpn_protocols(["http/1.1"])
         self._hint = ""  # how real answers look, for a replica that has seen none yet
 

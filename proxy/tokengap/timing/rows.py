@@ -2,7 +2,7 @@
 
     notes ──match──▶ rows ──gaps──▶ a table of samples ──▶ histograms and percentiles
 
-`bulk.py` has those steps. `_bulk.c` repeats these layouts, and `core/_pump.c` the first.
+`bulk_twin.py` defines those steps. `_bulk.c` repeats these layouts, and `core/_pump.c` that of a note.
 """
 
 import struct
@@ -18,7 +18,7 @@ from tokengap.timing.moments import BurstSize, Chunk, Read, Stamp
 # One read: arrived_at, sent_at, and the size of its payload, which follows.
 NOTE = struct.Struct("=ddQ")
 # One chunk: arrived_at, sent_at, its model gap, the model's part of its time between chunks, how long it was
-# held upstream, its characters, the bytes of its text, and the bytes of its read.
+# held upstream, its characters, the bytes of its text, and those of its read if it had one alone.
 ROW = struct.Struct("=ddddfIII")
 # One chunk's samples. The first chunk of a choice has only a hold, and NaN for the others.
 SAMPLES = struct.Struct("=5d")

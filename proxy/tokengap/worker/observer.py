@@ -2,6 +2,7 @@
 
 Each request is visited once or twice a second, and sooner when it asks. The compiled core relays meanwhile.
 Heads, TLS and the other core share the event loop with the visits, which therefore take turns with them.
+The regular visits are made in rounds, and a report leaves as each round ends.
 """
 
 import asyncio
@@ -30,7 +31,7 @@ from tokengap.worker.tally import Tally
 VISIT_SECONDS = 0.5
 BUSY_VISIT_SECONDS = 1.0
 BUSY_REQUESTS = 50
-# Visits go together, since the first after a pause costs several times what the next does. A report follows.
+# Visits go together, since the first after a pause costs several times what the next does.
 ROUND_SECONDS = 0.25
 MIN_VISITING_SECONDS, MAX_VISITING_SECONDS = 0.0002, 0.02  # between two looks at the sockets
 PILED_UP_RECORDS = 250
