@@ -104,8 +104,9 @@ class Bench:
         self.table("TLS with", loads, COST)
 
     def capacity(self) -> None:
-        names = {375: ("python",), 500: ("python",)} | dict.fromkeys((750, 1000, 1250), ("nginx", "native"))
-        loads = {f"{count:,}": (Load(count, warmup=3, seconds=2), each) for count, each in names.items()}
+        names = dict.fromkeys((375, 500), ("python",)) | dict.fromkeys((750, 875), ("native",))
+        names |= dict.fromkeys((1000, 1125), ("nginx", "native")) | {1250: ("nginx",)}
+        loads = {f"{count:,}": (Load(count, warmup=6, seconds=3), each) for count, each in names.items()}
         self.table("Streams", loads, COST | {"Source late, p50 µs": "lateness_p50"})
 
     def requests(self) -> None:

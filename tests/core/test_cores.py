@@ -1,6 +1,7 @@
 """Both cores do the same as each other, and as Outflow does without one."""
 
 import asyncio
+import errno
 import os
 import socket
 import time
@@ -135,6 +136,25 @@ def test_after_a_split_chunk_the_relay_gives_the_stream_back_without_a_visit(cor
 
     play = uvloop.run(run())
     assert (play.measured, play.fast_reads) == (b"abcd", {FAST_PATHS[core]: 2})
+
+
+def test_a_stream_that_the_core_cannot_take_is_relayed_without_it(caplog):
+    def refuse(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    async def run():
+        play = Play("native")
+        play.start_fast_path, play.may_go_to_core = refuse, True
+        for _ in range(3):
+            await play.send(bodies.chunk(b"a"))
+            await play.settle()
+        await play.send(bodies.last_chunk())
+        await play.end("close")
+        return play
+
+    play = uvloop.run(run())
+    assert (play.received, play.ending) == (play.sent, "whole")
+    assert caplog.text.count("the core cannot take it") == 1
 
 
 def test_a_core_hands_over_its_notes_before_they_grow_large(core):

@@ -42,7 +42,7 @@ class Play:
 
     def __init__(self, core, *, chunked_in=True, chunked_out=True):
         self.requested_at, self.unsent_since, self.flow = monotonic(), None, None
-        self.flowing = False  # until a visit
+        self.may_go_to_core = False  # until a visit
         self.sent, self.received, self.reads, self.ending = b"", b"", [], None
         self.fast_reads = Counter()  # by the class that relayed them
         (ours, self.server), (self.client, toward) = tcp_pair(), tcp_pair(receive_buffer=2048)
@@ -101,7 +101,7 @@ class Play:
     async def visit(self):
         self.outflow.collect()
         if self._uses_core:
-            self.flowing = True
+            self.may_go_to_core = True
             self.outflow.hand_to_core()
 
     async def settle(self):

@@ -108,7 +108,7 @@ def test_a_stream_may_go_to_the_core_once_its_first_chunk_is_found():
         see(observation, *events)
         observer.visit_soon(observation, at_once=True)
         await turns(1)
-        return observation.flowing
+        return observation.may_go_to_core
 
     assert not asyncio.run(flowing_after(b": ping\n\n"))
     assert asyncio.run(flowing_after(WORD))
@@ -136,7 +136,7 @@ def test_a_worker_that_is_behind_gives_a_stream_to_the_core_before_its_first_vis
         observation, observer.behind = begin(observer), behind
         see(observation, WORD)
         see(observation, WORD)
-        return observation.flowing
+        return observation.may_go_to_core
 
     assert asyncio.run(run()) == behind
 

@@ -83,6 +83,7 @@ class NativeFastPath(FastPath):
         self._reads = Notes(packed)
 
     def _checked(self, notes: Notes) -> Iterator[Read]:
+        """A note without times has what is known of the next, whose stamp is in doubt."""
         doubt = None
         for data, (arrived_at, sent_at, _) in notes:
             if sent_at:

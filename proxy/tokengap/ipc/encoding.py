@@ -39,7 +39,7 @@ def encode(message: object) -> bytes:
     if isinstance(report := message, Report):
         records = report.finished, report.dropped_records
         rest = report.warnings, list(report.progress.values()), report.cpu_seconds, report.build
-        with suppress(UnicodeEncodeError):  # A socket's path need not be UTF-8.
+        with suppress(UnicodeEncodeError, OverflowError):  # For one, a socket's path need not be UTF-8.
             return _encode((report.loop_lag, report.traffic, *records, *rest))
     return pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
 

@@ -298,7 +298,7 @@ class Exchange:
         self._client.alarm.set(soonest, self._check)
 
     def _check(self) -> None:
-        client = self._client.wire.sock
+        client, now = self._client.wire.sock, monotonic()
         attached = self._state in (State.WAITING, State.RESPONDING, State.TUNNELLING)
         if self._upload.waits_for_upstream and kernel.peer_has_left(client):
             self.on_client_end(None)  # we are not reading from it, so nothing else would tell
@@ -306,13 +306,13 @@ class Exchange:
             self.on_client_end(TimeoutError())
         elif attached and kernel.peer_has_vanished(self._upstream.sock):
             self._on_upstream_end(TimeoutError())
-        elif attached and self._deadline()[0] <= monotonic():
+        elif attached and self._deadline()[0] <= now:
             self._upstream.poll()  # if this process was frozen, the silence was ours
             if self._state is State.RESPONDING:
                 self._outflow.collect()
         if self._state is State.ENDED:
             return
-        (deadline, name), now = self._deadline(), monotonic()
+        deadline, name = self._deadline()
         if deadline > now:
             self._check_again(deadline - now)
         elif name:

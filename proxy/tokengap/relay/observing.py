@@ -27,8 +27,8 @@ class BaseObservation:
         "concurrency",
         "connected_at",
         "flow",
-        "flowing",
         "id",
+        "may_go_to_core",
         "received_at",
         "requested_at",
         "setup_fault",
@@ -49,7 +49,7 @@ class BaseObservation:
         self.upstream_address: str | None = None
         self.setup_fault: SetupFault | None = None
         self.flow: Flow | None = None
-        self.flowing = False  # it is a stream whose reads can wait for `Flow.collect`
+        self.may_go_to_core = False  # it is a stream whose reads can wait for `Flow.collect`
 
     @property
     def stream(self) -> bool:

@@ -5,6 +5,7 @@ times, for later. While the client blocks we go on reading into a bounded queue,
 read late would look as if it had been produced late. While a stream simply flows, the core takes it over.
 """
 
+import logging
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -22,6 +23,8 @@ from tokengap.timing.moments import Delay, Stamp
 STREAM_QUEUE_BYTES = 512 << 10
 WORKER_QUEUE_BYTES = 64 << 20
 _ENTRY_BYTES = 300  # what Python spends on a queued read besides its bytes
+
+logger = logging.getLogger("tokengap")
 
 
 @dataclass
@@ -76,7 +79,7 @@ class Outflow:
         self._head = b""
         self.read_at: float | None = None  # when body bytes last came, as of the last `collect`
         self._queued_bytes = 0
-        self._abandoned = False
+        self._abandoned = self._core_refused = False
 
     def start(self, head: bytes, data: bytes, ancillary: Ancillary) -> None:
         self._head = head
@@ -90,7 +93,7 @@ class Outflow:
         payload, out = self._frame(data)
         sent = self._write(out)
         self._note(payload, self._arrivals.stamp(len(data), ancillary, monotonic()), None if sent else out)
-        if began_whole and self._observation.flowing:  # the core could have taken this read
+        if began_whole and self._observation.may_go_to_core:  # the core could have taken this read
             self.hand_to_core()
 
     def _frame(self, data: bytes) -> tuple[bytes, bytes]:
@@ -120,9 +123,14 @@ class Outflow:
     def hand_to_core(self) -> None:
         """Let the core relay it, for as long as it can. Its reads are then shown only by `collect`."""
         upstream, body = self._upstream, self.body
-        if upstream and body.between_chunks and not (self._fast_path or self.queue or self._abandoned):
+        is_free = not (self._fast_path or self.queue or self._abandoned or self._core_refused)
+        if upstream and body.between_chunks and is_free:
             route = Route(upstream, self._client, type(body) is bodies.Chunked, self._chunked, self._arrivals)
-            self._fast_path = self._core.start_fast_path(route, self._take_back)
+            try:
+                self._fast_path = self._core.start_fast_path(route, self._take_back)
+            except (OSError, MemoryError) as error:
+                self._core_refused = True
+                logger.warning("a stream is relayed in Python, since the core cannot take it: %r", error)
 
     def collect(self) -> float:
         if not self._fast_path:

@@ -156,7 +156,7 @@ class Meter:
         if isinstance(notes := self.backlog[0], Notes):
             read = notes.take()
             self.backlog_bytes -= NOTE.size
-            if notes.start == len(notes.packed):
+            if not notes:
                 self.backlog.popleft()
         else:
             read = notes
@@ -182,7 +182,7 @@ class Meter:
             self._stamp, notes.start = run.last_stamp, end
             self._releases.add_run(run, longest_silence, self._stamp[0])
             self.backlog_bytes -= end - start
-            if end == len(notes.packed):
+            if not notes:
                 self.backlog.popleft()
         return end - start
 

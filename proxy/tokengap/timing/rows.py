@@ -37,9 +37,8 @@ class Notes(Struct, gc=False):
     def of(cls, reads: Iterable[Read]) -> "Notes":
         return cls(b"".join([NOTE.pack(came, left, len(data)) + data for data, (came, left, _) in reads]))
 
-    def __len__(self) -> int:
-        """Count the bytes that are left."""
-        return len(self.packed) - self.start
+    def __bool__(self) -> bool:
+        return self.start < len(self.packed)
 
     def __iter__(self) -> Iterator[Read]:
         rest = Notes(self.packed, self.start)

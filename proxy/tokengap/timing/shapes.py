@@ -73,7 +73,8 @@ class Releases:
     def _note(self, at: float, silence: float, size: int, mid_event: bool) -> None:
         fields = self._fields
         if fields and silence <= self.quiet:
-            fields[-2], fields[-1] = fields[-2] + size, mid_event
+            began_at, silence, earlier_size, _ = fields[-_FIELDS:]
+            fields[-_FIELDS:] = array("d", (began_at, silence, earlier_size + size, mid_event))
         elif len(fields) < MAX_RELEASES * _FIELDS:
             fields.fromlist([at, silence, size, mid_event])
             self._open_until = at + SPREAD_SECONDS

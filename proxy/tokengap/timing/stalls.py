@@ -115,7 +115,7 @@ class StallTotals:
     `count_waiting` gives the most requests that waited for their first chunk between two times.
     """
 
-    def __init__(self, count_waiting: Callable[[float, float], int] | None, first_choice: int = 0) -> None:
+    def __init__(self, count_waiting: Callable[[float, float], int] | None, first_choice: int) -> None:
         self.count = self.buffer_count = 0
         self.longest_held = self.accounted_seconds = 0.0
         self._count_waiting, self._first_choice = count_waiting, first_choice

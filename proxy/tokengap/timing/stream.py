@@ -1,4 +1,4 @@
-"""Time one whole stream with all its choices, and give it a verdict."""
+"""Time one whole stream with all its choices."""
 
 import math
 from bisect import bisect_right
@@ -8,7 +8,7 @@ from operator import attrgetter
 
 from tokengap.dialects.base import MAX_CHOICES, REASONING, Mark, Output, Sign
 from tokengap.model.record import Record, Statistics
-from tokengap.model.terms import Basis, Cause, Reason, TtftPart, Verdict
+from tokengap.model.terms import Basis, Reason, TtftPart, Verdict
 from tokengap.model.units import ms
 from tokengap.timing import bulk
 from tokengap.timing.blank import BlankEnd
@@ -18,13 +18,13 @@ from tokengap.timing.held import TOGETHER_SECONDS, holds_many_tokens, opening_ho
 from tokengap.timing.moments import Chunk, Stamp
 from tokengap.timing.rows import ROW, Run
 from tokengap.timing.samples import Samples, Silence, Thresholds
-from tokengap.timing.shapes import Releases, shape_of
+from tokengap.timing.shapes import Releases
 from tokengap.timing.stalls import StallTotals
 from tokengap.timing.timeline import TimelineRows
 from tokengap.timing.tpot import tpot
+from tokengap.timing.verdict import fill_verdict
 from tokengap.timing.waits import Waits
 
-_RELEASES_PER_STALL = 3  # With more, most silences are the model's, and do not show the buffer's shape.
 _NO_OUTPUT = Output(-1, REASONING)
 _ARRIVED_AT, _CHOICE = attrgetter("arrived_at"), attrgetter("output.choice")
 
@@ -64,7 +64,7 @@ class StreamTiming:
         self._first_answer: Stamp | None = None  # of the first chunk that is not reasoning
 
     def add(self, chunks: list[tuple[Stamp, Output]], sentences: bool) -> None:
-        """Chunks that can be in a run are packed into one, as those are that fit a template."""
+        """A chunk that is like the one before, and states no clock or count, is packed into a run."""
         added, threshold, rows, like = self._added, self.thresholds.stall, list[bytes](), self._last_output
         last_at = math.inf if self.last_arrived_at is None else self.last_arrived_at
         may_pack = len(chunks) > 1 and not (sentences or self.waits.any_after(self.last_arrived_at or 0.0))
@@ -242,7 +242,11 @@ class StreamTiming:
         record.choices = len(choices) if len(choices) > 1 else None
         record.sentences = self._sentences
         _fill_gaps(record, choices, self._distributions)
-        self._fill_verdict(record, self.first, choices[0], releases)
+        unexplained, first = (record.ttft_parts_ms or {})[TtftPart.SERVER] / 1000, choices[0]
+        opening = opening_hold(self.first, first.chunks, first.chars, unexplained, self.thresholds.stall)
+        if opening or self._stalls:
+            fill_verdict(record, self._stall_totals(), opening, releases)
+            self._stall_totals().fill(record, self.received_at)
         if record.output_tokens and record.buffer_reason is not Reason.WHOLE:
             waited = self._stalls.accounted_seconds if self._stalls else 0.0
             per_token = tpot(choices, record.output_tokens, record.reasoning_tokens or 0, waited)
@@ -253,30 +257,6 @@ class StreamTiming:
         record.chunks, record.fluidity, record.basis = 1, 1.0, Basis.INFERRED
         record.gap_ms = Statistics(max=wait) if wait else None
         record.hold_ms = Statistics(mean=hold, p50=hold, p95=hold, p99=hold, max=hold)
-
-    def _fill_verdict(self, record: Record, first: Chunk, choice: ChoiceTiming, releases: Releases) -> None:
-        """Output that was held before the first chunk makes no stall, yet it counts as much as one."""
-        unexplained = (record.ttft_parts_ms or {})[TtftPart.SERVER] / 1000
-        opening = opening_hold(first, choice.chunks, choice.chars, unexplained, self.thresholds.stall)
-        if not (opening or self._stalls):
-            return
-        stalls = self._stalls or StallTotals(None)
-        seconds = stalls.by_cause()
-        if opening:
-            seconds[opening.cause] += opening.seconds
-        record.verdict = Verdict(
-            max(seconds, key=seconds.__getitem__)
-        )  # of equals it is the first, the model
-        if seconds[Cause.UPSTREAM_BUFFER]:
-            held = opening if opening and opening.cause is Cause.UPSTREAM_BUFFER else None
-            record.buffer_held_ms = ms(max(stalls.longest_held, held.seconds if held else 0.0))
-            if held and held.reason:
-                record.buffer_reason = held.reason
-            elif stalls.mostly_merged:
-                record.buffer_reason = Reason.MERGED
-            elif 1 < len(found := releases.found()) <= _RELEASES_PER_STALL * (stalls.buffer_count + 1):
-                record.buffer_reason = shape_of([found]).reason
-        stalls.fill(record, self.received_at)
 
 
 def _fill_gaps(record: Record, choices: list[ChoiceTiming], found: Distributions) -> None:

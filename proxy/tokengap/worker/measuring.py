@@ -37,7 +37,7 @@ def visit(observed: Observation, now: float, looked_at: float) -> None:
         if observed.waiting and meter.last_sent_at is not None:
             observed.stop_waiting()
             observed.fix_target()
-    observed.flowing = not observed.waiting and observed.stream
+    observed.may_go_to_core = not observed.waiting and observed.stream
     if more:
         owner.visit_soon(observed)
     else:

@@ -138,10 +138,10 @@ class Observation(BaseObservation):
         meter = self.meter
         if meter is not None and not meter.unmeasured:
             meter.add(reads)
-            if (
-                self.visit_queued and self.owner.behind
-            ):  # To relay it here would put the worker further behind.
-                self.flowing = self.stream
+            # To relay it in Python would put the worker further behind. If it has had no output yet, its
+            # first chunk is then noticed only at a regular visit, though with its true times.
+            if self.visit_queued and self.owner.behind:
+                self.may_go_to_core = self.stream
             # Until the first chunk is found, every read is looked at soon.
             if meter.backlog_bytes > (0 if self.waiting else URGENT_BACKLOG_BYTES):
                 if meter.backlog_bytes > MAX_BACKLOG_BYTES:

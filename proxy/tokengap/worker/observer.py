@@ -84,7 +84,7 @@ class Observer:
 
     def _new_report(self) -> None:
         self.report = Report(Histogram(self.settings.edges["loop_lag_seconds"]))
-        self._unsent_record_bytes = 0
+        self._unsent_record_bytes, self._report_is_due = 0, False
         self._tallies: dict[Target, Tally] = {}
 
     def begin(self, request: Request, received_at: float) -> BaseObservation:
@@ -181,9 +181,9 @@ class Observer:
             self.core.favour_streams(now)
         self._start_visits_soon()
         if self._in_round and not self._visits:
-            self._in_round, self._reported_at = False, 0.0
+            self._in_round, self._report_is_due = False, True
         interval = RECORD_REPORT_SECONDS if self.report.finished and not self._busy else HEARTBEAT_SECONDS
-        if now - self._reported_at >= interval and self._can_send():
+        if (self._report_is_due or now - self._reported_at >= interval) and self._can_send():
             self.send_report()
         return bool(self._next_visits or any(self._queues) or self.report.finished)
 
@@ -215,8 +215,9 @@ class Observer:
         share = min(1.0, (now - since) / ROUND_SECONDS) + unrecorded / PILED_UP_RECORDS
         until = now + max(MIN_VISITING_SECONDS, share * min(MAX_VISITING_SECONDS, now - asked_at))
         while any(self._queues) and now <= until:
-            self._queues = first, second = self._queues[::-1]
-            observation = (first or second).popleft()
+            other, in_turn = self._queues
+            self._queues = in_turn, other
+            observation = (in_turn or other).popleft()
             observation.visit_queued = False
             if not observation.recorded:
                 self._visit(observation, now)

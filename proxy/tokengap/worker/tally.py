@@ -10,7 +10,7 @@ from tokengap.model.record import Record
 from tokengap.model.terms import Cause
 from tokengap.model.traffic import Traffic
 from tokengap.timing import bulk
-from tokengap.timing.rows import PROXY_SECONDS, SECONDS, values
+from tokengap.timing.rows import PROXY_SECONDS, SECONDS, TBT, values
 from tokengap.timing.samples import Samples
 from tokengap.timing.stalls import TimedStall
 
@@ -51,9 +51,8 @@ class Tally:
     def add_record(self, record: Record, exemplar: Exemplar) -> None:
         """Count a request that has ended."""
         histogram, now = self._histogram, time()
-        histogram("request_duration_seconds", "true" if record.stream else "false").add(
-            record.duration_ms / 1000
-        )
+        stream = "true" if record.stream else "false"
+        histogram("request_duration_seconds", stream).add(record.duration_ms / 1000)
         for counter, value in (
             ("requests_total", record.outcome),
             ("responses_total", record.status),
@@ -77,13 +76,17 @@ class Tally:
     def traffic(self) -> Traffic:
         """Count what has been gathered, and return all the increments so far."""
         for table, tbt_label in zip(self._tables, ("", UNJUDGED), strict=True):
-            for column, name in enumerate(_NAMES if (packed := bytes(table)) else ()):
-                if (counted := self._counted(packed, column, name)).counts:
-                    self._histogram(name, "" if column else tbt_label).merge(counted)
-            table.clear()
+            if table:
+                self._count_table(bytes(table), tbt_label)
+                table.clear()
         if self._plain_stalls:
             self._count_plain_stalls()
         return self._traffic
+
+    def _count_table(self, table: bytes, tbt_label: str) -> None:
+        for column, name in enumerate(_NAMES):
+            if (counted := self._counted(table, column, name)).counts:
+                self._histogram(name, tbt_label if column == TBT else "").merge(counted)
 
     def _counted(self, table: bytes, column: int, name: str) -> Histogram:
         edges = self._edges[name]
