@@ -34,6 +34,7 @@ def well_formed(given: atheris.FuzzedDataProvider) -> None:
         reads.append((text.join(TEMPLATE.ends) if given.ConsumeUInt(1) < 250 else text, (at, sent_at, None)))
     rows, *_ = same("match", Notes.of(reads).packed, 0, given.ConsumeUInt(2) or 1 << 20, 0.0, *FOR_MATCH)
     same("lone", rows, at + given.ConsumeUInt(1) / 1000, 0.15, LONGEST_WORD_BYTES, 0.002, 0.25, 0.15)
+    same("stalls", rows, 0.15, 0.0, len(reads), 3)
     table, *_ = same("gaps", rows, 0.0, 0.0, 0.0, len(reads) % 2, 3)
     for column in range(5):
         same("narrow", table, column)
@@ -47,6 +48,7 @@ def damaged(given: atheris.FuzzedDataProvider) -> None:
     _bulk.match(data, start, stop, 0.0, *FOR_MATCH)
     _bulk.lone(data, math.inf, 0.15, column, 0.002, 0.25, 0.15)
     _bulk.gaps(data, 0.0, 0.0, 0.0, column, column)
+    _bulk.stalls(data, 0.15, 0.0, column, column)
     _bulk.narrow(data, column)
     _bulk.count(data, column, (1.0, math.nan, 0.0))
 

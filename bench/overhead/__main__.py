@@ -152,7 +152,7 @@ class Bench:
         self.table("Memory", loads, columns, most_rounds=1)
 
     def stamps(self) -> None:
-        loads = {"": (Load(warmup=0.5, seconds=6), ("direct", "native", "python"))}
+        loads = {"": (Load(warmup=4, seconds=12), ("direct", "native", "python"))}
         columns = {"Readers' mean delay, µs": "delay_mean", "Mean hold, µs": "hold_mean"}
         self.table("250 streams", loads, columns, most_rounds=1)
 

@@ -215,6 +215,7 @@ def test_both_match_the_same_events(reads, stop, last_at):
 def test_both_reduce_rows_alike(packed, at, chunks, edges):
     assert same("lone", packed, at, 0.15, LONGEST_WORD_BYTES, 0.002, 0.25, 0.15)
     assert same("gaps", packed, 0.0, at, at, chunks, 7)
+    assert same("stalls", packed, 0.15, at, chunks, 7)
     table = bulk_twin.gaps(packed, 0.0, at, at, chunks, 7)[0]
     for column in range(5):
         assert same("narrow", table, column)

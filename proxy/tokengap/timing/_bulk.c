@@ -140,6 +140,25 @@ static PyObject *bulk_gaps(PyObject *module, PyObject *args) {
     return Py_BuildValue("NNKd", table, timeline, chars, longest);
 }
 
+static PyObject *bulk_stalls(PyObject *module, PyObject *args) {
+    struct span rows;
+    double threshold, last_sent_at, chunks, chars;
+    if (!PyArg_ParseTuple(args, "y#dddd", SPAN(rows), &threshold, &last_sent_at, &chunks, &chars)) return NULL;
+    Py_ssize_t all = rows.size / sizeof(struct row), count = 0;
+    struct stall { double seconds, proxy_seconds, began_at, chunk, chars; } *table = PyMem_Malloc(all * sizeof *table);
+    if (!table) return PyErr_NoMemory();
+    for (Py_ssize_t i = 0; i < all; i++) {
+        struct row row = row_at(rows, i);
+        double tbt = row.sent_at - last_sent_at, by_proxy = tbt > row.model_gap ? tbt - row.model_gap : 0;
+        if (tbt > threshold) table[count++] = (struct stall){tbt, by_proxy, last_sent_at, chunks + i, chars};
+        last_sent_at = row.sent_at;
+        chars += row.chars;
+    }
+    PyObject *result = PyBytes_FromStringAndSize((char *)table, count * sizeof *table);
+    PyMem_Free(table);
+    return result;
+}
+
 static PyObject *bulk_narrow(PyObject *module, PyObject *args) {
     struct span table;
     unsigned char column;
@@ -193,6 +212,7 @@ static PyMethodDef methods[] = {
     {"match", bulk_match, METH_VARARGS, NULL},
     {"lone", bulk_lone, METH_VARARGS, NULL},
     {"gaps", bulk_gaps, METH_VARARGS, NULL},
+    {"stalls", bulk_stalls, METH_VARARGS, NULL},
     {"narrow", bulk_narrow, METH_VARARGS, NULL},
     {"count", bulk_count, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},

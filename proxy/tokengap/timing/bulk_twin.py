@@ -7,7 +7,7 @@ from collections.abc import Callable
 from itertools import pairwise
 
 from tokengap.dialects.base import Output
-from tokengap.timing.rows import NOTE, ROW, values
+from tokengap.timing.rows import NOTE, ROW, SAMPLES, values
 
 
 def match(
@@ -83,6 +83,16 @@ def gaps(
         last_arrived_at, last_sent_at, chunks, chars = arrived_at, sent_at, chunks + 1, chars + own_chars
         timeline += (chunks, sent_at - received_at, hold, held, chars)
     return struct.pack(f"{len(table)}d", *table), struct.pack(f"{len(table)}f", *timeline), chars, longest
+
+
+def stalls(rows: bytes, threshold: float, last_sent_at: float, chunks: int, chars: int, /) -> bytes:
+    """Return a table of the stalls before these rows of a run. The last three are as in `gaps`."""
+    table = []
+    for _, sent_at, model_gap, _, _, own_chars, _, _ in ROW.iter_unpack(rows):
+        if (tbt := sent_at - last_sent_at) > threshold:
+            table.append(SAMPLES.pack(tbt, max(0.0, tbt - model_gap), last_sent_at, chunks, chars))
+        last_sent_at, chunks, chars = sent_at, chunks + 1, chars + own_chars
+    return b"".join(table)
 
 
 def narrow(table: bytes, column: int, /) -> tuple[bytes, float, float]:

@@ -7,7 +7,7 @@ from tokengap.timing.bursts import BurstQueue
 from tokengap.timing.fluidity import Fluidity
 from tokengap.timing.held import HABIT_BURSTS
 from tokengap.timing.moments import Chunk, Stamp
-from tokengap.timing.rows import ROW, SAMPLES, TBT, Run, values
+from tokengap.timing.rows import ROW, TBT, Run, values
 from tokengap.timing.samples import Samples, Thresholds
 from tokengap.timing.stalls import TimedStall, shares_of
 from tokengap.timing.waits import Waits
@@ -83,14 +83,8 @@ class ChoiceTiming:
         if run.output.kind is not TEXT:
             self._count_kind(run.output.kind, self.chunks - chunks, self.chars - chars)
         if last and longest > threshold:
-            self.resumed, began_at, stalls = self.last, last.sent_at, []
-            for _, sent_at, model, _, _, own_chars, _, _ in ROW.iter_unpack(run.rows):
-                if (gap := sent_at - began_at) > threshold:
-                    stalls.append(
-                        SAMPLES.pack(gap, gap - model if gap > model else 0, began_at, chunks, chars)
-                    )
-                began_at, chunks, chars = sent_at, chunks + 1, chars + own_chars
-            samples.plain_stalls += b"".join(stalls)
+            self.resumed = self.last
+            samples.plain_stalls += bulk.steps.stalls(run.rows, threshold, last.sent_at, chunks, chars)
         return timeline
 
     def _add_gaps(

@@ -66,7 +66,7 @@ class Releases:
         has_room = len(self._fields) < MAX_RELEASES * _FIELDS
         if self._last_read_at <= self._open_until or (has_room and longest_silence > self.quiet):
             for at, _, silence, _, _, _, _, size in ROW.iter_unpack(run.rows):
-                if at <= self._open_until or silence > self.quiet:
+                if silence > self.quiet or at <= self._open_until:
                     self._note(at, silence, size, False)
         self._last_read_at = last_at
 

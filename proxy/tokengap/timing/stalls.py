@@ -150,10 +150,10 @@ class StallTotals:
 
     def add_plain(self, table: bytes) -> None:
         """In an outage every gap may be one of these, so they stay packed."""
-        total, count_waiting = self._seconds.get(_PLAIN, 0.0), self._count_waiting
+        total, count_waiting, least = self._seconds.get(_PLAIN, 0.0), self._count_waiting, self._least_plain
         for seconds, proxy, began_at, chunk, chars in SAMPLES.iter_unpack(table):
             total += seconds
-            if seconds >= self._least_plain:
+            if seconds >= least:
                 waiting = count_waiting(began_at, began_at + seconds) if count_waiting else 0
                 self._plain += _KEPT.pack(seconds, proxy, began_at, chunk, chars, waiting)
         self._seconds[_PLAIN] = total
