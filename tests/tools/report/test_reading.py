@@ -125,4 +125,5 @@ def test_memory_does_not_grow_with_the_log(tmp_path, monkeypatch):
             tracemalloc.stop()
 
     monkeypatch.setattr(traffic, "MAX_BLOCKERS", 1)
-    assert peak(400) + 300_000 > peak(1200)
+    peak(400)  # The first run also loads modules.
+    assert peak(1200) + 300_000 > peak(2400)
