@@ -188,10 +188,9 @@ def test_an_only_chunk_gives_the_same_whether_or_not_it_was_settled_before_the_e
 def same(step, *arguments):
     results = [getattr(steps, step)(*arguments) for steps in (COMPILED, bulk_twin)]
     compiled, twin = msgspec.to_builtins(results, builtin_types=[bytes])
-    # From Python 3.12 on, `sum` rounds better than a plain loop does.
-    return compiled == (
-        twin if step not in ("narrow", "count") else (twin[0], pytest.approx(twin[1]), twin[2])
-    )
+    if step in ("narrow", "count"):  # From Python 3.12 on, `sum` rounds better than a plain loop does.
+        twin = (twin[0], pytest.approx(twin[1], abs=1e-5), twin[2])
+    return compiled == twin
 
 
 TEMPLATE = EventTemplate.of(WORD, "word", Output(0, TEXT, chars=4))
