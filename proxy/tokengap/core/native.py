@@ -58,7 +58,6 @@ class NativeFastPath(FastPath):
         self._source, self._sink, self._fd = source, sink, source.sock.fileno()
         self._on_stop = on_stop
         self._reads: list[Read] | Notes = []
-        self.read_at = 0.0
         self._leftover: Leftover | None = None
         self._errno = 0
         sink_fd, flags = sink.sock.fileno(), sink.send_flags
@@ -75,7 +74,8 @@ class NativeFastPath(FastPath):
             reads = self._reads = list(self._checked(Notes(packed)))
             if sent >= 0:
                 self._leftover = Leftover(*reads.pop(), sent)
-            self.read_at = reads[-1][1][1] if reads else self.read_at
+            if reads:
+                _, (_, self.read_at, _) = reads[-1]
             return
         arrivals.last_at, self.read_at, _ = NOTE.unpack_from(packed, last)
         if sent >= 0:

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import ssl
+from functools import cache
 from time import monotonic, time
 
 from tokengap.config.settings import Settings
@@ -76,12 +77,18 @@ class Canary:
                 logger.warning("the canary through %s is %s: %s; %s", url, state, path.text, path.fix)
 
 
+@cache
+def _tls() -> ssl.SSLContext:
+    """In this process, aiohttp's own context lacks the system's certificates."""
+    context = ssl.create_default_context()
+    context.set_alpn_protocols(["http/1.1"])
+    return context
+
+
 class _Sender:
     def __init__(self, target: apis.Destination, settings: Settings) -> None:
         self._headers = (*settings.canary_header, (HEADER, settings.canary_token or ""))
         self._target, self._body = target, canary.body(next(iter(settings.model), None))
-        self._tls = ssl.create_default_context()  # In this process, aiohttp's own lacks the certificates.
-        self._tls.set_alpn_protocols(["http/1.1"])
         self._hint = ""  # how real answers look, for a replica that has seen none yet
 
     async def round(self, url: str) -> Hop[Run]:
@@ -91,9 +98,7 @@ class _Sender:
             if hop.runs and hop.runs[-1].problem:
                 await asyncio.sleep(RETRY_SECONDS)
             hint = ((HINT_HEADER, self._hint),) if self._hint else ()
-            client = Client(
-                TIMEOUT_SECONDS, self._tls, headers=self._headers + hint, max_bytes=canary.MAX_BYTES
-            )
+            client = Client(TIMEOUT_SECONDS, _tls(), headers=self._headers + hint, max_bytes=canary.MAX_BYTES)
             recording = await client.record(self._target, self._target.path, self._body)
             # The canary has one pace, so what counts as a hold does not follow any model's threshold.
             hop.runs.append(canary.measure(recording, Budgets.stall_threshold))

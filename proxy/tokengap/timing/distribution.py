@@ -67,12 +67,20 @@ class Distribution:
         p50, p95, p99 = [min(value, most) for value in values]
         return Statistics(mean=ms(self.sum / self.count), p50=p50, p95=p95, p99=p99, max=most)
 
-    def statistics_and_buckets(self) -> tuple[Statistics, Buckets]:
-        ordered, merged = self._ordered(), dict[float, int]()
+    def buckets_ms(self) -> Buckets:
+        return self._buckets_ms(self._ordered())
+
+    def _buckets_ms(self, ordered: list[float]) -> Buckets:
+        merged: dict[float, int] = {}
         for edge, count in sorted(self._histogram(ordered).counts.items()):
             edge_ms = max(SMALLEST_LOGGED_MS, _EDGES_MS[edge])
             merged[edge_ms] = merged.get(edge_ms, 0) + count
-        return self._statistics(ordered), list(merged.items())
+        return list(merged.items())
+
+    def statistics_and_buckets(self) -> tuple[Statistics, Buckets]:
+        """It sorts the samples once for both."""
+        ordered = self._ordered()
+        return self._statistics(ordered), self._buckets_ms(ordered)
 
 
 class Distributions:
@@ -102,5 +110,4 @@ class Distributions:
             self._by_load[self._load].add(*gaps)
 
     def buckets_by_load_ms(self) -> dict[int, Buckets] | None:
-        counted = self._by_load.items()
-        return {load: gaps.statistics_and_buckets()[1] for load, gaps in counted if gaps.count} or None
+        return {load: gaps.buckets_ms() for load, gaps in self._by_load.items() if gaps.count} or None

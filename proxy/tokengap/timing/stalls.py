@@ -100,11 +100,8 @@ class TimedStall(Struct, gc=False):
 
 
 _ALIKE = {*TimedStall.__struct_fields__} & {*Stall.__struct_fields__} - {"chars"}
-_BEGAN_AT, _ENDED_AT, _LENGTH_AND_TIME = (
-    attrgetter("began_at"),
-    attrgetter("ended_at"),
-    itemgetter(SECONDS, BEGAN_AT),
-)
+_BEGAN_AT, _ENDED_AT = attrgetter("began_at"), attrgetter("ended_at")
+_LENGTH_AND_TIME = itemgetter(SECONDS, BEGAN_AT)
 _PLAIN = (_MODEL, None)
 _KEPT = struct.Struct("=6d")
 
@@ -160,10 +157,8 @@ class StallTotals:
         self.count += len(table) // SAMPLES.size
         if len(self._plain) > 2 * LISTED_STALLS * _KEPT.size:
             longest = sorted(_KEPT.iter_unpack(self._plain), key=_LENGTH_AND_TIME)[-LISTED_STALLS:]
-            self._plain, self._least_plain = (
-                bytearray().join(starmap(_KEPT.pack, longest)),
-                longest[0][SECONDS],
-            )
+            self._plain = bytearray().join(starmap(_KEPT.pack, longest))
+            self._least_plain = longest[0][SECONDS]
 
     def worst(self) -> list[TimedStall]:
         stalls = self._worst.copy()

@@ -9,10 +9,8 @@ _OTHER = Api.OTHER  # Looking a member up in its enum is slow.
 
 def report_progress(observed: Observation, seen_at: float, quiet_since: float | None) -> None:
     meter, target, is_stream = observed.meter, observed.target(), observed.stream
-    stream, generates = (
-        is_stream or (observed.waiting and observed.request.peek.asks_for_stream),
-        target.api is not _OTHER,
-    )
+    stream = is_stream or (observed.waiting and observed.request.peek.asks_for_stream)
+    generates = target.api is not _OTHER
     if stream or observed.progress_reported or (generates and observed.request.method == "POST"):
         progress = Progress(
             id=observed.id,
