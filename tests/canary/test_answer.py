@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -14,7 +15,7 @@ from tokengap.canary.responder import CanaryResponder
 from tokengap.config.load import load
 from tokengap.dialects.reader import Reader
 from tokengap.http.heads import parse_request, parse_response
-from tokengap.model.canary import CADENCE_SECONDS, CHUNKS, EVENT_BYTES, MARK
+from tokengap.model.canary import ANSWER_AFTER_SECONDS, CADENCE_SECONDS, CHUNKS, EVENT_BYTES, MARK
 
 TOKEN = b"X-Tokengap-Canary: s3cret\r\n"
 UNBUFFERED = b"X-Accel-Buffering: no\r\nCache-Control: no-transform\r\n"
@@ -55,6 +56,12 @@ def test_a_canary_is_paced_and_neither_forwarded_nor_counted(start, upstream):
     assert [request.line.split()[1] for request in upstream.requests] == [b"/after"]
     assert proxy.record()["path"] == "/after"
     assert (len(proxy.records()), proxy.metric("requests_total")) == (1, 1)
+
+
+def test_the_answer_waits_until_an_ingress_has_finished_with_the_request(proxy):
+    began = time.monotonic()
+    head_of(proxy)
+    assert time.monotonic() - began >= 0.9 * ANSWER_AFTER_SECONDS > 0
 
 
 @pytest.mark.slow

@@ -71,7 +71,7 @@ def test_each_ingress_is_red_within_two_rounds_of_buffering_and_green_after_its_
         for url, path, (name, (*_, fix)) in zip(
             urls, second_round(proxy, urls), INGRESSES.items(), strict=True
         ):
-            assert (path["up"], path["buffered"]) == (True, buffering), (name, path)
+            assert (path["up"], path["buffered"]) == (True, buffering), f"{name}: {path}"
             assert (proxy.metric("path_up", url=url), proxy.metric("path_buffered", url=url)) == (
                 1,
                 buffering,

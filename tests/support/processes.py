@@ -1,5 +1,6 @@
 """The installed command, run as users run it."""
 
+import contextlib
 import json
 import os
 import re
@@ -19,6 +20,9 @@ from prometheus_client.parser import text_string_to_metric_families
 ROOT = Path(__file__).parents[2]
 TOKENGAP = str(Path(sys.executable).with_name("tokengap"))
 _opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+# Each of pytest's processes has a thousand ports, below those that the kernel hands out.
+_FIRST_PORT = 20000 + 1000 * int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+_OWN_PORTS = iter(range(_FIRST_PORT, _FIRST_PORT + 1000))
 
 
 def wait_for(condition, seconds=20, what=None):
@@ -42,9 +46,11 @@ def need(program):
 
 
 def free_port():
-    with socket.socket() as sock:
-        sock.bind(("127.0.0.1", 0))
-        return sock.getsockname()[1]
+    """It stays free while a test leaves it closed, since no other test and no socket on port 0 gets it."""
+    for port in _OWN_PORTS:
+        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
+    pytest.fail("this process has used up its ports")
 
 
 def accepts(port):

@@ -7,7 +7,14 @@ from tokengap.canary import formats
 from tokengap.core.kernel import Ancillary
 from tokengap.http import bodies, failures, headers, heads
 from tokengap.http.failures import Failure
-from tokengap.model.canary import CADENCE_SECONDS, CHUNKS, EVENT_BYTES, FIRST_EVENT_BYTES, mark
+from tokengap.model.canary import (
+    ANSWER_AFTER_SECONDS,
+    CADENCE_SECONDS,
+    CHUNKS,
+    EVENT_BYTES,
+    FIRST_EVENT_BYTES,
+    mark,
+)
 from tokengap.relay.shared import Connection
 from tokengap.relay.states import Afterwards
 
@@ -38,7 +45,7 @@ class CanaryAnswer:
         if self._body.error:
             self.fail(failures.bad_request(self._body.error))
         elif self._body.done:
-            self._client.alarm.set(0, self._begin)
+            self._client.alarm.set(ANSWER_AFTER_SECONDS, self._begin)
         else:
             settings = self._client.shared.settings
             failure = failures.timeout(settings, "client_timeout")

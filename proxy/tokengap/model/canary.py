@@ -16,6 +16,9 @@ CADENCE_SECONDS = 0.02
 EVENT_BYTES = 250
 FIRST_EVENT_BYTES = 1024  # Caddy 2.6 compresses only if the first read is large, as a real server's often is
 
+# A proxy written in Go, such as Caddy, may cut an answer that begins before it has finished with the request.
+ANSWER_AFTER_SECONDS = 0.1
+
 MARK = re.compile(rb"canary@(\d{1,6}\.\d{4})s")
 
 
