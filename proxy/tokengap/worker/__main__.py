@@ -29,7 +29,7 @@ from tokengap.upstream.pool import Pool
 from tokengap.worker.observer import Observer
 
 MAX_WARNINGS = 20
-# Noted reads live for a second and form no cycles. At Python's default, looking for some takes 6% of the CPU.
+# Noted reads form no cycles. At Python's default, looking for some takes up to 2% of the CPU.
 YOUNG_OBJECTS = 20_000
 _PR_SET_PDEATHSIG = 1
 
