@@ -10,8 +10,8 @@ from tokengap.dialects.template import EventTemplate
 from tokengap.timing import _bulk, bulk_twin
 from tokengap.timing.rows import Notes
 
-TEMPLATE = EventTemplate(b'{"a":"', b'"}\n\n', Output(0, TEXT))
-FOR_MATCH = *TEMPLATE.ends, LONGEST_WORD_BYTES, TEMPLATE.read
+PLAIN = EventTemplate(Output(0, TEXT), b'{"a":"', b'"}\n\n')
+PADDED = EventTemplate(Output(0, TEXT), b'{"a":"', b'","b":"', b'"}\n\n')
 
 
 def same(step: str, *arguments: object):
@@ -23,16 +23,18 @@ def same(step: str, *arguments: object):
     return compiled
 
 
-def well_formed(given: atheris.FuzzedDataProvider) -> None:
-    reads, at = [], 0.0
+def well_formed(given: atheris.FuzzedDataProvider, template: EventTemplate) -> None:
+    reads, at, (before, after, closing) = [], 0.0, template.parts
     while given.remaining_bytes() > 4:
         at += given.ConsumeUInt(1) ** 2 / 50_000
         sent_at, text = (
             at + given.ConsumeUInt(1) ** 2 / 200_000,
             given.ConsumeBytes(given.ConsumeUInt(1) % 40),
         )
-        reads.append((text.join(TEMPLATE.ends) if given.ConsumeUInt(1) < 250 else text, (at, sent_at, None)))
-    rows, *_ = same("match", Notes.of(reads).packed, 0, given.ConsumeUInt(2) or 1 << 20, 0.0, *FOR_MATCH)
+        event = before + text + after + given.ConsumeBytes(given.ConsumeUInt(1) % 4) + closing
+        reads.append((event if given.ConsumeUInt(1) < 250 else text, (at, sent_at, None)))
+    notes, stop = Notes.of(reads).packed, given.ConsumeUInt(2) or 1 << 20
+    rows, *_ = same("match", notes, 0, stop, 0.0, *template.parts, LONGEST_WORD_BYTES, template.read)
     same("lone", rows, at + given.ConsumeUInt(1) / 1000, 0.15, LONGEST_WORD_BYTES, 0.002, 0.25, 0.15)
     same("stalls", rows, 0.15, 0.0, len(reads), 3)
     table, *_ = same("gaps", rows, 0.0, 0.0, 0.0, len(reads) % 2, 3)
@@ -41,11 +43,11 @@ def well_formed(given: atheris.FuzzedDataProvider) -> None:
         same("count", table, column, (0.0, 0.002, 0.05, 0.15, 1.0)[: len(reads) % 6])
 
 
-def damaged(given: atheris.FuzzedDataProvider) -> None:
+def damaged(given: atheris.FuzzedDataProvider, template: EventTemplate) -> None:
     """No caller passes such arguments. They must still stay within their memory."""
     start, stop, column = given.ConsumeInt(1), given.ConsumeInt(2), given.ConsumeUInt(1)
     data = given.ConsumeBytes(given.remaining_bytes())
-    _bulk.match(data, start, stop, 0.0, *FOR_MATCH)
+    _bulk.match(data, start, stop, 0.0, *template.parts, LONGEST_WORD_BYTES, template.read)
     _bulk.lone(data, math.inf, 0.15, column, 0.002, 0.25, 0.15)
     _bulk.gaps(data, 0.0, 0.0, 0.0, column, column)
     _bulk.stalls(data, 0.15, 0.0, column, column)
@@ -55,7 +57,7 @@ def damaged(given: atheris.FuzzedDataProvider) -> None:
 
 def one_input(data: bytes) -> None:
     given = atheris.FuzzedDataProvider(data)
-    (well_formed if given.ConsumeBool() else damaged)(given)
+    (well_formed if given.ConsumeBool() else damaged)(given, PADDED if given.ConsumeBool() else PLAIN)
 
 
 if __name__ == "__main__":

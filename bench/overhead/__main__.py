@@ -85,14 +85,15 @@ class Bench:
         loads = {
             "spread": (Load(), ("direct", *BESIDE_NGINX)),
             "lockstep": (Load(lockstep=True), ("direct", *BESIDE_NGINX)),
-            "spread and padded": (Load(padded=True), BESIDE_NGINX),
+            "spread and padded": (Load(padded=True), ("nginx", "native", "baseline")),
+            "spread and numbered": (Load(numbered=True), BESIDE_NGINX),
         }
         self.table("250 streams", loads, COST)
 
     def stalls(self) -> None:
         slow = Load(2000, rate=5, length=10**7, warmup=8, seconds=6)
-        padded = replace(slow, padded=True), ("nginx", "native", "baseline")
-        loads = {"plain": (slow, BESIDE_NGINX), "padded": padded}
+        numbered = replace(slow, numbered=True), ("nginx", "native", "baseline")
+        loads = {"plain": (slow, BESIDE_NGINX), "numbered": numbered}
         self.table("2,000 streams of 5 events/s", loads, COST)
 
     def watched(self) -> None:

@@ -4,12 +4,12 @@
  *
  * Each line on standard input is a run:
  *
- *     TARGET_PORT STREAMS RATE LENGTH WARMUP SECONDS PAUSE LOCKSTEP TLS NAPS NEWCOMER PADDED
+ *     TARGET_PORT STREAMS RATE LENGTH WARMUP SECONDS PAUSE LOCKSTEP TLS NAPS NEWCOMER PADDED NUMBERED
  *
- * STREAMS readers ask again and again, PAUSE seconds apart, for LENGTH events at RATE a second. The last five
+ * STREAMS readers ask again and again, PAUSE seconds apart, for LENGTH events at RATE a second. The last six
  * are 0 or 1: all streams emit together, as a GPU's batch does; readers speak TLS; it sleeps when it is idle;
  * one more reader asks for one event at random moments, about 50 times a second, and its round trips are timed;
- * each event has random padding, as OpenAI's do, and so differs from the last in more than its text.
+ * each event has random padding, as OpenAI's chat completions do; each event has a number, and so must be parsed.
  * It prints "start" after the warm-up, "end" after SECONDS, and then the results as JSON.
  *
  * It is in C, and without NAPS never sleeps during a run, so that it is not what the figures measure.
@@ -50,7 +50,7 @@ static struct queue {
 
 static struct samples { float *micros; int count; } delays, ttfts, round_trips, lateness;
 static int poller, listener, tls_listener, target, length, measuring, requests, errors, opening;
-static int lockstep, readers_use_tls, naps, with_newcomer, padded;
+static int lockstep, readers_use_tls, naps, with_newcomer, padded, numbered;
 static SSL_CTX *tls_context;
 static nanos period, pause_nanos;
 
@@ -125,6 +125,7 @@ static void emit(int fd, nanos due, const char *head) {
     char event[512], out[2048];
     int size = sprintf(event, EVENT("{\"content\":\"@%lld;\"}", "null"), now());
     if (padded) size += sprintf(event + size - 3, ",\"obfuscation\":\"%x\"}\n\n", rand()) - 3;
+    if (numbered) size += sprintf(event + size - 3, ",\"sequence_number\":%d}\n\n", rand()) - 3;
     size = sprintf(out, "%s%x\r\n%s\r\n", head, size, event);
     if (--connections[fd].left > 0) push(&events, due + period - (lockstep ? due % period : 0), fd);
     else size += sprintf(out + size, "%zx\r\n%s\r\n0\r\n\r\n", sizeof ending - 1, ending);
@@ -303,8 +304,10 @@ int main(int argc, char **argv) {
         length = 1; /* between runs, for health checks and for filling labels */
         while (!poll_once(-1)) {}
         if (!fgets(line, sizeof line, stdin)) return 0;
-        if (sscanf(line, "%d %d %lf %d %lf %lf %lf %d %d %d %d %d", &target, &streams, &rate, &length, &warmup, &seconds,
-                   &pause_seconds, &lockstep, &readers_use_tls, &naps, &with_newcomer, &padded) != 12) return 2;
+        if (sscanf(line, "%d %d %lf %d %lf %lf %lf %d %d %d %d %d %d", &target, &streams, &rate, &length, &warmup,
+                   &seconds, &pause_seconds, &lockstep, &readers_use_tls, &naps, &with_newcomer, &padded,
+                   &numbered) != 13)
+            return 2;
         period = 1e9 / rate;
         pause_nanos = pause_seconds * 1e9;
         run(streams, warmup, seconds);

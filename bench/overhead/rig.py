@@ -29,7 +29,8 @@ class Load:
     seconds: float = 3.0
     lockstep: bool = False  # all streams emit together, as a GPU's batch does
     watched: bool = False  # /metrics and the page's two calls every second, with every label in use
-    padded: bool = False  # as OpenAI's events are, so that each must be parsed
+    padded: bool = False  # with random letters, as OpenAI's chat completions are
+    numbered: bool = False  # as the Responses API's events are, so that each must be parsed
     newcomer: bool = False  # one more caller asks for a single chunk, about 50 times a second
     rival: bool = False  # a process that never sleeps shares the proxy's core, as a model server may
     tls: str = ""  # on the side of the "client" or of "upstream"
@@ -84,8 +85,8 @@ class Rig:
     def _run(self, peer: peers.Peer, load: Load) -> dict[str, float]:
         idle_mb = resident_mb(peer.pid) if peer.pid else 0
         shape = (load.streams, load.rate, load.length, load.warmup, load.seconds, load.pause)
-        switches = (load.lockstep, load.tls == "client", load.workers > 0, load.newcomer, load.padded)
-        print(peer.port, *shape, *map(int, switches), file=self._load.stdin)
+        switches = (load.lockstep, load.tls == "client", load.workers > 0, load.newcomer)
+        print(peer.port, *shape, *map(int, (*switches, load.padded, load.numbered)), file=self._load.stdin)
         used, logged, log = [], [], self.setup.folder / "log.jsonl"
         for mark in ("start\n", "end\n"):
             if self._load.stdout.readline() != mark:

@@ -106,6 +106,10 @@ def test_a_simulated_family(family):
         assert_alike([(event, (at, at + 3e-5, None)) for at, event in events_of(family(random), random)])
 
 
+def padded(text, padding):
+    return delta(content=text, extra={"obfuscation": padding})
+
+
 texts = st.sampled_from([" word"] * 6 + [" ", "\n", "海边", 'a"b', "x" * 24, "many words " * 5, "\u3000", ""])
 shapes = st.sampled_from(
     [lambda text: delta(content=text)] * 6
@@ -114,7 +118,9 @@ shapes = st.sampled_from(
         lambda text: delta(tool_calls=[{"function": {"arguments": text}}]),
         lambda text: delta(1, content=text),
         lambda text: delta(content=text) * 2,
-        lambda text: delta(content=text, extra={"obfuscation": text[::-1] + "."}),
+        lambda text: padded(text, "aZ09"[: len(text) % 5]),
+        lambda text: padded(text, text[::-1]),
+        lambda text: delta(content=text, extra={"sequence_number": len(text)}),
         lambda text: delta(content=text, extra={"usage": {"completion_tokens": len(text)}}),
         lambda text: b": ping\n\n",
     ]
@@ -158,12 +164,13 @@ def test_an_answer_that_ends_in_white_space_is_empty():
     assert told[-1][-1] is True
 
 
+@pytest.mark.parametrize("event", [lambda _: WORD, lambda at: padded("word", f"x{at * 1000:.0f}")])
 @pytest.mark.parametrize("cadence", [0.025, 0.2])
-def test_a_steady_stream_is_not_read_one_event_at_a_time(monkeypatch, cadence):
+def test_a_steady_stream_is_not_read_one_event_at_a_time(monkeypatch, cadence, event):
     meter, fed = new_meter(), []
     feed = meter.reader.feed
     monkeypatch.setattr(meter.reader, "feed", lambda *read: (fed.append(read), feed(*read)))
-    meter.add(Notes.of([(WORD, (at, at, None)) for at in paced(1000, cadence=cadence)]))
+    meter.add(Notes.of([(event(at), (at, at, None)) for at in paced(1000, cadence=cadence)]))
     meter.finish(1000, complete=True)
     assert fields_of(meter)["chunks"] == 1000
     assert len(fed) < 10
@@ -193,10 +200,18 @@ def same(step, *arguments):
     return compiled == twin
 
 
-TEMPLATE = EventTemplate.of(WORD, "word", Output(0, TEXT, chars=4))
+PADDED = padded("word", "Zq7")
+TEMPLATE, PADDED_TEMPLATE = (
+    EventTemplate.of(each, "word", Output(0, TEXT, chars=4)) for each in (WORD, PADDED)
+)
 seconds = st.floats(0, 1e6) | st.sampled_from([0.0, 0.002, 0.15])
 in_place = st.binary(max_size=30) | st.text(max_size=30).map(lambda text: json.dumps(text)[1:-1].encode())
-events = in_place.map(lambda text: text.join(TEMPLATE.ends)) | st.binary() | st.just(WORD[:-1])
+events = st.one_of(
+    in_place.map(lambda text: WORD.replace(b"word", text)),
+    st.builds(lambda text, pad: PADDED.replace(b"Zq7", pad).replace(b"word", text), in_place, in_place),
+    st.sampled_from([WORD[:-1], WORD + b"da", PADDED, PADDED[:-4], PADDED + b"da"]),
+    st.binary(),
+)
 some_rows = st.lists(st.tuples(*[seconds] * 5, *[st.integers(0, 40)] * 3)).map(
     lambda each: b"".join(rows.ROW.pack(*row) for row in each)
 )
@@ -205,8 +220,33 @@ some_rows = st.lists(st.tuples(*[seconds] * 5, *[st.integers(0, 40)] * 3)).map(
 @settings(max_examples=CASES)
 @given(st.lists(st.tuples(events, st.tuples(seconds, seconds, st.none()))), st.integers(0, 2000), seconds)
 def test_both_match_the_same_events(reads, stop, last_at):
-    notes = Notes.of(reads).packed
-    assert same("match", notes, 0, stop, last_at, *TEMPLATE.ends, LONGEST_WORD_BYTES, TEMPLATE.read)
+    for template in (TEMPLATE, PADDED_TEMPLATE):
+        for first in range(len(reads)):
+            notes = Notes.of(reads[first:]).packed
+            assert same("match", notes, 0, stop, last_at, *template.parts, LONGEST_WORD_BYTES, template.read)
+
+
+@pytest.mark.parametrize(
+    ("event", "fits"),
+    [
+        (padded("other", "aZ09"), True),
+        (padded("other", ""), True),
+        (PADDED.replace(b"Zq7", b'x","error":"y'), False),
+        (PADDED.replace(b"Zq7", b"x\\"), False),
+        (PADDED.replace(b"null", b'"stop"'), False),
+        (PADDED[:-4], False),
+        (PADDED + b"da", False),
+        (PADDED * 2, False),
+        (WORD, False),
+    ],
+)
+def test_only_letters_and_digits_pass_for_padding(event, fits):
+    notes = Notes.of([(event, (1, 1, None))]).packed
+    for steps in (COMPILED, bulk_twin):
+        found, *_ = steps.match(
+            notes, 0, 1, 0.0, *PADDED_TEMPLATE.parts, LONGEST_WORD_BYTES, PADDED_TEMPLATE.read
+        )
+        assert bool(found) == fits
 
 
 @settings(max_examples=CASES)
@@ -225,7 +265,7 @@ def test_the_compiled_steps_pass_an_error_on_and_stay_within_damaged_notes():
     def fail(event):
         raise MemoryError
 
-    notes, rest = Notes.of([(b"other", (1, 1, None))]).packed, (0.0, *TEMPLATE.ends, LONGEST_WORD_BYTES)
+    notes, rest = Notes.of([(b"other", (1, 1, None))]).packed, (0.0, *TEMPLATE.parts, LONGEST_WORD_BYTES)
     with pytest.raises(MemoryError):
         COMPILED.match(notes, 0, 100, *rest, fail)
     for damaged in (notes[:-1], notes[:5], struct.pack("=ddQ", 1, 1, 2**64 - 1)):

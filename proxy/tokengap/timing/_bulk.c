@@ -31,12 +31,23 @@ static double sample_at(struct span table, Py_ssize_t index) {
     return *(double *)memcpy(&sample, table.data + index * sizeof sample, sizeof sample);
 }
 
+static bool ends_with(struct span text, struct span end) {
+    return text.size >= end.size && !memcmp(text.data + text.size - end.size, end.data, end.size);
+}
+
+static bool is_padding(char c) { return (c >= '0' && c <= '9') || (c >= 'A' && c <= 'Z') || (c >= 'a' && c <= 'z'); }
+
+/* Returns the event up to its padding, or nothing if it does not end in `closing`. */
+static struct span without_padding(struct span event, struct span closing) {
+    event.size = ends_with(event, closing) ? event.size - closing.size : 0;
+    while (closing.size && event.size && is_padding(event.data[event.size - 1])) event.size--;
+    return event;
+}
+
 /* Returns the characters between `before` and `after`, or 0 if they are not a short text of plain ASCII. */
 static uint32_t plain_text(struct span event, struct span before, struct span after, int most, bool *blank) {
     Py_ssize_t size = event.size - before.size - after.size;
-    if (size <= 0 || size > most || memcmp(event.data, before.data, before.size)
-        || memcmp(event.data + before.size + size, after.data, after.size))
-        return 0;
+    if (size <= 0 || size > most || memcmp(event.data, before.data, before.size) || !ends_with(event, after)) return 0;
     *blank = true;
     for (Py_ssize_t i = 0; i < size; i++) {
         unsigned char c = event.data[before.size + i];
@@ -54,14 +65,14 @@ static uint32_t number_in(PyObject *output, const char *name) {
 }
 
 static PyObject *bulk_match(PyObject *module, PyObject *args) {
-    struct span notes, before, after;
+    struct span notes, before, after, closing;
     struct note note;
     Py_ssize_t start, stop, count = 0, blanks = 0;
     double last_at, longest = 0;
     int word_bytes;
     PyObject *read;
-    if (!PyArg_ParseTuple(args, "y#nndy#y#iO", SPAN(notes), &start, &stop, &last_at, SPAN(before), SPAN(after),
-                          &word_bytes, &read))
+    if (!PyArg_ParseTuple(args, "y#nndy#y#y#iO", SPAN(notes), &start, &stop, &last_at, SPAN(before), SPAN(after),
+                          SPAN(closing), &word_bytes, &read))
         return NULL;
     struct row *rows = PyMem_Malloc(notes.size / sizeof note * sizeof *rows);
     if (!rows) return PyErr_NoMemory();
@@ -70,7 +81,8 @@ static PyObject *bulk_match(PyObject *module, PyObject *args) {
         if (note.size > notes.size - start - sizeof note) break;
         struct span event = {notes.data + start + sizeof note, note.size};
         bool blank = false;
-        uint32_t chars = plain_text(event, before, after, word_bytes, &blank), text_bytes = chars;
+        uint32_t chars = plain_text(without_padding(event, closing), before, after, word_bytes, &blank);
+        uint32_t text_bytes = chars;
         if (!chars) {
             PyObject *output = PyObject_CallFunction(read, "y#", event.data, event.size);
             if (output && output != Py_None) {

@@ -17,6 +17,7 @@ def match(
     last_at: float,
     before: bytes,
     after: bytes,
+    closing: bytes,
     word_bytes: int,
     read: Callable[[bytes], Output | None],
     /,
@@ -24,7 +25,7 @@ def match(
     """Make rows of the notes from `start` on, until one begins at `stop` or `read` does not take one.
 
     Return the rows, where their notes end, the longest silence, and how many rows at the end are blank.
-    A text of plain ASCII between `before` and `after`, of up to `word_bytes`, may be measured without `read`.
+    A text of plain ASCII within the template's three parts, of up to `word_bytes`, needs no `read`.
     """
     rows, longest, blanks = [], 0.0, 0
     while start < min(stop, len(notes)):

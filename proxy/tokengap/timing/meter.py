@@ -173,7 +173,7 @@ class Meter:
         if self._decoder or reader.dialect.sentences or template is None or last_at is None:
             return 0
         rows, end, longest_silence, blanks = bulk.steps.match(
-            notes.packed, start, start + enough, last_at, *template.ends, LONGEST_WORD_BYTES, template.read
+            notes.packed, start, start + enough, last_at, *template.parts, LONGEST_WORD_BYTES, template.read
         )
         if rows:
             run = Run(rows, template.output)
