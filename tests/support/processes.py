@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import random
 import re
 import shutil
 import signal
@@ -21,8 +22,9 @@ ROOT = Path(__file__).parents[2]
 TOKENGAP = str(Path(sys.executable).with_name("tokengap"))
 _opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 # Each of pytest's processes has a thousand ports, below those that the kernel hands out.
+# They are shuffled, in case two runs share the machine.
 _FIRST_PORT = 20000 + 1000 * int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
-_OWN_PORTS = iter(range(_FIRST_PORT, _FIRST_PORT + 1000))
+_OWN_PORTS = iter(random.sample(range(_FIRST_PORT, _FIRST_PORT + 1000), 1000))
 
 
 def wait_for(condition, seconds=20, what=None):
