@@ -3,7 +3,8 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check install --constraint constraints.txt
 INSTALLED := pyproject.toml setup.py constraints.txt $(wildcard proxy/tokengap/*/*.c)
 # Most tests wait more than they compute.
-SIDE_BY_SIDE := --numprocesses 3 --dist loadfile --no-loadscope-reorder
+PROCESSES = 4
+SIDE_BY_SIDE = --numprocesses $(PROCESSES) --dist loadfile --no-loadscope-reorder
 
 .PHONY: demo test test-slow test-phoenix test-gateway test-vllm test-capacity lint format docs
 
@@ -17,6 +18,7 @@ test: .venv/dev
 	$(BIN)/pytest $(SIDE_BY_SIDE) -m "not slow" $(ARGS)
 
 # Outside programs, a browser, and tests that wait out long timeouts.
+test-slow: PROCESSES = 3
 test-slow: .venv/dev
 	$(BIN)/pytest $(SIDE_BY_SIDE) -m slow $(ARGS)
 

@@ -28,7 +28,9 @@ PYTHON_HEADERS = $$($(BIN)/python -c 'import sysconfig; print(sysconfig.get_path
 SANITIZED = -g -O1 -Wall -Werror -fsanitize=address,undefined -fno-sanitize-recover=all -I$(PYTHON_HEADERS)
 CORE_TESTS := tests/core tests/timing/test_bulk.py tests/relay/test_transparency.py tests/worker/test_verdicts.py::test_a_stopped_proxy_blames_itself
 # Those behind docs/behaviour.md. make test and make test-slow run their processes with the compiled core.
-PROMISE_TESTS := tests/core tests/upstream tests/relay tests/canary tests/supervisor \
+# A canary passes through neither core, so its ingresses are not tried again.
+PROMISE_TESTS := --ignore tests/supervisor/test_canary.py \
+	tests/core tests/upstream tests/relay tests/canary tests/supervisor \
 	tests/worker/test_verdicts.py::test_a_stopped_proxy_blames_itself
 CLANG ?= clang
 
