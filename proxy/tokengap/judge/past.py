@@ -68,9 +68,8 @@ class Past:
     def note_budgets(self, record: Record, budgets: Budgets) -> None:
         """A budget has been met once a few answers in a row were within it."""
         self._answers += bool(record.chunks)
-        has_gaps = record.gap_ms or record.tpot_ms is not None
         for limit, tries in tuple(self._unmet.items()) if self._unmet else ():
-            if (has_gaps or limit.figure == "ttft") and (value := sample_ms(limit, record)) is not None:
+            if (value := sample_ms(limit, record)) is not None:
                 within = value <= limit.seconds(budgets) * 1000
                 tries.answers, tries.within = tries.answers + 1, tries.within + within
                 tries.in_a_row = (tries.in_a_row + 1) * within
