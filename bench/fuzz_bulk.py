@@ -31,7 +31,8 @@ def well_formed(given: atheris.FuzzedDataProvider, template: EventTemplate) -> N
             at + given.ConsumeUInt(1) ** 2 / 200_000,
             given.ConsumeBytes(given.ConsumeUInt(1) % 40),
         )
-        event = before + text + after + given.ConsumeBytes(given.ConsumeUInt(1) % 4) + closing
+        padding = given.ConsumeBytes(given.ConsumeUInt(1) % 4) if closing else b""
+        event = before + text + after + padding + closing
         reads.append((event if given.ConsumeUInt(1) < 250 else text, (at, sent_at, None)))
     notes, stop = Notes.of(reads).packed, given.ConsumeUInt(2) or 1 << 20
     rows, *_ = same("match", notes, 0, stop, 0.0, *template.parts, LONGEST_WORD_BYTES, template.read)
