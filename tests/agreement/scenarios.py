@@ -285,14 +285,14 @@ WARNINGS = [
         "one team's key expires",
         [team("a", GOOD), team("b", GOOD)] * 8 + [team("a", GOOD), team("b", answered(401))] * 80,
         "TokengapTagDenied tag=team value=b",
-        "80 of 88 callers with `team=b` got 401",
+        "80 of 88 requests with `team=b` got 401",
         config=TEAMS,
     ),
     Scenario(
         "one team retries its expired key in a loop",
         [*team("b", answered(401)) * 12, team("a", GOOD)] * 16,
         "TokengapTagDenied tag=team value=b",
-        "192 of 192 callers with `team=b` got 401",
+        "192 of 192 requests with `team=b` got 401",
         config=TEAMS,
     ),
 ]

@@ -153,8 +153,8 @@ def test_percentiles_are_laid_on_whoever_made_the_samples_over_budget(agreed):
     calls = stream(10, stall=1) * 8 + stream(80, burst=80) * 6 + stream(2, ttft=2.6) * 3 + stream(2) * 30
     findings = agreed(calls).pages[""][0].figures["findings"]
     advice = {each["text"]: each["advice"] for each in findings if "p99" in each["text"]}
-    assert "buffer" not in advice["Time between tokens of `m` is over its budget at p99 (150 ms)."]
-    assert "buffer" not in advice["Time to first token of `m` is over its budget at p99 (2 s)."]
+    assert "buffer" not in advice["Time between tokens for `m` is over its budget at p99 (150 ms)."]
+    assert "buffer" not in advice["Time to first token for `m` is over its budget at p99 (2 s)."]
 
 
 @pytest.mark.parametrize(
@@ -230,7 +230,7 @@ def test_a_period_of_several_models_counts_what_its_options_list(tmp_path):
     (period,) = views.report(log)["periods"]
     typed = re.search(r"--list --since .*\n.*", views.printed("report", log))[0]
     assert period["callers"] == views.report(log, *typed.split())["list"]["matched"] == 200
-    assert "of the 260 callers" in period["text"]
+    assert "of the 260 requests" in period["text"]
 
 
 def test_every_value_of_a_tag_has_its_list_and_so_has_other(start, tmp_path, monkeypatch):
@@ -266,9 +266,9 @@ def test_a_chosen_model_that_may_count_under_other_says_so(start, monkeypatch):
     def said(model):
         return [each["text"] for each in views.api(admin, "summary", model=model)["findings"]]
 
-    assert said("a") == ["1 of 1 caller was served well."]
+    assert said("a") == ["1 of 1 request was served well."]
     assert "may count under `other`" in said("c")[0]
-    assert said("other") == ["2 of 2 callers were served well."]
+    assert said("other") == ["2 of 2 requests were served well."]
     assert numbers.listed(admin, {"model": "other"}) == ({"b", "c"}, {})
     assert numbers.listed(admin, {"model": "other", "models": '["a", "b"]'}) == ({"b"}, {})
 

@@ -92,7 +92,7 @@ def test_hanging_streams_are_listed_or_said_to_be_missing(start, simulator):
     with ExitStack() as hanging:
         for team in "a" * 110 + "b" * 20:  # those of `b` are not among the 100 longest silent
             hanging.enter_context(ask(proxy, "ttft=1ms&stall=1h&stall_at=2", {"X-Team": team}))
-        wait_for(lambda: views.page(admin)["text"].startswith("130 of 130 callers of `m` are hanging"))
+        wait_for(lambda: views.page(admin)["text"].startswith("130 of 130 requests for `m` are hanging"))
         where = views.page(admin)["where"]
         assert wait_for(lambda: behind(where) == (100, {"over_limit": 30}))
         assert wait_for(lambda: behind(where | {"tag": "team=b"}) == (20, {}))

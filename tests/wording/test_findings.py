@@ -47,13 +47,13 @@ def test_healthy_traffic_is_green_with_early_stops_mistakes_and_a_few_harmed():
     ]
     assert (
         said([record()] * 90 + others * 9 + [record([stall()])])
-        == "good: 99 of 100 callers were served well."
+        == "good: 99 of 100 requests were served well."
     )
 
 
 def test_refusals_are_an_outage_about_capacity():
     finding = headline([without_output(status=429)] * 40)
-    assert (finding.level, finding.text) == ("bad", "40 of 40 callers of `m` were refused with 429.")
+    assert (finding.level, finding.text) == ("bad", "40 of 40 requests for `m` were refused with 429.")
     assert "capacity or quota" in finding.advice
 
 
@@ -67,7 +67,7 @@ def test_a_hang_comes_before_fewer_who_were_buffered():
     models = models_of([HELD] * 4)
     models["m"].traffic.requests[HANGING] = 12
     diagnosis = diagnose(models)
-    assert diagnosis.findings[0].text.startswith("12 of 16 callers of `m` are hanging now")
+    assert diagnosis.findings[0].text.startswith("12 of 16 requests for `m` are hanging now")
     assert (diagnosis.goodput.share, diagnosis.goodput.hanging) == (0, 12)
 
 
@@ -92,7 +92,7 @@ def test_late_first_tokens_are_not_laid_on_whoever_stalled_other_streams():
 def test_a_busy_healthy_model_does_not_hide_a_small_failing_one():
     failing = [record(model="small", outcome="upstream_cut")] * 6
     diagnosis = diagnose(models_of([record()] * 1000 + [record(outcome="upstream_cut")] * 9 + failing))
-    assert diagnosis.findings[0].text.startswith("6 of 6 callers of `small` had the answer cut off")
+    assert diagnosis.findings[0].text.startswith("6 of 6 requests for `small` had the answer cut off")
     assert (diagnosis.goodput.share > 0.95, diagnosis.goodput.met, diagnosis.models[0].model) == (
         True,
         False,
@@ -168,7 +168,7 @@ def test_a_missed_percentile_points_at_whoever_holds_the_streams(cause, advice):
 def test_failing_embeddings_are_an_outage_and_a_failing_health_check_is_not():
     failing = {"api": "other", "status": 500, "outcome": "upstream_error"}
     assert (
-        said([without_output(**failing)] * 9) == "bad: 9 of 9 calls of `m` for embeddings or the like failed."
+        said([without_output(**failing)] * 9) == "bad: 9 of 9 calls for `m` failed (embeddings or the like)."
     )
     assert headline([without_output(method="GET", **failing)] * 9).level == "idle"
 

@@ -11,12 +11,10 @@ import click
 
 from tokengap.config import values
 from tokengap.engine.compare import is_slower
+from tokengap.logs.decoding import moment
+from tokengap.logs.log import LogError
 from tokengap.model.engine import ModelDifference
 from tokengap.model.units import percent
-from tokengap.tools.logs import progress
-from tokengap.tools.logs.decoding import moment
-from tokengap.tools.logs.log import LogError
-from tokengap.tools.logs.options import budget_options
 from tokengap.tools.report import html, notes, text
 from tokengap.tools.report.build import Reading
 from tokengap.tools.report.compare import compare
@@ -26,6 +24,8 @@ from tokengap.tools.report.suggest import suggest
 from tokengap.tools.report.sums import MAX_STEPS, BudgetsOf, Sums
 from tokengap.tools.report.usual import RandomPart
 from tokengap.tools.report.worst import RANKS, Worst
+from tokengap.tools.terminal import progress
+from tokengap.tools.terminal.budget_options import budget_options
 from tokengap.tools.terminal.output import console, json_option, print_json, safe
 from tokengap.tools.terminal.parts import print_trimmed
 from tokengap.wording.engines import change_of

@@ -10,12 +10,12 @@ import click
 from msgspec.structs import asdict
 
 from tokengap.judge.selection import MAX_TEXT_CHARS, search_text
+from tokengap.logs.log import LogError
 from tokengap.model.budgets import Budgets
 from tokengap.model.record import Record
-from tokengap.tools.logs.log import LogError
-from tokengap.tools.logs.options import budget_options
 from tokengap.tools.terminal import taps
 from tokengap.tools.terminal.admin_client import DEFAULT_ADMIN, admins_at, admins_option, token_option
+from tokengap.tools.terminal.budget_options import budget_options
 from tokengap.tools.terminal.output import console, json_option, print_json, safe
 from tokengap.tools.terminal.parts import print_trimmed, requests
 from tokengap.tools.terminal.run_view import run_view

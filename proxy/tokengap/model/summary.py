@@ -66,6 +66,26 @@ class Finding(Value, kw_only=True):
     requests: list[str] = []  # ids of those that caused it
 
 
+class Blocker(Value, kw_only=True):
+    """This is a request that others stalled behind. The rest is known if its own record came by."""
+
+    id: str
+    callers: int | None = None
+    upstream_id: str | None = None
+    input_tokens: int | None = None
+    tags: dict[str, str] | None = None
+
+
+class Period(Finding, kw_only=True):
+    """This is a finding about the requests that began from `since` and before `until`."""
+
+    since: str
+    until: str
+    share: float
+    models: list[str]
+    blockers: list[Blocker] = []
+
+
 class Diagnosis(Figures, kw_only=True):
     """This is all that follows from traffic alone, so that a log gives it as a running proxy does."""
 

@@ -30,13 +30,13 @@ def finding(found: Conclusion, overall: Figures, overloaded: Engine | None = Non
             text = f"This proxy refused {count(found.count, 'connection')} that {says}"
         case Topic.FAILED_CALLS:
             calls = count(found.among, "call")
-            text = f"{found.count:,} of {calls}{of_models} for embeddings or the like failed"
+            text = f"{found.count:,} of {calls}{of_models} failed (embeddings or the like)"
             fix = advice.words(Harm(Result.FAILED)).advice
         case Topic.TAG:
             tag, harmed = found.selection.filters["tag"], overall.goodput.callers - overall.goodput.good
             text = (
                 f"{quoted(tag)} holds {percent(found.count, harmed)} of the harm: {found.count:,} of its"
-                f" {count(found.among, 'caller')}, against {harmed - found.count:,} of the other"
+                f" {count(found.among, 'request')}, against {harmed - found.count:,} of the other"
                 f" {overall.goodput.callers - found.among:,}"
             )
             fix = f"Look at what sets this {quoted(tag.partition('=')[0])} apart from the rest."
@@ -73,13 +73,13 @@ def finding(found: Conclusion, overall: Figures, overloaded: Engine | None = Non
 
 def what_befell(found: Conclusion) -> Words:
     """It says of a harm or of denials what follows "20 of" or "50% of the"."""
-    callers = count(found.among, "caller")
+    callers = count(found.among, "request")
     if harm := found.harm:
         verbs = {"were": "was", "are": "is"} if found.count == 1 else {"were": "were", "are": "are"}
         says, fix = _of_timeout(harm.timeout, found) if harm.timeout else _of_harm(harm, found)
         return Words(f"{callers}{_of(found.models)} {says.format_map(verbs)}", fix)
     statuses, tag = found.picked.by(lambda j: j.client_error), found.selection.filters.get("tag")
-    whose = f" with {quoted(tag)}" if tag else _of(found.models) or " of models that have not been served"
+    whose = f" with {quoted(tag)}" if tag else _of(found.models) or " for models that have not been served"
     says = f"{callers}{whose} got {' or '.join(map(str, sorted(statuses)))}"
     if not found.picked.number(lambda j: j.status == j.client_error):
         says += " inside a response that began well"
@@ -132,7 +132,7 @@ def _listed(names: list[str]) -> str:
 
 
 def _of(names: list[str]) -> str:
-    return f" of {listed}" if (listed := _listed(names)) else ""
+    return f" for {listed}" if (listed := _listed(names)) else ""
 
 
 def all_is_well(overall: Figures) -> Finding:
@@ -141,7 +141,7 @@ def all_is_well(overall: Figures) -> Finding:
     timed = any(figure.samples for figure in overall.budgets.values())
     if goodput.callers:
         were = "was" if goodput.good == 1 else "were"
-        text = f"{goodput.good:,} of {count(goodput.callers, 'caller')} {were} served well."
+        text = f"{goodput.good:,} of {count(goodput.callers, 'request')} {were} served well."
         unstreamed = 'Gaps are measured in streamed answers: ask with `"stream": true`.'
         return Finding(level="good", text=text, advice=advice.AFTER_THE_PROXY if timed else unstreamed)
     if timed:

@@ -110,7 +110,7 @@ def test_a_model_past_the_label_limit_can_be_chosen(page_of):
     expect(page.locator(".models tbody tr").first).to_contain_text("late0%")
     page.get_by_label("Model").select_option("late")
     expect(page.locator(ROWS)).to_have_text([re.compile(late.id)])
-    expect(page.locator(".goodput")).to_contain_text("0 of 1 caller")
+    expect(page.locator(".goodput")).to_contain_text("0 of 1 request")
 
 
 def test_recent_follows_the_window_and_back_undoes_each_choice(page_of):

@@ -46,7 +46,7 @@ def test_the_file_needs_nothing_else_and_reads_without_scripts(tmp_path):
     written = (tmp_path / "report.html").read_text()
     assert (result.exit_code, "From 10:10" in result.stdout) == (1, True)
     assert {url.partition(":")[0] for url in re.findall(r'(?:src|href)="([^"]*)', written)} == {"data"}
-    assert "callers of `m` were stalled by the model" in written.partition("<pre>")[2]
+    assert "requests for `m` were stalled by the model" in written.partition("<pre>")[2]
     assert "<img" not in written
     data = json.loads(re.search(r'id="data">(.*?)</script>', written)[1])
     assert [each["id"] for each in data["pictured"]] == ["s9", ODD]
@@ -84,7 +84,7 @@ def test_any_log_makes_a_page(page_of):
     old = page_of(SAMPLE.read_bytes(), "--baseline", SAMPLE, "--list", "--max-gap-budget", "100ms")
     expect(old.locator(".comparison")).to_contain_text("TTFT, p99")
     expect(old.locator(".requests tbody tr")).to_have_count(25)
-    expect(page_of(as_log(stream())).locator(".findings")).to_contain_text("1 of 1 caller was served well")
+    expect(page_of(as_log(stream())).locator(".findings")).to_contain_text("1 of 1 request was served well")
     idle = page_of(as_log(REQUEST | {"api": "other"}))
     expect(idle.locator("footer")).to_contain_text("1 request not for generation")
 

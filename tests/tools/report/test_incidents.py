@@ -18,7 +18,7 @@ def test_a_key_that_expired_20_s_ago_is_red_in_every_part():
     log = as_log(*good(0, 600), *denied(600, 620))
     done = report(log)
     assert done["result"] == "fail"
-    assert "20 of 620 callers of `m` got 401" in done["diagnosis"]["findings"][0]["text"]
+    assert "20 of 620 requests for `m` got 401" in done["diagnosis"]["findings"][0]["text"]
     assert (done["diagnosis"]["goodput"]["met"], done["diagnosis"]["goodput"]["shut_out"]) == (False, 20)
     assert [each["since"] for each in done["periods"]] == [at(600)]
     assert "100%" not in invoke(log).stdout.partition("Bad periods")[0]

@@ -11,8 +11,9 @@ from tokengap.model.record import Record, Stall, Statistics
 from tokengap.model.terms import Api, Cause, Outcome, Reason
 from tokengap.model.traffic import ModelTraffic
 from tokengap.model.units import iso_time
-from tokengap.tools.report.periods import periods as found_in
+from tokengap.tools.report.outages import source_of
 from tokengap.tools.report.sums import Sums
+from tokengap.wording.periods import periods as found_in
 
 DAY = int(datetime.fromisoformat("2026-12-25T00:00Z").timestamp())
 
@@ -45,9 +46,8 @@ def periods(*parts, budgets=Budgets()):  # noqa: B008
         sums.blockers.see(record)
         sums.add(Judged(judge(record, budgets), record.model, (), record), record)
     sums.flush()
-    return found_in(
-        sums, {name: ModelTraffic(traffic, budgets) for name, traffic in sums.totals().items()}, []
-    )
+    models = {name: ModelTraffic(traffic, budgets) for name, traffic in sums.totals().items()}
+    return found_in(source_of(sums, models), [])
 
 
 def told(*parts, **options):
@@ -63,7 +63,7 @@ def test_the_bad_period_is_named_with_the_requests_behind_it():
         during("14:19", "15:00", GOOD),
     )
     assert period.text == (
-        "From 14:02 to 14:19 UTC, 38% of the 1,020 callers of `m` were stalled by the model,"
+        "From 14:02 to 14:19 UTC, 383 (38%) of the 1,020 requests for `m` were stalled by the model,"
         " behind another request's prefill. These 2 requests held up 383 of them."
         " The default budget for the longest gap is 500 ms."
     )
@@ -88,7 +88,7 @@ def test_a_few_callers_make_no_period():
 def test_two_outages_are_two_periods_in_whatever_order_they_were_logged():
     log = during("10:00", "10:10", FAILED) + during("10:10", "10:20", GOOD) + during("10:20", "10:30", FAILED)
     expected = [
-        f"From {when} UTC, 100% of the 600 callers of `m` got an error from upstream. It may {edge}."
+        f"From {when} UTC, 600 (100%) of the 600 requests for `m` got an error from upstream. It may {edge}."
         for when, edge in (("10:00 to 10:10", "have begun earlier"), ("10:20 to 10:30", "not be over"))
     ]
     assert told(log) == told(log[1::2], log[::2]) == told(random.Random(1).sample(log, len(log))) == expected
@@ -96,7 +96,7 @@ def test_two_outages_are_two_periods_in_whatever_order_they_were_logged():
 
 def test_harm_that_comes_and_goes_is_one_period():
     (text,) = told(during("10:00", "10:10", GOOD), during("10:10", "10:30", *[SLOW] * 20, *[GOOD] * 40))
-    assert text.startswith("From 10:10 to 10:30 UTC, 34% of the 1,160 callers")
+    assert text.startswith("From 10:10 to 10:30 UTC, 400 (34%) of the 1,160 requests")
 
 
 def test_a_bad_minute_stands_out_from_a_good_week(monkeypatch):
@@ -104,8 +104,8 @@ def test_a_bad_minute_stands_out_from_a_good_week(monkeypatch):
     week = [(DAY + 20 * n, FAILED if n % 100 == 50 else GOOD) for n in range(30_000)]
     (text,) = told(week, during("50:00", "50:01", FAILED))
     assert (
-        text
-        == "From 2026-12-27 02:00 to 02:01 UTC, 95.2% of the 63 callers of `m` got an error from upstream."
+        text == "From 2026-12-27 02:00 to 02:01 UTC, 60 (95.2%) of the 63 requests for `m`"
+        " got an error from upstream."
     )
 
 
@@ -135,7 +135,7 @@ def test_harms_that_miss_the_objective_only_together():
     mixed = [each for harm in (SLOW, REFUSED, FAILED) for each in (harm, *[GOOD] * 7)]
     (period,) = periods(during("10:00", "11:00", GOOD), during("11:00", "12:00", *mixed))
     assert period.text.startswith(
-        "From 11:00 to 12:00 UTC, 13% of 3,593 callers were harmed in several ways."
+        "From 11:00 to 12:00 UTC, 450 (13%) of the 3,593 requests were harmed in several ways."
     )
     assert period.where == {"result": "harmed", "model": "m"}
 
@@ -144,14 +144,14 @@ def test_models_that_fail_together_share_a_period():
     log = during("10:00", "10:10", *(call(502, Outcome.UPSTREAM_ERROR, model=name) for name in "ab"))
     (period,) = periods(log, during("09:00", "11:00", call(model="c")))
     assert period.text.startswith(
-        "From 10:00 to 10:10 UTC, 100% of the 600 callers of `a` and `b` got an error"
+        "From 10:00 to 10:10 UTC, 600 (100%) of the 600 requests for `a` and `b` got an error"
     )
 
 
 def test_an_expired_key_is_a_period_and_one_callers_typing_error_is_not():
     assert told(during("10:00", "11:00", GOOD, GOOD, call(404))) == []
     assert told(during("10:00", "11:00", GOOD), during("11:00", "11:10", call(401))) == [
-        "From 11:00 to 11:10 UTC, 100% of the 600 callers of `m` got 401. It may not be over."
+        "From 11:00 to 11:10 UTC, 600 (100%) of the 600 requests for `m` got 401. It may not be over."
     ]
 
 
@@ -175,5 +175,5 @@ def test_tags_of_many_values_do_not_blur_a_period(monkeypatch):
     monkeypatch.setattr("tokengap.tools.report.sums.MAX_TICKS", 500)
     tagged = [replace(FAILED, tags={"zone": "a", "user": str(n), "key": str(n)}) for n in range(600)]
     (text,) = told(during("00:00", "10:00", GOOD, every=60), during("10:00", "10:10", *tagged))
-    assert text.startswith("From 10:00 to 10:10 UTC, 100% of the 600 callers")
+    assert text.startswith("From 10:00 to 10:10 UTC, 600 (100%) of the 600 requests")
     assert "100% of those hit had `zone=a`" in text

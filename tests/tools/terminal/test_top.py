@@ -32,10 +32,10 @@ def test_it_opens_with_goodput_and_goes_on_to_who_why_and_what_to_do(tokengap, s
     done = tokengap("top", "--admin", admin.url)
     assert (
         done.stdout.splitlines()[1]
-        == "Served well: 65% of 20 callers (objective 95%); 1 hanging now, 6 stalled"
+        == "Served well: 65% of 20 requests (objective 95%); 1 hanging now, 6 stalled"
     )
     for expected in (
-        "6 of 6 callers of `big`",
+        "6 of 6 requests for `big`",
         "0123456789abcdef",
         "big 0% 6",
         "team=red 0% 6 6",

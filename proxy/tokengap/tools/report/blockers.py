@@ -5,7 +5,7 @@ from collections import Counter, OrderedDict
 from msgspec.structs import replace
 
 from tokengap.model.record import Record
-from tokengap.tools.report.document import Blocker
+from tokengap.model.summary import Blocker
 
 KEPT = 10_000
 LONG_PROMPT_TOKENS = 1000

@@ -6,24 +6,24 @@ from collections.abc import Callable, Sequence
 from tokengap.engine.logged import LoggedEngines
 from tokengap.judge.results import judge
 from tokengap.judge.timeouts import with_timeouts
+from tokengap.logs.log import LogError, LogReader
 from tokengap.model.budgets import FEW_CALLERS
 from tokengap.model.engine import Engine
 from tokengap.model.judgement import Judged
 from tokengap.model.record import Record
 from tokengap.model.traffic import Models, ModelTraffic, Traffic
 from tokengap.model.units import iso_time
-from tokengap.tools.logs.log import LogError, LogReader
 from tokengap.tools.report import budgets
 from tokengap.tools.report.document import Document, Listing, Split, WorstStream
 from tokengap.tools.report.filters import Filters, is_tag
 from tokengap.tools.report.group import group, slice_of
-from tokengap.tools.report.outages import with_earlier, with_latest
-from tokengap.tools.report.periods import periods
+from tokengap.tools.report.outages import source_of, with_earlier, with_latest
 from tokengap.tools.report.reasons import with_reasons
 from tokengap.tools.report.sums import MAX_MODELS, MAX_STEPS, OTHER_MODELS, Sums
 from tokengap.tools.report.worst import Worst
 from tokengap.wording.diagnosis import diagnose
 from tokengap.wording.engines import presented
+from tokengap.wording.periods import periods
 
 FEW_STEPS = 24
 NAMED = 10  # models and tags, in a message
@@ -108,7 +108,7 @@ class Reading:
         }
         self.engines = self._engines.engines(sums.budgets_of, models.__contains__)
         engines = presented(self.engines)
-        bad_periods = periods(sums, models := with_latest(models, sums), engines)
+        bad_periods = periods(source_of(sums, models := with_latest(models, sums)), engines)
         diagnosis = diagnose(with_earlier(models, bad_periods), sums.budgets_of(OTHER_MODELS), (), engines)
         judged, all_steps = (
             {each.model: each for each in diagnosis.models},

@@ -6,7 +6,7 @@ from msgspec import Struct, field
 
 from tokengap.model.engine import Engine, ModelDifference
 from tokengap.model.record import Record, Value
-from tokengap.model.summary import Diagnosis, Finding, Goodput
+from tokengap.model.summary import Diagnosis, Goodput, Period
 from tokengap.model.terms import Cause, Reason, Result, Verdict
 
 Mark = Literal["fail", "unknown", "pass"]
@@ -114,26 +114,6 @@ class Group(Value, kw_only=True):
     ttft_by_input_length: list[Figure]
     steps: list[Slice]  # only those with a request
     estimate: Estimate | None = None
-
-
-class Blocker(Value, kw_only=True):
-    """This is a request that others stalled behind. The rest is known if its own record came by."""
-
-    id: str
-    callers: int | None = None
-    upstream_id: str | None = None
-    input_tokens: int | None = None
-    tags: dict[str, str] | None = None
-
-
-class Period(Finding, kw_only=True):
-    """This is a finding about the requests that began from `since` and before `until`."""
-
-    since: str
-    until: str
-    share: float
-    models: list[str]
-    blockers: list[Blocker] = []
 
 
 class WorstStream(Value, kw_only=True):

@@ -5,9 +5,10 @@ from functools import partial
 
 from tokengap.judge.denials import lately_shut_out
 from tokengap.model.judgement import Judgement
+from tokengap.model.summary import Period
 from tokengap.model.traffic import EVERYONE, Models, ModelTraffic, ShutOut
-from tokengap.tools.report.document import Period
 from tokengap.tools.report.sums import Sums
+from tokengap.wording.periods import Source
 
 
 def is_all_of_traffic(model: ModelTraffic, sums: Sums, denied: int, seconds: float) -> bool:
@@ -18,6 +19,17 @@ def is_all_of_traffic(model: ModelTraffic, sums: Sums, denied: int, seconds: flo
     answers = filter(None, map(model.traffic.figure, ("end_to_end", "unstreamed")))
     usual_rate = model.traffic.number(lambda j: j.asked) / (sums.last + 1 - sums.first)
     return all(seconds > 2 * each.percentile(95) for each in answers) or denied > seconds * usual_rate / 2
+
+
+def source_of(sums: Sums, models: Models) -> Source:
+    """Return what bad periods are found in."""
+    return Source(
+        sums.ticks,
+        models,
+        sums.blockers.describe,
+        lambda name, denied, seconds: is_all_of_traffic(models[name], sums, denied, seconds),
+        dated=sums.first // 86400 != sums.last // 86400,
+    )
 
 
 def with_latest(models: Models, sums: Sums) -> Models:

@@ -1,7 +1,7 @@
 """Add a log's requests up as they come: by model, over time and by a field."""
 
 import sys
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
 
@@ -12,6 +12,7 @@ from tokengap.judge.endings import only_closed
 from tokengap.judge.history import History, Names, longer_step
 from tokengap.judge.past import Pasts
 from tokengap.judge.results import blocker_of
+from tokengap.judge.ticks import Ticks
 from tokengap.model.budgets import Budgets
 from tokengap.model.judgement import Harm, Judged
 from tokengap.model.record import Record
@@ -34,7 +35,6 @@ FLUSH_EVERY = 20_000
 MAX_MODELS, MAX_UNSERVED_MODELS, MAX_VALUES = 100, 20, 1000
 MAX_STEPS = 120
 MAX_TICKS = 70_000  # past these they get longer
-MAX_NAMES_IN_A_TICK = 20  # of tags' values, and of blockers; a period names only the commonest
 WORST_STREAMS = 5
 WORST_OF_A_HARM = 3
 OTHER_MODELS, OTHER_VALUES = "(other models)", "(other values)"
@@ -50,7 +50,7 @@ class Sums:
     ) -> None:
         self.budgets_of, self.by, self._sample = budgets_of, by, sample
         self.steps = History(1)  # the time axis
-        self.ticks = History(1)  # finer, with counts alone, in which to look for bad periods
+        self.ticks = Ticks(1)
         self.values: defaultdict[str, Traffic] = defaultdict(Traffic)  # of the field `by`
         self.blockers, self.pasts = Blockers(), Pasts()
         self.first, self.last = sys.maxsize, 0
@@ -67,7 +67,6 @@ class Sums:
         )  # of what generates nothing
         self._values_of = values_of(by) if by else None
         self._unflushed = 0
-        self._tick_names = 0  # at most so many tags' values and blockers are in all ticks
 
     def add(self, request: Judged, record: Record) -> None:
         judgement, harm = request.judgement, request.judgement.harm
@@ -87,12 +86,10 @@ class Sums:
         step = at - at % self.steps.step_seconds
         _count(self.steps.at(model, step), request, record)
         self._batches[model].add(record, step)
-        (tick := self.ticks.at(model, at)).count(judgement, tags if harm else ())
+        self.ticks.add(Judged(judgement, model, tags, record), at)
         if harm:
-            self._tick_names += len(tags) + 1
             self.worst_by_harm[harm].add(record)
             if blocker := blocker_of(record, harm):
-                tick.blame({blocker: 1})
                 self.blockers.keep(blocker)
         if record.stall_count and record.gap_ms and not only_closed(record):
             self.worst_streams.add(record)
@@ -117,20 +114,7 @@ class Sums:
             samples_of(self.values[value], "tbt").merge(gaps.histogram())
         self._batches.clear()
         self._value_batches.clear()
-        while self._ticks_size() > MAX_TICKS and self.ticks.step_seconds < self.last - self.first:
-            self.ticks.lengthen(longer_step(self.ticks.step_seconds))
-
-    def _ticks_size(self) -> float:
-        """Four names weigh as one tick. If they may be too many, each tick's rarest are dropped first."""
-        ticks = sum(map(len, self.ticks.models.values()))
-        if ticks <= MAX_TICKS < ticks + self._tick_names / 4:
-            self._tick_names = 0
-            for tick in (each for own in self.ticks.models.values() for each in own.values()):
-                if len(tick.tagged) + len(tick.blockers) > MAX_NAMES_IN_A_TICK:
-                    tick.tagged = dict(Counter(tick.tagged).most_common(MAX_NAMES_IN_A_TICK))
-                    tick.blockers = dict(Counter(tick.blockers).most_common(MAX_NAMES_IN_A_TICK))
-                self._tick_names += len(tick.tagged) + len(tick.blockers)
-        return ticks + self._tick_names / 4
+        self.ticks.keep_within(MAX_TICKS, self.last - self.first)
 
     def fit_steps(self, most: int) -> None:
         step = self.steps.step_seconds

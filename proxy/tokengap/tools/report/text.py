@@ -6,12 +6,12 @@ from rich.padding import Padding
 from rich.text import Text
 
 from tokengap.model.record import Record
-from tokengap.model.summary import Figures, Finding
+from tokengap.model.summary import Blocker, Figures, Finding, Period
 from tokengap.model.terms import REASONS, Cause, Result, Verdict
 from tokengap.model.units import count, duration, iso_time, percent, span
 from tokengap.tools.report import notes, tables
 from tokengap.tools.report.budgets import ROUNDED
-from tokengap.tools.report.document import Blocker, Budget, Document, Listing, Period, Slice
+from tokengap.tools.report.document import Budget, Document, Listing, Slice
 from tokengap.tools.report.filters import options
 from tokengap.tools.report.layout import Parts, Row, brief, heading, named, table
 from tokengap.tools.report.sums import OTHER_MODELS
@@ -53,7 +53,7 @@ def _goodput(report: Document) -> Parts:
         denied = f"{count(whole.shut_out, 'request')} denied in an outage"
         yield Text.assemble(heading("Goodput: "), (denied, "bold red"), others)
     elif whole.callers:
-        served = f" of {count(whole.callers, 'caller')} were served well"
+        served = f" of {count(whole.callers, 'request')} were served well"
         yield Text.assemble(heading("Goodput: "), served_well(whole), served)
     else:
         return

@@ -44,7 +44,7 @@ def _goodput(summary: Summary) -> Text:
     harms = {"denied": goodput.shut_out, "hanging now": goodput.hanging, "timed out": goodput.timed_out}
     harms |= {result: many for result, many in summary.results.items() if result is not Result.GOOD}
     rest = ", ".join(f"{many:,} {harm}" for harm, many in harms.items() if many)
-    about = f" of {count(goodput.callers, 'caller')} (objective {percent(goodput.objective)})"
+    about = f" of {count(goodput.callers, 'request')} (objective {percent(goodput.objective)})"
     if goodput.shut_out:
         return Text.assemble(("Served well: ", "bold"), ("no, there is an outage", "bold red"), f"; {rest}")
     return Text.assemble(("Served well: ", "bold"), parts.served_well(goodput), about, rest and f"; {rest}")

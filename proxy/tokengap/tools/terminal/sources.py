@@ -8,14 +8,14 @@ from typing import NamedTuple
 
 from tokengap.judge.results import judge
 from tokengap.judge.selection import Selection, checked
+from tokengap.logs.decoding import CUT
+from tokengap.logs.log import LogReader
 from tokengap.model.budgets import Budgets
 from tokengap.model.record import Record
 from tokengap.model.summary import Explained
 from tokengap.model.units import count
-from tokengap.tools.logs.decoding import CUT
-from tokengap.tools.logs.log import LogReader
-from tokengap.tools.logs.progress import reading
 from tokengap.tools.terminal.admin_client import Admin, ask_all
+from tokengap.tools.terminal.progress import reading
 from tokengap.wording.explain import explained
 from tokengap.wording.health import explain_missing
 

@@ -3,16 +3,16 @@
 import re
 import sys
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
 from typing import Any
 
 import msgspec
 
+from tokengap.logs.decoding import CUT, FOREIGN, NotARecord, decode, parse
+from tokengap.logs.lines import MAX_LINE_CHARS, Damaged, lines_of
+from tokengap.logs.wrappers import Pieces, unwrap
 from tokengap.model.record import Record
-from tokengap.tools.logs.decoding import CUT, FOREIGN, NotARecord, decode, parse
-from tokengap.tools.logs.lines import MAX_LINE_CHARS, Damaged, lines_of
-from tokengap.tools.logs.wrappers import Pieces, unwrap
 
 LISTED = 20  # lines for each reason, and unknown terms
 _INDENTED = re.compile(r'\s+"v" ?: +1(\.0)?,?\s*')
@@ -36,22 +36,27 @@ class LogReader:
 
     def read(self, on_bytes: Callable[[int], None] = lambda size: None) -> Iterator[Record]:
         """Each record is of a request that has ended. LogError says that the file cannot be opened."""
-        pieces = Pieces()
         try:
             with nullcontext(sys.stdin.buffer) if self._path == "-" else open(self._path, "rb") as file:
-                for line in lines_of(file, on_bytes):
-                    self.lines += 1
-                    try:
-                        record = decode(line)
-                    except (msgspec.DecodeError, UnicodeError, RecursionError):
-                        yield from self._salvage(pieces.join(line))
-                    else:
-                        self.records += 1
-                        yield record
-        except Damaged as error:
-            self.damage = str(error)
+                yield from self.records_in(lines_of(file, on_bytes))
         except OSError as error:
             raise LogError(f"{self.name} cannot be read: {error.strerror}") from None
+
+    def records_in(self, lines: Iterable[str]) -> Iterator[Record]:
+        """Yield the records in some of the log's lines."""
+        pieces = Pieces()
+        try:
+            for line in lines:
+                self.lines += 1
+                try:
+                    record = decode(line)
+                except (msgspec.DecodeError, UnicodeError, RecursionError):
+                    yield from self._salvage(pieces.join(line))
+                else:
+                    self.records += 1
+                    yield record
+        except Damaged as error:
+            self.damage = str(error)
         for rest in pieces.unfinished.values():
             yield from self._salvage(rest)
 

@@ -11,9 +11,10 @@ import msgspec
 import pytest
 
 from tests.support.processes import ROOT
+from tokengap.logs import lines, wrappers
+from tokengap.logs.log import LogError, LogReader
 from tokengap.model.terms import Outcome
-from tokengap.tools.logs import lines, progress, wrappers
-from tokengap.tools.logs.log import LogError, LogReader
+from tokengap.tools.terminal import progress
 
 TEXT = (ROOT / "tests" / "formats" / "log-v1.jsonl").read_text()
 LOG = TEXT.encode()

@@ -9,7 +9,7 @@ from typing import Any
 
 import orjson
 
-from tokengap.tools.logs.lines import MAX_LINE_CHARS
+from tokengap.logs.lines import MAX_LINE_CHARS
 
 # This cannot occur inside a JSON string, where quotes are escaped. A tag named v has a string for its value.
 _START = re.compile(r'\{\s*"v"\s*:\s*+(?!"(?![\d.]+",\s*"id"))')
