@@ -1,4 +1,5 @@
-from tokengap.admin.window import MAX_UNSERVED_MODELS, MAX_WINDOW_SECONDS, Window
+from tokengap.admin.day import RECENT_SECONDS
+from tokengap.admin.window import MAX_UNSERVED_MODELS, Window
 from tokengap.config.load import load
 from tokengap.export.totals import Totals
 from tokengap.model.judgement import Judgement
@@ -47,6 +48,6 @@ def test_a_flood_of_names_crowds_out_no_real_model_and_its_room_comes_back():
     assert count(past, "served", 3, succeeded=False) == "served"
     assert count(past, "listed", 3, succeeded=False) == "listed"
     assert count(past, "new", 3, succeeded=False) == "other"
-    count(past, "served", later := MAX_WINDOW_SECONDS + 30)
+    count(past, "served", later := RECENT_SECONDS + 30)
     assert count(past, "new", later, succeeded=False) == "new"
-    assert asked(past, later, MAX_WINDOW_SECONDS) == {"new": 1, "served": 1}
+    assert asked(past, later, RECENT_SECONDS) == {"new": 1, "served": 1}

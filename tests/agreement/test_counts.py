@@ -251,7 +251,7 @@ def test_a_list_says_how_many_memory_has_dropped(start, monkeypatch):
     admin = start(FedAdmin, *(without_output(id=f"r{n}", status=429) for n in range(30))).url
     finding = views.page(admin)
     ids, missing = numbers.listed(admin, finding["where"])
-    assert (finding["callers"], len(ids), missing) == (30, 8, {"forgotten": 22})
+    assert (finding["callers"], len(ids), missing) == (30, 9, {"forgotten": 21})  # and one example
     assert "Not listed: 22 requests, dropped from memory" in views.printed("top", f"--admin={admin}")
 
 
@@ -267,7 +267,7 @@ def test_a_chosen_model_that_may_count_under_other_says_so(start, monkeypatch):
         return [each["text"] for each in views.api(admin, "summary", model=model)["findings"]]
 
     assert said("a") == ["1 of 1 request was served well."]
-    assert "may count under `other`" in said("c")[0]
+    assert "may count as `other`" in said("c")[0]
     assert said("other") == ["2 of 2 requests were served well."]
     assert numbers.listed(admin, {"model": "other"}) == ({"b", "c"}, {})
     assert numbers.listed(admin, {"model": "other", "models": '["a", "b"]'}) == ({"b"}, {})
@@ -277,7 +277,7 @@ def test_a_model_that_found_no_room_until_it_succeeded_says_so(tmp_path, monkeyp
     monkeypatch.setattr("tokengap.admin.window.MAX_UNSERVED_MODELS", 1)
     calls = [answered(404, model="typo"), *answered(503, model="llama") * 30, *stream(model="llama") * 10]
     seen = play(Scenario("", calls), tmp_path)
-    assert "may count under `other`" in seen.pages["llama"][0].figures["findings"][0]["text"]
+    assert "may count as `other`" in seen.pages["llama"][0].figures["findings"][0]["text"]
 
 
 def test_a_model_stall_behind_a_buffer_is_shared_alike_in_every_view(agreed):

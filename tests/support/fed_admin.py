@@ -1,6 +1,7 @@
 """The real admin port in a thread, fed with records in place of traffic."""
 
 import asyncio
+import dataclasses
 import socket
 import threading
 from time import monotonic, time
@@ -9,6 +10,7 @@ from msgspec.structs import replace
 
 from tokengap.admin.api import Routes
 from tokengap.admin.app import serve_admin
+from tokengap.admin.refill import Refill
 from tokengap.admin.window import Window
 from tokengap.config.load import load
 from tokengap.export.status import Status
@@ -32,13 +34,15 @@ class _Rows(list):
 
 
 class FedAdmin:
-    """For the `start` fixture. `paths` are the canary's."""
+    """For the `start` fixture. `paths` are the canary's. A `log` is read back, as at a start."""
 
-    def __init__(self, folder, *records, paths=()):
+    def __init__(self, folder, *records, paths=(), log=None):
         self.paths, self._live, self._host = list(paths), [], folder.name
         self._settings = load({"upstream": "http://127.0.0.1:8000"}, {})
         self._intake = intake = Intake(self._settings)
         intake.window = Window(intake.totals, monotonic() - 900)
+        intake.totals.settings = dataclasses.replace(self._settings, log=log)  # nothing is written to it
+        self._refill = Refill(intake.window, intake.store, intake.totals.settings)
         self._api = Routes(intake.totals, intake.window, intake.store, self._status, self._running)
         self._sock = socket.create_server(("127.0.0.1", 0))
         self.url = f"http://127.0.0.1:{self._sock.getsockname()[1]}"
@@ -52,6 +56,7 @@ class FedAdmin:
         self._thread.start()
 
     async def _serve(self):
+        await self._refill.run()
         async with serve_admin(self._api, lambda: None, self._sock) as site:
             await site.start()
             await self._stopped.wait()
@@ -111,7 +116,7 @@ class FedAdmin:
             upstream=str(self._settings.upstream),
             uptime_seconds=900,
             stall_threshold_ms=150,
-            log=None,
+            log=self._intake.totals.settings.log,
             stopping=False,
             workers=[Worker(pid=1, state="running", silent_ms=0, requests=len(self._live))],
         )

@@ -1,22 +1,26 @@
-"""/api/summary: the last minutes against the budgets, and the state of the proxy now."""
+"""/api/summary: a window of time against the budgets, and the state of the proxy now."""
 
+from collections.abc import Sequence
 from time import time
 
 from msgspec.structs import asdict
 
+from tokengap.admin.day import DAY_SECONDS, RECENT_SECONDS
 from tokengap.admin.sharing import shared
 from tokengap.admin.window import Window
 from tokengap.config.settings import Settings
 from tokengap.export.status import Status
 from tokengap.judge.figures import goodput_of_part, label_figures, model_figures
 from tokengap.model.budgets import PERCENTILE_LIMITS
-from tokengap.model.summary import Now, Step, Summary
+from tokengap.model.summary import Finding, Now, Period, Reach, Step, Summary
 from tokengap.model.terms import OTHER
-from tokengap.model.traffic import ModelTraffic, Traffic
-from tokengap.model.units import ms
+from tokengap.model.traffic import Models, ModelTraffic, Traffic
+from tokengap.model.units import iso_time, ms
 from tokengap.wording import health
 from tokengap.wording.diagnosis import diagnose
 from tokengap.wording.engines import presented
+
+USUAL_SECONDS = 300.0  # the window by which "now" is judged
 
 
 def summarise(
@@ -27,20 +31,19 @@ def summarise(
     window: float,
     model: str | None,
     traffic: bool,
+    periods: Sequence[Period] = (),
 ) -> Summary:
-    """The last three are the route's parameters."""
+    """`window`, `model` and `traffic` are the route's parameters. `periods` are those of the whole day."""
     steps = past.steps(now, window)
-    everyone = past.models(steps, status.running, now)
-    chosen = {
-        name: everyone.get(name) or ModelTraffic(Traffic(), settings.budgets_of(name))
-        for name in past.chosen(model, everyone)
-    }
+    chosen = _chosen(past, everyone := past.models(steps, status.running, now), model)
     more = [*health.of_instance(status.instance), *health.of_paths(status.paths)]
     if model and past.may_be_pooled(model, steps):
         more.append(health.TOO_MANY_MODELS)
     own = (each for each in status.engines(window) if not model or any(map(each.serves, chosen)))
     engines = presented(own, with_profiles=traffic)
     diagnosis = diagnose(chosen, settings.budgets, more, engines)
+    if window > RECENT_SECONDS:
+        diagnosis.findings[:0] = _bad_now(past, status, now, model, diagnosis.findings)
     rows = model_figures(everyone) if model else diagnosis.models
     diagnosis.model, diagnosis.models = model, label_figures(rows, everyone, settings.budgets)
     to_share = chosen
@@ -49,6 +52,8 @@ def summarise(
             OTHER: ModelTraffic(Traffic.sum(each.traffic for each in chosen.values()), settings.budgets)
         }
     age = now - past.started_at
+    periods = [each for each in periods if not set(each.models).isdisjoint(past.chosen(model, each.models))]
+    within = [each for each in periods if each.until > iso_time(time() - window)]
     return Summary(
         **asdict(diagnosis),
         unix_time=round(time(), 3),
@@ -65,8 +70,41 @@ def summarise(
             for start in steps
         ],
         engines=engines,
+        periods=within,
+        earlier_periods=len(periods) - len(within),
+        reach=_reach(past, status, now),
         traffic={name: shared(each) for name, each in to_share.items()} if traffic else None,
     )
+
+
+def _chosen(past: Window, everyone: Models, model: str | None) -> dict[str, ModelTraffic]:
+    budgets_of = past.totals.settings.budgets_of
+    return {
+        name: everyone.get(name) or ModelTraffic(Traffic(), budgets_of(name))
+        for name in past.chosen(model, everyone)
+    }
+
+
+def _bad_now(
+    past: Window, status: Status, now: float, model: str | None, said: list[Finding]
+) -> list[Finding]:
+    """Hours of good traffic must not hide an outage that is going on."""
+    lately = _chosen(past, past.models(past.steps(now, USUAL_SECONDS), status.running, now), model)
+    told = [each.where for each in said if each.level == "bad"]
+    return [
+        health.as_lately(each, USUAL_SECONDS)
+        for each in diagnose(lately, past.totals.settings.budgets).findings
+        if each.level == "bad" and each.where not in told
+    ]
+
+
+def _reach(past: Window, status: Status, now: float) -> Reach:
+    seconds, why = now - past.started_at - past.day.first, past.origin
+    if seconds >= DAY_SECONDS:
+        why = "day"
+    elif past.day.first == past.day.full_until:
+        why = "memory"
+    return health.reach(min(seconds, DAY_SECONDS), why, status.instance, past.unread_lines)
 
 
 def _now(status: Status, past: Window, model: str | None) -> Now:

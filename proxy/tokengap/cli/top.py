@@ -83,7 +83,7 @@ async def _keep_drawing(out: Console, ask: Callable[[], Awaitable[Snapshot]], in
     default="5m",
     metavar="DURATION",
     callback=_duration,
-    help="How far back the figures and the lists go, from 5s to 15m.",
+    help="How far back the figures and the lists go, from 5s to 24h.",
 )
 @click.option("--model", metavar="NAME", help="Only this model.")
 @click.option("--tag", metavar="NAME=VALUE", help="List only requests with this tag.")
@@ -101,6 +101,8 @@ async def _keep_drawing(out: Console, ask: Callable[[], Awaitable[Snapshot]], in
     help='List only requests with this outcome, or "failed" for any failure of upstream or the proxy.',
 )
 @click.option("--search", "q", metavar="TEXT", help="List only those with this in one of their ids.")
+@click.option("--since", metavar="TIME", help="List only those that began then or later: 2026-12-25T03:00Z.")
+@click.option("--until", metavar="TIME", help="List only those that began before then.")
 @click.option(
     "--limit",
     type=click.IntRange(1, 1000),
@@ -111,6 +113,7 @@ async def _keep_drawing(out: Console, ask: Callable[[], Awaitable[Snapshot]], in
     "--interval", default="2s", metavar="DURATION", callback=_duration, help="Time between updates."
 )
 @click.option("--once", is_flag=True, help="Print once and exit, as when the output is piped.")
+@click.option("--check", is_flag=True, help="Print once, and exit with 1 if a finding is bad.")
 @json_option
 def command(
     admins: tuple[str, ...],
@@ -119,23 +122,26 @@ def command(
     limit: int | None,
     interval: float,
     once: bool,
+    check: bool,
     as_json: bool,
     **chosen: str | None,
 ) -> None:
     """Watch a proxy, or several replicas as one: goodput, findings, and the worst streams.
 
     On a terminal it keeps updating: q quits and space pauses. Piped, it prints once.
-    It exits with 2 if no proxy can be asked.
+    It exits with 2 if no proxy answers.
 
     \b
     Examples:
       tokengap top
       tokengap top --window 1m --verdict upstream_buffer
+      tokengap top --window 24h
+      tokengap top --check > /dev/null || echo "requests are harmed, or the proxy is down"
       tokengap top --admin http://a:9470 --admin http://b:9470
       tokengap top --json | jq .summary.findings
     """
     out = console()
-    once = once or as_json or not out.file.isatty() or out.is_dumb_terminal
+    once = once or check or as_json or not out.file.isatty() or out.is_dumb_terminal
     filters = {name: value or "" for name, value in chosen.items()}
 
     proxies = admins_at(admins or [DEFAULT_ADMIN], admin_token)
@@ -152,3 +158,5 @@ def command(
         print_json(snapshot)
     else:
         print_trimmed(out, overview(out, snapshot, None))
+    if check and any(finding.level == "bad" for finding in snapshot.summary.findings):
+        raise SystemExit(1)

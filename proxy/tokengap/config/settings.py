@@ -4,10 +4,12 @@ The flag, the variable, the file key, `--help` and the table in docs/settings.md
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import Field, dataclass, field, fields, replace
 from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import Any
+from urllib.parse import urlsplit
 
 from tokengap.config import values
 from tokengap.config.values import Address, ForwardProxy, Tag, Upstream
@@ -66,6 +68,15 @@ def _secret(parse: Callable[[object], Any], metavar: str, help: str) -> Any:
     return _setting(parse, None, metavar, help, secret=True)
 
 
+def _webhook(value: object) -> str:
+    """Return the URL as it was typed. Its path and its query are secret, so no mistake quotes them."""
+    with suppress(ValueError):
+        url = urlsplit(typed := values.text(value))
+        if url.scheme in ("http", "https") and url.hostname and url.port != 0 and len(typed.split()) == 1:
+            return typed
+    raise ValueError("is not a URL; give the whole URL of the webhook, from https://")
+
+
 def _switch(help: str) -> Any:
     return _setting(values.switch, "false", "", help)
 
@@ -97,7 +108,10 @@ class Settings(Budgets):
         "The relay's inner loop. auto is the compiled one, if it was built.",
     )
     log: str | None = _setting(
-        values.log_path, None, "PATH|-", "Append one JSON line per request here. - is standard output."
+        values.log_path,
+        None,
+        "PATH|-",
+        "Append one JSON line per request here. - is standard output. A restart reads a file back.",
     )
     log_timelines: bool = _switch("Put each chunk's times in the log.")
     model: tuple[str, ...] = _repeatable(
@@ -115,7 +129,7 @@ class Settings(Budgets):
         values.paths, "GLOB", "Forward requests for this path, but keep them out of the figures and the log."
     )
     span_tokens: bool = _switch(
-        "Let Phoenix count our span's tokens under a caller's span, if that has none."
+        "Let Phoenix count our span's tokens under a client's span, if that has none."
     )
     canary_token: str | None = _secret(
         values.token, "TOKEN", "Answer requests with X-Tokengap-Canary: TOKEN here, and not from the model."
@@ -130,8 +144,12 @@ class Settings(Budgets):
         secret=True,
     )
     canary_every: float = _duration("1m", "Time between canaries to each URL.")
+    notify_url: str | None = _secret(
+        _webhook, "URL", "Post a message to this Slack-style webhook when a problem lasts, and when it ends."
+    )
+    notify_after: float = _duration("2m", "How long a problem must last before that message.", or_zero=True)
 
-    preserve_host: bool = _switch("Send the caller's Host upstream.")
+    preserve_host: bool = _switch("Send the client's Host upstream.")
     forwarded_headers: bool = _switch("Add X-Forwarded-For, -Proto and -Host to requests.")
     unbuffer: bool = _switch("Ask upstream for no compression, and add X-Accel-Buffering: no to streams.")
     upstream_proxy: ForwardProxy | None = _secret(
@@ -150,7 +168,7 @@ class Settings(Budgets):
     first_byte_timeout: float = _duration("10m", "Time for upstream to send the first byte of its body.")
     silence_timeout: float = _duration("5m", "Longest silence from upstream once its body has begun.")
     client_timeout: float = _duration("2m", "Longest a client may read nothing, or pause its upload.")
-    head_timeout: float = _duration("1m", "Time for a client to send a whole request head.")
+    head_timeout: float = _duration("1m", "Time for a client to send all of a request's headers.")
     idle_timeout: float = _duration("15m", "Keep an idle client connection for this long.")
     upstream_idle_timeout: float = _duration(
         "2s", "Reuse an idle upstream connection for this long. 0 is never.", or_zero=True

@@ -2,7 +2,9 @@
 
 from tokengap.judge.endings import closing_silence
 from tokengap.judge.results import blocker_of, held_ms, stall_ms_by_cause
+from tokengap.model.histogram import Histogram
 from tokengap.model.judgement import Judged, Judgement
+from tokengap.model.metrics import Edges
 from tokengap.model.record import Record
 from tokengap.model.terms import Cause, Reason, Verdict
 from tokengap.model.traffic import SUMMED, Traffic
@@ -48,6 +50,28 @@ def _excuse_closing(traffic: Traffic, record: Record) -> None:
         traffic.add("stalls", Cause.MODEL, -1)
         if stall.reason in (Reason.ALONE, Reason.ENGINE, Reason.PREFILL):  # only in a log of 0.2.0
             traffic.add("stall_reason_ms", stall.reason, -stall.gap_ms)
+
+
+def add_samples(traffic: Traffic, record: Record, edges: Edges) -> None:
+    """It adds the samples that budgets apply to, for traffic in which no worker has counted them."""
+
+    def histogram(figure: str) -> Histogram:
+        return traffic.histogram((f"{figure}_seconds", ""), edges[f"{figure}_seconds"])
+
+    gaps = None if record.sentences else record.gap_ms
+    for figure, ms in (
+        ("ttft", record.ttft_ms),
+        ("tpot", record.tpot_ms),
+        ("max_gap", gaps.max if gaps else None),
+    ):
+        if ms is not None:
+            histogram(figure).add(ms / 1000)
+    if gaps and record.gap_buckets_ms:
+        tbt = histogram("tbt")
+        tbt.max = max(tbt.max, gaps.max / 1000)
+        for ms, samples in record.gap_buckets_ms:
+            edge = tbt.edge_of(round(ms / 1000, 9))
+            tbt.counts[edge] = tbt.counts.get(edge, 0) + samples
 
 
 def add_stalls(traffic: Traffic, record: Record) -> None:

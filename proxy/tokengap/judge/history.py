@@ -24,7 +24,9 @@ class History:
         return steps.get(start) or steps.setdefault(start, Traffic())
 
     def steps(self, model: str, since: int, until: int) -> list[Traffic]:
-        own, starts = self.models.get(model, {}), range(since, until, self.step_seconds)
+        """Return the steps that start from `since` and before `until`."""
+        own, step = self.models.get(model, {}), self.step_seconds
+        starts = range(since + -since % step, until, step)
         return [own[start] for start in min(starts, own, key=len) if start in own and start in starts]
 
     def lengthen(self, step_seconds: int) -> None:
@@ -38,15 +40,20 @@ class History:
                 ) is not traffic:
                     longer.merge(traffic)
 
-    def forget(self, before: float) -> None:
-        for model, steps in list(self.models.items()):
-            self.models[model] = {start: traffic for start, traffic in steps.items() if start >= before}
+    def forget(self, before: float) -> list[tuple[str, int, Traffic]]:
+        """Return the steps that it drops, each with its model and its start."""
+        old = [
+            (model, *step) for model, own in self.models.items() for step in own.items() if step[0] < before
+        ]
+        for model, start, _ in old:
+            del self.models[model][start]
             if not self.models[model]:
                 del self.models[model]
+        return old
 
 
 class Names:
-    """Callers choose the names of models and the values of tags, so only so many are kept apart.
+    """Clients choose the names of models and the values of tags, so only so many are kept apart.
 
     Models that were never served have a limit of their own, so that typing errors crowd out no real model.
     """
@@ -68,13 +75,13 @@ class Names:
             return self._other_models
         return name
 
+    def tag(self, name: str, value: str, at: float) -> str:
+        if room := value in (values := self._values[name]) or len(values) < self._most_values:
+            values[value] = at
+        return f"{name}={value if room else OTHER}"
+
     def tags(self, tags: Mapping[str, str] | None, at: float = 0.0) -> tuple[str, ...]:
-        kept = []
-        for tag, value in tags.items() if tags else ():
-            if room := value in (values := self._values[tag]) or len(values) < self._most_values:
-                values[value] = at
-            kept.append(f"{tag}={value if room else OTHER}")
-        return tuple(kept)
+        return tuple([self.tag(name, value, at) for name, value in tags.items()]) if tags else ()
 
     def forget(self, before: float) -> None:
         for seen in (self._served, self._unserved, *self._values.values()):

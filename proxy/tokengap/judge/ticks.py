@@ -4,8 +4,7 @@ from collections import Counter
 
 from tokengap.judge.history import History, longer_step
 from tokengap.judge.results import blocker_of
-from tokengap.model.judgement import Judged
-from tokengap.model.traffic import Traffic
+from tokengap.model.judgement import Judged, Judgement
 
 MAX_NAMES_IN_A_TICK = 20  # of tags' values, and of blockers; a period names only the commonest
 
@@ -17,15 +16,20 @@ class Ticks(History):
         super().__init__(step_seconds)
         self._names = 0  # at most so many tags' values and blockers are in all ticks
 
-    def add(self, request: Judged, began: float) -> Traffic:
-        """Return the tick that counts it."""
+    def add(self, request: Judged, began: float) -> None:
         tick, harm = self.at(request.model, int(began)), request.judgement.harm
         tick.count(request.judgement, request.tags if harm else ())
         if harm:
             self._names += len(request.tags) + 1
             if request.record and (blocker := blocker_of(request.record, harm)):
                 tick.blame({blocker: 1})
-        return tick
+
+    def recount(self, request: Judged, began: float, timed_out: Judgement) -> None:
+        """A request that was counted has since been found to have timed out."""
+        tick, old = self.at(request.model, int(began)), request.judgement
+        if old in tick.requests:  # unless it has been forgotten
+            tick.uncount(old, [tag for tag in request.tags if (tag, old) in tick.tagged])
+            self.add(Judged(timed_out, request.model, request.tags), began)
 
     def keep_within(self, most: int, longest_seconds: float) -> None:
         """Make the ticks longer until there are no more than `most`."""

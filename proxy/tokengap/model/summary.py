@@ -13,6 +13,8 @@ from tokengap.model.terms import Cause, Result
 from tokengap.model.traffic import Habits, ShutOut, Tables
 
 Level = Literal["bad", "warning", "good", "idle"]
+# Why a proxy knows nothing from before some time.
+Origin = Literal["no_log", "not_a_file", "unreadable", "reading", "log_start", "time_limit", "memory", "day"]
 
 
 class Goodput(Value, kw_only=True):
@@ -110,6 +112,7 @@ class Instance(Value, kw_only=True):
     log: str | None
     stopping: bool
     reload_failed: bool = False
+    notice_error: str | None = None  # why the last notice has not reached --notify-url
     workers: list[Worker]
 
 
@@ -163,6 +166,14 @@ class SharedTraffic(Value):
     budgets_changed: bool = False
 
 
+class Reach(Value, kw_only=True):
+    """This says how far back a proxy can see, and why it sees no further."""
+
+    seconds: float
+    why: Origin
+    text: str
+
+
 class Summary(Diagnosis, kw_only=True):
     unix_time: float
     instance: Instance
@@ -174,6 +185,9 @@ class Summary(Diagnosis, kw_only=True):
     steps: list[Step]
     # An older proxy has none. With a plain `[]` or `list`, an empty one would be left out of the JSON.
     engines: list[Engine] = field(default_factory=lambda: [])
+    periods: list[Period] = field(default_factory=lambda: [])  # the bad ones that reach into the window
+    earlier_periods: int = 0  # those of the last day that ended before it
+    reach: Reach | None = None
     traffic: dict[str, SharedTraffic] | None = None  # on request, for adding replicas up
 
 
@@ -192,6 +206,8 @@ class Lists(Value, kw_only=True):
     recent: list[Record]
     worst: list[Record]
     matched: int  # ended requests that pass the filters, however many are listed
+    ranked: int | None = None  # those of them that `worst` could list
+    log_searched_in_part: bool = False  # so older requests may match the search too
     missing: list[Missing] = []
     models: list[str] = []  # the commonest in memory, whatever the filters
 

@@ -2,8 +2,6 @@
 
 import asyncio
 import logging
-import ssl
-from functools import cache
 from time import monotonic, time
 
 from tokengap.config.settings import Settings
@@ -15,6 +13,7 @@ from tokengap.model.summary import Path
 from tokengap.path import canary
 from tokengap.path.hop import Hop, HopState
 from tokengap.path.run import Run
+from tokengap.supervisor.trust import system_trust
 
 TIMEOUT_SECONDS = 15.0
 RETRY_SECONDS = 1.0
@@ -77,14 +76,6 @@ class Canary:
                 logger.warning("the canary through %s is %s: %s; %s", url, state, path.text, path.fix)
 
 
-@cache
-def _tls() -> ssl.SSLContext:
-    """In this process, aiohttp's own context lacks the system's certificates."""
-    context = ssl.create_default_context()
-    context.set_alpn_protocols(["http/1.1"])
-    return context
-
-
 class _Sender:
     def __init__(self, target: apis.Destination, settings: Settings) -> None:
         self._headers = (*settings.canary_header, (HEADER, settings.canary_token or ""))
@@ -98,7 +89,9 @@ class _Sender:
             if hop.runs and hop.runs[-1].problem:
                 await asyncio.sleep(RETRY_SECONDS)
             hint = ((HINT_HEADER, self._hint),) if self._hint else ()
-            client = Client(TIMEOUT_SECONDS, _tls(), headers=self._headers + hint, max_bytes=canary.MAX_BYTES)
+            client = Client(
+                TIMEOUT_SECONDS, system_trust(), headers=self._headers + hint, max_bytes=canary.MAX_BYTES
+            )
             recording = await client.record(self._target, self._target.path, self._body)
             # The canary has one pace, so what counts as a hold does not follow any model's threshold.
             hop.runs.append(canary.measure(recording, Budgets.stall_threshold))

@@ -4,7 +4,7 @@ import asyncio
 import math
 import os
 from collections.abc import Callable, Iterable
-from time import monotonic
+from time import monotonic, time
 from typing import NamedTuple
 
 from msgspec.structs import astuple, replace
@@ -22,7 +22,6 @@ from tokengap.judge.results import judge
 from tokengap.judge.timeouts import Timeouts
 from tokengap.model.budgets import Budgets
 from tokengap.model.judgement import WORKER_DIED, Harm, Judged, Judgement
-from tokengap.model.metrics import Target
 from tokengap.model.terms import Result
 from tokengap.model.traffic import Traffic
 from tokengap.supervisor.learning import Learning
@@ -30,17 +29,13 @@ from tokengap.supervisor.learning import Learning
 _LOST = Judgement(Result.FAILED, Harm(Result.FAILED, WORKER_DIED), asked=True)
 
 
-_Place = tuple[Traffic, tuple[str, ...]]  # where a request is counted, and under which tags
-
-
 class _Counted(NamedTuple):
-    request: Judged
+    kept: Kept
     budgets: Budgets
-    places: list[_Place]
+    total: Traffic  # the series that count it
 
     def judge_again(self) -> Judgement:
-        record = self.request.record
-        return judge(record, self.budgets) if record else self.request.judgement
+        return judge(self.kept.record, self.budgets)
 
 
 class Intake:
@@ -131,14 +126,14 @@ class Intake:
             if record.stalls and not all_heard and self.neighbours.is_undecided(record.id):
                 self._unwritten.append((kept, settings))
                 continue
-            counted = _Counted(kept.judged, settings.budgets_of(record.model), [])
+            counted = _Counted(kept, settings.budgets_of(record.model), self.totals.of(kept.target))
             explained = self.neighbours.explain(kept)
             self.neighbours.forget(record.id)
             for earlier in self._timeouts.see(record, counted):
                 self._recount(earlier)
             if explained or record.timeout_ms:  # both are a part of the harm, and never change the result
                 kept.judged.judgement = counted.judge_again()
-            counted.places.extend(self._count(kept.judged, kept.target, record.tags, now))
+            self._count(kept.judged, counted.total, record.tags, kept.started, now)
             self.window.remember(kept.judged, kept.received_at, counted.budgets)
             if self.log:
                 lines.append(line_of(kept, with_timeline=settings.log_timelines))
@@ -146,23 +141,19 @@ class Intake:
                 self.spans.add(kept, settings)
 
     def _count(
-        self, request: Judged, target: Target, tags: dict[str, str] | None, now: float
-    ) -> list[_Place]:
-        request.counted_at = now
-        step, total = self.window.at(request.model, now), self.totals.of(target)
-        add_request(step, request)
+        self, request: Judged, total: Traffic, tags: dict[str, str] | None, began: float, now: float
+    ) -> None:
+        self.window.count(request, began, now)
         add_request(total, replace(request, tags=()) if request.tags else request)
         if tags and request.judgement.asked:  # these series would fall if it were counted anew
             self.totals.add_tags(tags, request.judgement, request.record)
-        return [(step, request.tags), (total, ())]
 
     def _recount(self, counted: _Counted) -> None:
         """Later requests have shown that this one timed out."""
-        judgement = counted.judge_again()
-        for traffic, tags in counted.places:
-            recount(traffic, replace(counted.request, tags=tags), judgement)
-        counted.request.judgement = judgement
-        self.window.note_recount()
+        request, judgement = counted.kept.judged, counted.judge_again()
+        self.window.recount(request, counted.kept.started, judgement)
+        recount(counted.total, replace(request, tags=()), judgement)
+        request.judgement = judgement
 
     def lose(self, running: Iterable[Progress], now: float) -> None:
         """Their worker died. They have no record, but their callers were failed."""
@@ -171,4 +162,6 @@ class Intake:
             request = self.window.judged(
                 replace(_LOST, api=each.target.api), each.target, each.tags, None, now
             )
-            self._count(request, each.target, each.tags, now)
+            self._count(
+                request, self.totals.of(each.target), each.tags, time() - (now - each.received_at), now
+            )

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any
 from tokengap import __version__
 from tokengap.admin.api import Routes
 from tokengap.admin.app import serve_admin
+from tokengap.admin.refill import Refill
 from tokengap.config.settings import Settings
 from tokengap.core.choice import which_core
 from tokengap.core.faults import describe_fault, logging_faults
@@ -27,6 +28,7 @@ from tokengap.model.units import ms
 from tokengap.supervisor.fleet import Fleet, NotRenewed
 from tokengap.supervisor.intake import Intake
 from tokengap.supervisor.listen import Ports, raise_descriptor_limit
+from tokengap.supervisor.notifier import Notifier
 from tokengap.supervisor.queries import QueryQueue
 from tokengap.supervisor.reload import Reloader
 from tokengap.supervisor.states import NEXT, ON_THE_WAY_OUT, Lifecycle
@@ -66,11 +68,12 @@ class Supervisor:
         self.fleet = Fleet(ports.listener, self._on_report, self._on_exit)
         self.started, self.stop_asked = asyncio.Event(), asyncio.Event()
         self._stop_insisted, self._reload_asked = asyncio.Event(), asyncio.Event()
-        self._taken_over = asyncio.Event()
+        self._taken_over, self._has_notify_url = asyncio.Event(), asyncio.Event()
         self._ports = ports
         self._tag_key = secrets.token_hex()
         self._reloader = Reloader(settings, read_again or (lambda: settings), self._adopt)
         self._canary: Canary | None = None
+        self._notifier: Notifier | None = None
         self._build: dict[str, str] = {}
         self._warned_at: dict[str, float] = {}
         self._exit_code = 0
@@ -86,18 +89,31 @@ class Supervisor:
         loop.add_signal_handler(signal.SIGHUP, self._on_hangup)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGHUP])
         raise_descriptor_limit()
+        refill = Refill(self.intake.window, self.intake.store, self.settings)
         async with asyncio.TaskGroup() as group:
-            admin = group.create_task(self._serve_admin())
-            learning = group.create_task(self.intake.learning.keep_up(self._running))
+            background = [
+                group.create_task(self._serve_admin()),
+                group.create_task(self.intake.learning.keep_up(self._running)),
+                group.create_task(self._while_serving(refill.run)),
+                group.create_task(self._while_serving(self._notify)),
+            ]
             self._offering = group.create_task(self._await_successor())
             try:
                 await self._go_through_states()
             finally:
                 await self._stop()
-                admin.cancel()
-                learning.cancel()
-                self._offering.cancel()
+                for task in (*background, self._offering):
+                    task.cancel()
         return self._exit_code
+
+    async def _while_serving(self, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        await self.started.wait()
+        await _first(work(), self.stop_asked.wait())
+
+    async def _notify(self) -> None:
+        await self._has_notify_url.wait()
+        self._notifier = Notifier(self.intake.window, self.status, monotonic())
+        await self._notifier.run()
 
     async def _go_through_states(self) -> None:
         steps = {
@@ -183,6 +199,8 @@ class Supervisor:
             if self.stop_asked.is_set():
                 raise NotRenewed("the proxy is stopping")
             self.intake.configure(settings)
+            if settings.notify_url:
+                self._has_notify_url.set()
 
     async def _serve_admin(self) -> None:
         """Serve until a take-over. Then close kept connections, or a scraper would stay with us."""
@@ -264,6 +282,7 @@ class Supervisor:
             log=settings.log,
             stopping=self.state in ON_THE_WAY_OUT,
             reload_failed=self._reloader.failed,
+            notice_error=self._notifier.webhook.error if self._notifier and settings.notify_url else None,
             workers=[worker.describe(fleet.counts.active[worker.slot]) for worker in fleet.workers],
         )
         running = [each for worker in fleet.workers for each in worker.judge_running(now)]

@@ -43,8 +43,8 @@ def visit(browser):
 def page_of(visit, start):
     """The page of a proxy that has seen these records, which is the page's `admin`."""
 
-    def open(*records, route="", paths=(), **options):
-        admin = start(FedAdmin, *records, paths=paths)
+    def open(*records, route="", paths=(), log=None, **options):
+        admin = start(FedAdmin, *records, paths=paths, log=log)
         page = visit(f"{admin.url}/#/{route}", **options)
         page.admin = admin
         return page

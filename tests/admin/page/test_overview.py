@@ -4,6 +4,7 @@ import time
 import pytest
 from playwright.sync_api import expect
 
+from tests.support.days import day_log
 from tests.support.timed import hung, paced, request, stream
 from tokengap.admin import store
 from tokengap.model.summary import Path
@@ -39,6 +40,10 @@ def test_it_says_who_is_harmed_and_why_and_leads_to_them_and_to_the_guilty_reque
     expect(page.locator(ROWS)).to_contain_text(["model: prefill"] * 6)
     expect(page.locator(ROWS)).to_have_count(6)
     expect(page.locator(ROWS).first).to_be_in_viewport()
+    expect(page.locator(".total")).to_have_text("6 requests in all.")
+    page.locator(".finding a", has_text="List them").first.click()
+    expect(page.locator(ROWS).first).to_be_in_viewport()
+    expect(page.locator(".requests")).to_be_focused()
     page.go_back()
     page.locator(".tags a", has_text="team=red").click()
     expect(page.get_by_label("Tag")).to_have_value("team=red")
@@ -71,10 +76,14 @@ def test_a_part_that_cannot_be_loaded_is_marked_where_it_stands_and_recovers(pag
     page.locator(ROWS).last.scroll_into_view_if_needed()
     expect(page.get_by_role("alert")).to_be_in_viewport()
     expect(page.locator("#pause")).to_have_text("Retrying")
+    expect(page).to_have_title("(down) tokengap")
     page.unroute("**/api/summary*")
     expect(page.locator(".goodput")).to_contain_text("31 of 31")
     expect(page.locator("[data-stale]")).to_have_count(0)
-    expect(page.locator("#pause")).to_have_text("Live")
+    expect(page).to_have_title("tokengap")
+    page.get_by_role("button", name="Live").click()
+    expect(page.locator("#age")).to_have_text(re.compile(r"as of \d+ s ago"))
+    expect(page).to_have_title("(paused) tokengap")
 
 
 def test_no_percentile_of_a_few_samples_is_above_the_largest_and_their_number_is_shown(page_of):
@@ -173,5 +182,58 @@ def test_a_list_holds_only_what_its_figure_counts_and_says_what_memory_has_dropp
     page.locator(".harm", has_text="hanging now").click()
     expect(page.locator(ROWS)).to_have_count(2)
     page.locator(".finding", has_text="refused with 429").get_by_text("List them").click()
-    expect(page.locator(".requests")).to_contain_text("Not listed: 22 requests, dropped from memory")
-    expect(page.locator(ROWS)).to_have_count(8)
+    expect(page.locator(".requests")).to_contain_text("Not listed: 21 requests, dropped from memory")
+    expect(page.locator(".total")).to_have_text("30 requests in all. 9 are shown.")
+
+
+def test_a_shared_address_shows_its_filters_and_back_from_a_request_keeps_the_place(page_of):
+    page = page_of(*stalled(25), *smooth(5), route="?list=harm&cause=model")
+    expect(page.locator(ROWS)).to_have_count(25)
+    expect(page.locator(".filtered")).to_contain_text("cause: model")
+    expect(page.locator(".filtered")).to_be_in_viewport()
+    expect(page.locator(".requests .onward")).to_have_count(0)
+    page.get_by_role("button", name="Go to the list").click()
+    expect(page.locator(".requests")).to_be_focused()
+    (row := page.locator(f"{ROWS} a.opens").nth(22)).click()
+    expect(page.locator(".crumbs")).to_be_visible()
+    page.go_back()
+    expect(row).to_be_in_viewport()
+    expect(row).to_be_focused()
+
+
+def test_a_search_says_that_the_model_hides_a_match_and_offers_the_run_of_a_part_of_a_trace_id(page_of):
+    wanted = stream(paced(5), model="a", trace_id=TRACE)
+    page = page_of(wanted, *smooth(1, model="b"), route=f"?model=b&q={TRACE[4:14]}")
+    expect(page.locator(".requests .empty")).to_contain_text("No request matches among those for b.")
+    page.get_by_role("link", name="Clear filters").click()
+    expect(page.locator(ROWS)).to_have_text([re.compile(wanted.id)])
+    expect(page.get_by_role("link", name="as one run")).to_have_attribute("href", f"#/traces/{TRACE}")
+
+
+def test_a_mistake_in_the_address_is_named_and_not_asked_for_again(page_of):
+    page = page_of(*smooth(1), route="?result=foo")
+    expect(page.get_by_role("alert")).to_contain_text('result "foo" must be one of')
+    asked = []
+    page.on("request", lambda request: asked.append(request.url))
+    page.admin.feed(smooth(1)[0])
+    expect(page.locator(".goodput")).to_contain_text("2 of 2")
+    assert [url for url in asked if "foo" in url] == []
+    expect(page.locator("#pause")).to_have_text("Live")
+    page.get_by_role("link", name="Clear the address").click()
+    expect(page.locator(ROWS)).to_have_count(2)
+    expect(page.get_by_role("alert")).to_be_hidden()
+
+
+def test_in_the_morning_the_page_leads_to_the_outage_of_the_night(page_of, tmp_path):
+    page = page_of(*smooth(3), log=day_log(tmp_path / "log", model=ODD))
+    expect(page.locator(".goodput.good")).to_contain_text("3 of 3")
+    expect(page.locator(".earlier")).to_be_in_viewport()
+    page.get_by_role("link", name="See the whole day").click()
+    expect(page.locator(".periods .finding")).to_contain_text([re.compile("20 .100%. of the 20 .* 6 h ago")])
+    expect(page.locator(".reach")).to_contain_text(re.compile("can see back 10 h.*has nothing older"))
+    expect(page.locator(".goodput .marked").first).to_be_visible()
+    page.locator(".day a").click()
+    expect(page.locator(".total")).to_have_text("20 requests in all.")
+    page.locator(f"{ROWS} a.opens").first.click()
+    expect(page.locator(".story")).to_contain_text("503")
+    assert page.locator("#odd").count() == 0

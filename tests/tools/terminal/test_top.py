@@ -1,6 +1,7 @@
 import json
 import os
 import pty
+import re
 import select
 import subprocess
 import termios
@@ -8,6 +9,7 @@ import time
 
 import pytest
 
+from tests.support.days import day_log
 from tests.support.fed_admin import FedAdmin
 from tests.support.processes import TOKENGAP, Proxy, free_port, wait_for
 from tests.support.timed import hung, paced, request, stream
@@ -90,7 +92,7 @@ def test_a_replica_that_does_not_answer_is_named_before_all_is_called_well(token
 
 def test_mistakes_are_named(tokengap, start):
     admin = start(FedAdmin).url
-    assert "from 5s to 15m" in tokengap("top", "--admin", admin, "--window", "2h", code=2).stderr
+    assert "from 5s to 24h" in tokengap("top", "--admin", admin, "--window", "25h", code=2).stderr
     assert "NAME=VALUE" in tokengap("top", "--admin", admin, "--tag", "red", code=2).stderr
     assert "not a tokengap admin port" in tokengap("top", "--admin", admin + "/metrics", code=2).stderr
 
@@ -124,3 +126,27 @@ def test_on_a_terminal_it_outlasts_the_proxy_and_quits_cleanly(tokengap, start, 
         top.wait()
         os.close(ours)
         os.close(theirs)
+
+
+def test_check_fails_on_a_bad_finding_even_while_no_request_has_ended(tokengap, start):
+    healthy, idle = start(FedAdmin, *smooth(5)).url, start(FedAdmin).url
+    hanging = start(FedAdmin, *(hung() for _ in range(6))).url
+    assert "served well" in tokengap("top", "--check", "--admin", healthy).words
+    tokengap("top", "--check", "--admin", idle)
+    assert "6 hanging now" in tokengap("top", "--check", "--admin", hanging, code=1).words
+    tokengap("top", "--check", "--json", "--admin", healthy, "--admin", hanging, code=1)
+    tokengap("top", "--admin", hanging)
+    tokengap("top", "--check", "--admin", f"127.0.0.1:{free_port()}", code=2)
+
+
+def test_a_day_shows_its_bad_periods_and_how_to_list_the_requests_of_each(tokengap, start, tmp_path):
+    admin = start(FedAdmin, *smooth(3), log=day_log(tmp_path / "log")).url
+    assert "Earlier in the last 24 h: 1 bad period." in tokengap("top", "--check", "--admin", admin).words
+    day = tokengap("top", "--admin", admin, "--window", "24h").words
+    assert "20 (100%) of the 20 requests" in day
+    assert "This proxy can see back 10 h." in day
+    way_in = re.search(r"add `(--since .*?)`", day)[1].split()
+    listed = json.loads(tokengap("top", "--admin", admin, "--json", "--limit", 50, *way_in).stdout)
+    assert [record["status"] for record in listed["recent"]] == [503] * 20
+    both = tokengap("top", "--admin", admin, "--admin", start(FedAdmin).url, "--window", "24h").words
+    assert f"At `{admin}`: From" in both

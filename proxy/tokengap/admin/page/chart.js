@@ -58,8 +58,13 @@ export function strip(stretches, length_ms) {
   );
 }
 
-/** A summary's steps as columns, padded at the front to fill the window. */
-export function stepColumns({ steps, window_seconds, step_seconds }, values) {
+/** A summary's steps as columns, padded at the front to fill the window. Those in a bad period are marked. */
+export function stepColumns({ steps, window_seconds, step_seconds, unix_time, periods = [] }, values) {
   const missing = Math.max(0, Math.ceil(window_seconds / step_seconds) + 1 - steps.length);
-  return [...Array(missing), ...steps.map((step) => ({ title: `${duration(Math.round(step.age_seconds) * 1000)} ago`, values: values(step) }))];
+  const column = (step) => {
+    const start = 1000 * (unix_time - step.age_seconds), end = start + 1000 * step_seconds;
+    const marked = periods.some(({ since, until }) => Date.parse(since) < end && start < Date.parse(until));
+    return { title: `${duration(Math.round(step.age_seconds) * 1000)} ago`, values: values(step), marked };
+  };
+  return [...Array(missing), ...steps.map(column)];
 }

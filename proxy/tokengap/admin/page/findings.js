@@ -8,18 +8,23 @@ const SHOWN = 4;
 
 const mark = (level) => h("span.mark", { role: "img", "aria-label": level }, MARKS[level]);
 
-/** `linkTo` gives the address that lists the requests behind a finding. */
+/** `href` is the address that lists the requests behind it, if there is one. */
+export function finding({ level, text, advice, requests = [] }, href) {
+  return h(`div.finding.${level}`, null,
+    mark(level),
+    h("p", null,
+      h("strong", null, prose(text)), " ",
+      advice && h("span.advised", null, prose(advice)), " ",
+      href && link(href, "onward", "List them"),
+      requests.length > 0 && h("span.guilty", null, "Caused by", requests.map((id) => h("a", { href: streamLink(id) }, h("code", null, id)))),
+    ),
+  );
+}
+
+/** `linkTo` turns a finding's `where` into that address. */
 export function findings(all, linkTo) {
-  const one = ({ level, text, advice, where = {}, requests = [] }) =>
-    h(`div.finding.${level}`, null,
-      mark(level),
-      h("p", null,
-        h("strong", null, prose(text)), " ",
-        advice && h("span.advised", null, prose(advice)), " ",
-        linkTo && Object.keys(where).some((name) => !name.startsWith("model")) && link(linkTo(where), "onward", "List them"),
-        requests.length > 0 && h("span.guilty", null, "Caused by", requests.map((id) => h("a", { href: streamLink(id) }, h("code", null, id)))),
-      ),
-    );
+  const hasList = ({ where = {} }) => Object.keys(where).some((name) => !["model", "models", "window"].includes(name));
+  const one = (each) => finding(each, linkTo && hasList(each) ? linkTo(each.where) : null);
   const rest = all.slice(SHOWN);
   return card("findings",
     all.slice(0, SHOWN).map(one),

@@ -4,14 +4,15 @@
 import { address, chosen, linked } from "./address.js";
 import { ApiError, ask } from "./api.js";
 import { streamView, traceView } from "./details.js";
-import { fill } from "./dom.js";
+import { fill, link, update } from "./dom.js";
 import { span } from "./format.js";
 import { Overview } from "./overview.js";
 import "./theme.js";
 
 const REFRESH_MS = 2000;
+const HIDDEN_MS = 30_000;
 const TYPING_MS = 200;
-const [search, pause, trouble, main, about] = ["search", "pause", "trouble", "view", "instance"].map((id) => document.getElementById(id));
+const [search, pause, age, trouble, main, about] = ["search", "pause", "age", "trouble", "view", "instance"].map((id) => document.getElementById(id));
 
 function showInstance({ host, upstream, uptime_seconds, version }) {
   about.textContent = `${host} → ${upstream}`;
@@ -19,10 +20,13 @@ function showInstance({ host, upstream, uptime_seconds, version }) {
 }
 
 const overview = new Overview(showInstance);
-let view, timer, typing;
+let view, timer, typing, title;
 let back = "#/";
 let paused = false;
+let askedAt = 0;
 let turn = 0; // an answer to an earlier turn is dropped
+
+const refused = (error) => error?.status === 400;
 
 /** `asked` says that the user caused this, and so expects everything to be redrawn. */
 async function refresh(asked) {
@@ -41,7 +45,15 @@ async function refresh(asked) {
     }
     showFreshness();
   };
-  if (asked || !(paused || document.hidden)) await Promise.all(view.feeds.map(run));
+  // Asking again cannot mend an address that the proxy refuses.
+  const due = view.feeds.filter((feed) => asked || !(paused || refused(feed.error)));
+  // A hidden tab goes on with the first feed now and then, because its title is all that shows.
+  const hidden = document.hidden && !asked, titleDue = view === overview && Date.now() - askedAt > HIDDEN_MS;
+  if (!hidden || titleDue) {
+    askedAt = Date.now();
+    await Promise.all(due.slice(0, hidden ? 1 : undefined).map(run));
+  }
+  showFreshness();
   if (mine === turn) timer = setTimeout(refresh, REFRESH_MS);
 }
 
@@ -52,12 +64,17 @@ function showFreshness() {
       else card.dataset.stale = updatedAt ? `Stale since ${updatedAt.toLocaleTimeString()}` : "Not loaded";
     }
   }
-  const error = view.feeds.find((feed) => feed.error)?.error;
-  const text = error ? `${error.message}. What is marked stale is out of date.` : "";
-  if (trouble.textContent !== text) trouble.textContent = text;
-  trouble.hidden = !error;
+  const errors = view.feeds.map((feed) => feed.error).filter(Boolean);
+  const error = errors.find((each) => !refused(each)), mistake = errors.find(refused);
+  if (error) update(trouble, `${error.message}. What is marked stale is out of date.`);
+  else update(trouble, mistake && [`This address has a mistake: ${mistake.body?.error ?? "the proxy refuses it"}. `, link("#/", "", "Clear the address")]);
+  trouble.hidden = !errors.length;
   document.body.classList.toggle("stale", Boolean(error));
   pause.textContent = paused ? "Paused" : error ? "Retrying" : "Live";
+  const updatedAt = Math.min(...view.feeds.map((feed) => feed.updatedAt ?? Date.now()));
+  age.textContent = paused ? `as of ${span((Date.now() - updatedAt) / 1000)} ago` : "";
+  title = view.title ?? title;
+  document.title = error ? `(down) ${title.replace("(!) ", "")}` : paused ? `(paused) ${title}` : title;
 }
 
 function route() {
@@ -68,8 +85,11 @@ function route() {
     overview.enter();
   }
   if (next !== view) {
+    if (view === overview) overview.leave();
     fill(main, (view = next).element);
-    scrollTo(0, 0);
+    title = document.title;
+    if (kind) scrollTo(0, 0);
+    else overview.comeBack();
   }
   if (!typing && search.value.trim() !== chosen().q) search.value = chosen().q;
   refresh(true);

@@ -1,6 +1,6 @@
-// The front view: are callers well served, and if not, who is to blame, why, and what to do.
+// The front view: are requests served well, and if not, who is to blame, why, and what to do.
 
-import { WINDOWS, chosen, linkTo } from "./address.js";
+import { WINDOWS, chosen, linkTo, narrowed } from "./address.js";
 import { ask } from "./api.js";
 import { menu, segments } from "./controls.js";
 import { h, update } from "./dom.js";
@@ -10,6 +10,7 @@ import { OTHER, span } from "./format.js";
 import { goodput } from "./goodput.js";
 import { silentList } from "./lists.js";
 import { budgetTiles, modelTable, stallTime, tagTable, ttftParts } from "./panels.js";
+import { badPeriods } from "./periods.js";
 import { Requests } from "./requests.js";
 
 const LIVE_ROWS = 100;
@@ -22,9 +23,12 @@ export class Overview {
   #requests = new Requests();
   #clockSkew = 0; // of the proxy's clock against this browser's, in seconds
   #onInstance;
+  #hash;
+  #left;
+  title = "tokengap";
   element = h("div.overview", null,
     h("div.toolbar", null, this.#title, h("div.controls", null, this.#models.element, this.#windows.element)),
-    this.#summary, this.#requests.element,
+    this.#requests.banner, this.#summary, this.#requests.element,
   );
   feeds = [
     { element: this.#summary, load: () => this.#loadSummary(), draw: (loaded) => this.#drawSummary(...loaded) },
@@ -33,11 +37,29 @@ export class Overview {
 
   constructor(onInstance) {
     this.#onInstance = onInstance;
+    // A link to a list leads there, also when the address has that list already.
+    this.#summary.addEventListener("click", ({ target }) => {
+      const href = target.closest("a")?.getAttribute("href");
+      if (href?.startsWith("#/?") && narrowed(chosen(href))) this.#requests.reveal(href === location.hash);
+    });
+  }
+
+  /** Back leads to the same place in the page and in the list. */
+  leave() {
+    this.#left = { hash: this.#hash, top: scrollY, focused: this.element.contains(document.activeElement) && document.activeElement };
+  }
+
+  comeBack() {
+    if (this.#left?.hash !== location.hash) return scrollTo(0, 0);
+    scrollTo(0, this.#left.top);
+    if (this.#left.focused) this.#left.focused.focus({ preventScroll: true });
+    this.#requests.keepRows();
   }
 
   /** The controls follow the address at once, whether or not the proxy answers. */
   enter() {
     const choice = chosen();
+    this.#hash = location.hash;
     this.element.classList.toggle("searching", Boolean(choice.q));
     this.#models.show(choice);
     this.#windows.show(choice);
@@ -54,16 +76,17 @@ export class Overview {
     const choice = chosen(), { instance, tags } = summary;
     const failing = ({ goodput }) => goodput.met === false, harmed = ({ goodput }) => goodput.callers - goodput.good;
     const models = summary.models.flatMap((each) => each.pooled ?? [each]).sort((a, b) => failing(b) - failing(a) || harmed(b) - harmed(a));
-    document.title = summary.findings[0].level === "bad" ? "(!) tokengap" : "tokengap";
+    this.title = summary.findings[0].level === "bad" ? "(!) tokengap" : "tokengap";
     this.#clockSkew = summary.unix_time - Date.now() / 1000;
     this.#onInstance(instance);
     this.#models.show(choice, [...models.map((each) => each.model).filter((name) => name !== OTHER), ...inMemory]);
     this.#requests.drawControls(tags.map(({ tag, value }) => `${tag}=${value}`));
-    const young = summary.covered_seconds < summary.window_seconds && h("span.note", null, `started ${span(instance.uptime_seconds)} ago`);
+    const young = summary.covered_seconds < summary.window_seconds && h("span.note", { title: summary.reach.text }, `it can see back ${span(summary.reach.seconds)}`);
     if (!choice.q) update(this.#title, `Last ${WINDOWS[choice.window]}`, young);
     update(this.#summary,
       h("div.pair", { "data-key": "answer" }, goodput(summary, linkTo), findings(summary.findings, linkTo)),
       paths(summary),
+      badPeriods(summary),
       models.length > 1 && modelTable(models, linkTo),
       budgetTiles(summary),
       room(summary.engines),

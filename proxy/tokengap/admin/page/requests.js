@@ -4,7 +4,7 @@ import { FILTERS, LISTS, UNFILTERED, address, chosen } from "./address.js";
 import { ask } from "./api.js";
 import { menu, segments } from "./controls.js";
 import { h, link, prose, traceLink, update } from "./dom.js";
-import { RESULTS, VERDICTS, number, words } from "./format.js";
+import { RESULTS, VERDICTS, count, number, sum, words } from "./format.js";
 import { requestTable } from "./lists.js";
 
 const FIRST_ROWS = 25;
@@ -12,7 +12,7 @@ const LATER_ROWS = 100;
 const OUTCOMES = ["ok", "failed", "client_abort", "client_timeout"];
 const NOTHING = {
   recent: "No request ended in this window.",
-  harm: "No caller whose request ended in this window was harmed.",
+  harm: "No request that ended in this window was harmed.",
   worst: "No stream that ended in this window stalled.",
   ttft: "No stream ended in this window.",
   day: "No stream in memory stalled.",
@@ -23,34 +23,48 @@ const pageRows = ({ offset, list }) => (offset || list === "running" ? LATER_ROW
 
 function query(choice) {
   const { q, model, list, window, offset } = choice;
-  const running = list === "running" && !q;
+  const running = isRunning(choice);
   return {
     ...Object.fromEntries(FILTERS.map((name) => [name, choice[name]])),
     q, model, offset,
     state: running ? "live" : "",
     result: choice.result || (list === "harm" && !q ? "harmed" : ""),
-    window: q || running || list === "day" ? "" : window,
+    window: q || running || list === "day" || choice.since || choice.until ? "" : window,
     rank: list === "ttft" || list === "harm" ? list : "gap",
     limit: running ? 1 : pageRows(choice),
     live_limit: running || q || (!offset && choice.result === "harmed") ? LATER_ROWS : 0,
   };
 }
 
-function onward(choice, { matched = 0 }, ended) {
-  if (choice.list === "running" && !choice.q) return null;
+const isRunning = (choice) => choice.list === "running" && !choice.q;
+const isRecent = (choice) => choice.list === "recent" || Boolean(choice.q);
+
+function onward(choice, listable, ended) {
   const passed = Number(choice.offset) + ended.length;
-  const rest = choice.list === "recent" || choice.q ? `and ${number(matched - passed)} more` : "and more";
   return h("p.more", null,
     choice.offset !== "" && h("a", { href: address({}), "data-key": "first" }, "← From the top"),
-    ended.length >= pageRows(choice) && matched > passed && link(address({ offset: String(passed) }), "onward", rest),
+    listable > passed && link(address({ offset: String(passed) }), "onward", `and ${number(listable - passed)} more`),
   );
 }
 
-function nothing(choice) {
-  if (!Object.keys(UNFILTERED).some((name) => choice[name])) return h("div.empty", null, h("p", null, NOTHING[choice.list]));
+/** The total is that of the figure or the finding which led here. */
+function total(choice, { live }, listable, ended, missing) {
+  const all = live.length + listable + sum(missing.map((each) => each.requests)), shown = live.length + ended.length;
+  const first = Number(choice.offset) + 1;
+  const part = shown === all ? "" : first > 1 ? ` These are numbers ${number(first)} to ${number(first + shown - 1)}.` : ` ${number(shown)} ${shown === 1 ? "is" : "are"} shown.`;
+  return shown > 0 && h("p.total.note", { "data-key": "total" }, `${count(all, "request")} in all.${part}`);
+}
+
+function nothing(choice, { log_searched_in_part: inPart }) {
+  const filtered = FILTERS.some((name) => choice[name]) || choice.model;
+  if (!filtered && !choice.q) return h("div.empty", null, h("p", null, NOTHING[choice.list]));
+  const among = choice.model ? [" among those for ", h("bdi", null, choice.model)] : "";
+  const older = inPart ? " Its log is too large to search here: run `tokengap show ID --log FILE`." : "";
   return h("div.empty", null,
-    h("p", null, choice.q ? "No request in this proxy's memory matches. It may be older, or have gone through another replica." : "No request matches."),
-    link(address(UNFILTERED), "", "Clear filters"),
+    filtered
+      ? h("p", null, "No request matches", among, ".", choice.q && " Clear the filters to search all requests.")
+      : h("p", null, prose(`No request that this proxy knows matches. It may be older, or have gone through another replica.${older}`)),
+    filtered ? link(address({ ...UNFILTERED, model: "", q: choice.q }), "", "Clear filters") : link(address({ q: "" }), "", "Clear the search"),
   );
 }
 
@@ -65,8 +79,12 @@ export class Requests {
   #chips = h("span.chips");
   #held = h("span.note");
   #rows = h("div");
-  #shown = null;
-  element = h("section.card.requests", null,
+  #revealing = false;
+  #kept = false;
+  #offset;
+  /** The list is far down the page, so this stands at the top while it is filtered. */
+  banner = h("p.filtered", { onclick: ({ target }) => target.matches("button") && this.reveal(true) });
+  element = h("section.card.requests", { tabindex: -1, "aria-label": "Requests" },
     h("header", null, this.#lists.element, this.#chips, this.#held, h("div.controls", null, Object.values(this.#menus).map((each) => each.element))),
     this.#rows,
   );
@@ -81,35 +99,49 @@ export class Requests {
     for (const [name, each] of Object.entries(this.#menus)) each.show(choice, name === "tag" ? tags : []);
     const chip = (name) => h("a.tag", { href: address({ [name]: "" }), title: "Remove this filter" }, `${words(name)}: ${choice[name]} ×`);
     update(this.#chips, FILTERS.filter((name) => choice[name] && !this.#menus[name]).map(chip));
+    const filters = FILTERS.filter((name) => choice[name]);
+    update(this.banner, filters.length > 0 && !choice.q && [
+      "The list of requests is filtered:", filters.map(chip), h("button.link.onward", { type: "button" }, "Go to the list"),
+    ]);
   }
 
   draw(lists, unixTime, asked) {
     // Rows stay still under the pointer or the focus, so that the one that was aimed at is the one that opens.
     const aimedAt = matchMedia("(hover: hover)").matches ? "tbody:hover, tbody :focus-visible" : "tbody :focus-visible";
-    const held = !asked && this.#rows.querySelector(aimedAt);
-    this.#held.textContent = held ? "held while you are in it" : "";
+    const held = this.#kept || (!asked && this.#rows.querySelector(aimedAt));
+    this.#kept = false;
+    this.#held.textContent = held ? "paused while you are in it" : "";
     if (held) return;
     const choice = chosen();
-    const ended = choice.q || choice.list === "recent" ? lists.recent : choice.list === "running" ? [] : lists.worst;
+    const ended = isRecent(choice) ? lists.recent : isRunning(choice) ? [] : lists.worst;
+    const listable = isRecent(choice) ? lists.matched : isRunning(choice) ? 0 : lists.ranked;
     // A ranking leaves most requests out anyway.
     const ranked = ["worst", "ttft", "day"].includes(choice.list) && !FILTERS.some((name) => choice[name]);
     const missing = (!ranked && lists.missing) || [], records = [...lists.live, ...ended];
-    const trace = records.map((record) => record.trace_id).find((id) => id && choice.q.toLowerCase().includes(id));
+    const q = choice.q.toLowerCase();
+    const trace = records.map((record) => record.trace_id).find((id) => id && q && (q.includes(id) || id.includes(q)));
     update(this.#rows,
       trace && h("p.whole-run", { "data-key": "run" }, link(traceLink(trace), "onward", "See this trace as one run")),
+      total(choice, lists, listable, ended, missing),
       missing.map(({ why, text }) => h("p.more.note", { "data-key": why }, prose(text))),
-      records.length ? requestTable(records, unixTime) : !missing.length && nothing(choice),
-      onward(choice, lists, ended),
+      records.length ? requestTable(records, unixTime) : !missing.length && nothing(choice, lists),
+      onward(choice, listable, ended),
     );
-    this.#reveal(choice);
+    const moved = this.#offset !== undefined && this.#offset !== choice.offset && choice.offset !== "";
+    if (this.#revealing || moved) this.reveal(true);
+    this.#offset = choice.offset;
   }
 
-  /** A link further up the page has changed the list, which may be out of sight. */
-  #reveal(choice) {
-    const showing = JSON.stringify([...FILTERS, "list", "offset"].map((name) => choice[name]));
-    const { top } = this.element.getBoundingClientRect();
-    const narrowed = FILTERS.some((name) => choice[name]) || choice.list !== "recent" || choice.offset;
-    if (this.#shown && showing !== this.#shown && narrowed && (top < 0 || top > innerHeight / 2)) this.element.scrollIntoView();
-    this.#shown = showing;
+  /** Bring the list into sight and give it the focus: now, or when it has next been drawn. */
+  reveal(now) {
+    this.#revealing = !now;
+    if (!now) return;
+    this.element.scrollIntoView();
+    this.element.focus({ preventScroll: true });
+  }
+
+  /** The user has come back from one of the rows, so they stay as they are for one update. */
+  keepRows() {
+    this.#kept = true;
   }
 }

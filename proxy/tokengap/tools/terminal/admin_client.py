@@ -104,7 +104,7 @@ class Admin:
 
 
 def admins_at(addresses: Iterable[str], token: str | None) -> list[Admin]:
-    """Each is asked once, or its callers would count twice."""
+    """Each is asked once, or its requests would count twice."""
     return [Admin(address, token) for address in dict.fromkeys(each.rstrip("/") for each in addresses)]
 
 

@@ -1,12 +1,14 @@
 """What `top` draws: the page's front view, fitted to a terminal."""
 
+from msgspec.structs import replace
 from rich.console import Console, Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from tokengap.admin.day import RECENT_SECONDS
 from tokengap.judge.figures import most_harmed_first
 from tokengap.model.record import Record
-from tokengap.model.summary import Percentile, Summary
+from tokengap.model.summary import Percentile, Period, Summary
 from tokengap.model.terms import REASONS, Cause, Result, Verdict
 from tokengap.model.units import count, duration, percent, span
 from tokengap.tools.terminal import engines, parts
@@ -18,6 +20,7 @@ from tokengap.tools.terminal.snapshot import Snapshot
 SILENT_ROWS = 5
 MODEL_ROWS = 8
 TAG_ROWS = 5
+PERIOD_ROWS = 10
 ENGINE_ROWS = 5
 
 
@@ -50,9 +53,36 @@ def _goodput(summary: Summary) -> Text:
     return Text.assemble(("Served well: ", "bold"), parts.served_well(goodput), about, rest and f"; {rest}")
 
 
+def _periods(summary: Summary, most: int, *, with_advice: bool) -> Group | None:
+    """In a short window the findings say it all, so there it only points to earlier periods."""
+    if summary.window_seconds <= RECENT_SECONDS:
+        earlier = (
+            f"Earlier in the last 24 h: {count(summary.earlier_periods, 'bad period')}. See `--window 24h`."
+        )
+        return Group(parts.prose(earlier, "yellow")) if summary.earlier_periods else None
+    worst = sorted(summary.periods, key=lambda each: -(each.callers or 0))[:most]
+    shown = [
+        replace(each, advice=f"{each.advice} {_way_in(each)}" if with_advice else _way_in(each))
+        for each in summary.periods
+        if each in worst
+    ]
+    title = (
+        f"BAD PERIODS: the {most} worst of {len(summary.periods)}"
+        if summary.periods[most:]
+        else "BAD PERIODS"
+    )
+    lines: list[RenderableType] = [Text(title, "dim"), parts.findings(shown)] if shown else []
+    return Group(*lines, parts.prose(summary.reach.text if summary.reach else "", "dim"))
+
+
+def _way_in(period: Period) -> str:
+    harmed = " --result harmed" * ("result" in period.where)
+    return f"To list its requests, add `--since {period.since} --until {period.until}{harmed}`."
+
+
 def _replicas(replicas: list[Replica]) -> Table:
     made = parts.table(
-        "REPLICAS", "HOST", "SERVED WELL", "CALLERS", "HARMED", "OF ALL HARM", right=range(2, 6)
+        "REPLICAS", "HOST", "SERVED WELL", "JUDGED", "HARMED", "OF ALL HARM", right=range(2, 6)
     )
     for each in replicas:
         if each.instance and each.goodput:
@@ -109,9 +139,7 @@ def _explanations(summary: Summary) -> Table | None:
 
 def _models(summary: Summary, width: int) -> Table | None:
     keys = list(summary.budgets)[0 if width >= WIDE_COLUMNS else 1 :: 1 if width >= WIDE_COLUMNS else 2]
-    made = parts.table(
-        "MODELS", "SERVED WELL", "CALLERS", "STALL TIME", *map(_label, keys), right=range(1, 8)
-    )
+    made = parts.table("MODELS", "SERVED WELL", "JUDGED", "STALL TIME", *map(_label, keys), right=range(1, 8))
     models = most_harmed_first(row for each in summary.models for row in each.pooled or [each])
     for each in models[:MODEL_ROWS]:
         made.add_row(
@@ -127,7 +155,7 @@ def _models(summary: Summary, width: int) -> Table | None:
 
 
 def _tags(summary: Summary) -> Table | None:
-    made = parts.table("TAGS", "SERVED WELL", "CALLERS", "HARMED", right=(1, 2, 3))
+    made = parts.table("TAGS", "SERVED WELL", "JUDGED", "HARMED", right=(1, 2, 3))
     for each in summary.tags[:TAG_ROWS]:
         served = (
             Text("denied", "bold red") if each.shut_out else percent(each.callers - each.harmed, each.callers)
@@ -159,6 +187,7 @@ def overview(out: Console, snapshot: Snapshot, height: int | None) -> Group:
     findings = parts.findings(summary.findings[: None if roomy else 3], with_advice=roomy)
     blocks: list[RenderableType | None] = [
         Group(_title(snapshot), _goodput(summary), findings),
+        _periods(summary, PERIOD_ROWS if roomy else 2, with_advice=height is None),
         _replicas(snapshot.replicas) if snapshot.replicas else None,
         _silent(snapshot.live, SILENT_ROWS if roomy else 2),
         _models(summary, width),

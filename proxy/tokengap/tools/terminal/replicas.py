@@ -1,6 +1,8 @@
 """Several replicas as one. Counts and histograms are added up and judged anew; percentiles never are."""
 
 from collections.abc import Iterator, Mapping
+from operator import attrgetter
+from typing import TypeVar
 
 from msgspec.structs import asdict, replace
 
@@ -17,8 +19,10 @@ from tokengap.wording.advice import as_sentence, quoted
 from tokengap.wording.diagnosis import diagnose
 from tokengap.wording.engines import presented
 
-# Counted as a tag while judging, so that one that holds most of the harm is named as a tag's value is.
+# Counted as a tag while judging, so that one that has most of the harm is named as a tag's value is.
 _TAG = "--admin"
+
+Found = TypeVar("Found", bound=Finding)
 
 
 class Replica(Value, kw_only=True):
@@ -27,7 +31,7 @@ class Replica(Value, kw_only=True):
     instance: Instance | None = None
     goodput: Goodput | None = None
     harmed: int | None = None
-    harm_share: float | None = None  # of all harmed callers, if there are any
+    harm_share: float | None = None  # of all harmed requests, if there are any
 
 
 def _harmed(summary: Summary) -> int:
@@ -64,13 +68,13 @@ def _engines(summaries: Mapping[str, Summary]) -> Iterator[Engine]:
         yield from (replace(each, replica=each.replica or admin) for each in summary.engines)
 
 
-def _at(admin: str, finding: Finding) -> Finding:
+def _at(admin: str, finding: Found) -> Found:
     return replace(finding, text=f"At {quoted(admin)}: {finding.text}")
 
 
 def _states(summaries: Mapping[str, Summary], errors: Mapping[str, str]) -> Iterator[Finding]:
     for admin, error in errors.items():
-        text = f"{quoted(admin)} does not answer, so its callers are missing from every figure."
+        text = f"{quoted(admin)} does not answer, so its requests are missing from every figure."
         yield Finding(level="warning", text=text, advice=as_sentence(error))
     for admin, summary in summaries.items():
         yield from (_at(admin, finding) for finding in health.of_instance(summary.instance))
@@ -90,13 +94,24 @@ def merge(summaries: Mapping[str, Summary], errors: Mapping[str, str]) -> Summar
         diagnosis.goodput.shut_out, diagnosis.goodput.met = max(shut_out, diagnosis.goodput.shut_out), False
     for finding in diagnosis.findings:
         if finding.where.get("tag", "").startswith(_TAG):
-            del finding.where["tag"]
+            admin = finding.where.pop("tag").removeprefix(f"{_TAG}=")
+            finding.advice = (
+                f"Check the model server behind that replica. To see it alone, run"
+                f" {quoted(f'tokengap top --admin {admin}')}."
+            )
     diagnosis.tags = [tag for tag in diagnosis.tags if tag.tag != _TAG]
     counts = [name for name, value in asdict(each[0].now).items() if isinstance(value, int)]
     now = Now(**{name: sum(getattr(summary.now, name) for summary in each) for name in counts})
     now.longest_stall_ms = max(summary.now.longest_stall_ms or 0 for summary in each) or None
     covered = max(summary.covered_seconds for summary in each)
     fields = asdict(diagnosis) | {"model": each[0].model, "engines": engines}
+    periods = (_at(admin, period) for admin, summary in summaries.items() for period in summary.periods)
+    fields["periods"] = sorted(periods, key=attrgetter("since"))
+    fields["earlier_periods"] = sum(summary.earlier_periods for summary in each)
+    reaches = [(summary.reach, admin) for admin, summary in summaries.items() if summary.reach]
+    if reaches:
+        shortest, admin = min(reaches, key=lambda pair: pair[0].seconds)
+        fields["reach"] = replace(shortest, text=f"At {quoted(admin)}: {shortest.text}")
     return replace(each[0], **fields, now=now, paths=paths, covered_seconds=covered, steps=[], traffic=None)
 
 

@@ -21,8 +21,12 @@ async def look(admins: list[Admin], window: float, limit: int, filters: dict[str
 
     async def ask(admin: Admin) -> tuple[Summary, Lists]:
         summary = await admin.summary(window=f"{window:f}s", model=filters["model"], traffic="1" * several)
-        # The lists cover the same time as the figures, but a search looks through all of memory.
-        within = "" if filters["q"] else f"{summary.covered_seconds + LATENCY_SECONDS:f}s"
+        # The lists cover the same time as the figures, unless a search or a period says what to list.
+        within = (
+            ""
+            if any(map(filters.get, ("q", "since", "until")))
+            else f"{summary.covered_seconds + LATENCY_SECONDS:f}s"
+        )
         query = {"within": within, "limit": str(limit), "live_limit": str(LIVE_ROWS)}
         return summary, await admin.lists(**filters, **query)
 
