@@ -12,15 +12,18 @@ const seconds = (time) => Date.parse(time) / 1000;
 const localTime = (unixTime) => new Date(unixTime * 1000).toLocaleTimeString([], { hour: "2-digit", minute: "2-digit" });
 const requestsOf = ({ where = {}, since, until }) => linkTo({ ...where, since, until });
 
-function axis({ periods, unix_time: now, window_seconds: length, reach }) {
+function axis({ periods, unix_time: now, window_seconds: length, reach, steps, step_seconds }) {
   const place = (from, to) => {
     const [left, right] = [from, to].map((time) => 100 * Math.min(1, Math.max(0, 1 - (now - time) / length)));
     return { left: `${left}%`, width: `${right - left}%` };
   };
   const mark = (each) =>
     h("a.bad", { href: requestsOf(each), title: each.text, tabindex: -1, style: place(seconds(each.since), seconds(each.until)) });
+  // Only a time in which requests were served well is green. The proxy may have been down in the others.
+  const served = ({ goodput, age_seconds: age }) => goodput.good > 0 && h("span.served", { style: place(now - age, now - age + step_seconds) });
+  const unseen = reach.seconds < length && h("span.unseen", { title: "Nothing is known of this time", style: place(0, now - reach.seconds) });
   return h("figure", { "aria-hidden": true },
-    h("div.day", null, reach.seconds < length && h("span.unseen", { title: "Nothing is known of this time", style: place(0, now - reach.seconds) }), periods.map(mark)),
+    h("div.day", { title: "In the grey parts, no request was served well" }, steps.map(served), unseen, periods.map(mark)),
     h("div.ends.note", null, [4, 3, 2, 1].map((part) => h("span", null, localTime(now - (part * length) / 4))), h("span", null, "now")),
   );
 }
