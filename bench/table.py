@@ -1,4 +1,4 @@
-"""Results are printed as Markdown, ready for docs/performance.md."""
+"""Results are printed as Markdown, ready for bench/README.md and docs/performance.md."""
 
 
 def print_table(header: list[str], rows: list[list[str]]) -> None:

@@ -1,4 +1,4 @@
-# Included by the Makefile, which defines $(BIN) and .venv/product. docs/performance.md has the method.
+# Included by the Makefile, which defines $(BIN) and .venv/product. bench/README.md has the method.
 
 .PHONY: bench bench-report bench-quick soak fuzz fuzz-core fuzz-bulk sanitize install-cores test-cores agreement
 
