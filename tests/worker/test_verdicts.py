@@ -48,7 +48,10 @@ def freeze(proxy, wait=0.0):
 def check(proxy, record, verdict, model_seconds, /, **buffering_seconds):
     assert record["verdict"] == verdict, record
     assert proxy.metric("streams_total", verdict=verdict) == 1
-    assert proxy.metric("model_gap_seconds_sum") == pytest.approx(model_seconds, abs=MARGIN)
+    read_late = (proxy.metric("tbt_seconds_count") or 0) - proxy.metric("model_gap_seconds_count")
+    assert proxy.metric("model_gap_seconds_sum") == pytest.approx(
+        model_seconds - 0.02 * read_late, abs=MARGIN
+    )
     for cause in ("upstream_buffer", "proxy", "client"):
         truth = buffering_seconds.get(cause, 0)
         assert proxy.metric("buffering_seconds_total", cause=cause) == pytest.approx(truth, abs=MARGIN), (
@@ -97,6 +100,7 @@ def test_a_stopped_proxy_blames_itself(proxy, pad):
     action, frozen = freeze(proxy)
     record = stream(proxy, f"tokens=100&pad={pad}", 20, action)
     check(proxy, record, "proxy", 1.98, proxy=frozen[0] - 0.02)
+    assert record["model_gap_ms"]["mean"] == pytest.approx(20, abs=5)
 
 
 def test_a_proxy_stopped_inside_a_model_stall_blames_the_model(proxy):

@@ -12,7 +12,9 @@ from tokengap.core.loop_lag import BLIND_SECONDS, LoopWatch
 from tokengap.core.wire import Wire
 from tokengap.timing.moments import Delay, Stamp
 
+# A backlog has been read once we have waited this long, in all, for more. Time spent on reading does not count.
 CATCH_UP_SECONDS = 0.1
+FULL_SOCKET_BYTES = 32 << 10  # With this much unread, the socket may have made the sender wait.
 
 
 class DoubtfulRead(NamedTuple):
@@ -30,14 +32,14 @@ class Arrivals:
 
     def __init__(self, wire: Wire, watch: LoopWatch, since: float) -> None:
         self.last_at = since
-        # From when we stop reading until we have caught up. That takes several reads, and the sender may
-        # have been waiting for room in our socket.
+        # It is set from when we stop reading until we have caught up. That takes several reads, because the
+        # sender may have been waiting for room in our socket.
         self.unread_since: float | None = None
         self.paused = False
         self._wire = wire
         self._watch = watch
-        self._unread_for_client = False
-        self._caught_up_at = 0.0
+        self._unread_for_client = self._socket_was_full = False
+        self._read_at = self._wait_left = 0.0  # These two matter only while we catch up.
 
     def stamp(self, size: int, ancillary: Ancillary, now: float) -> Stamp:
         """Stamp the read that the loop has just made."""
@@ -54,29 +56,34 @@ class Arrivals:
 
     def check(self, arrived_at: float, now: float, doubt: DoubtfulRead | None) -> Stamp:
         arrived_at = min(arrived_at, now)
-        if not self.paused and arrived_at > self._caught_up_at:
+        self._wait_left -= max(0.0, arrived_at - self._read_at)
+        self._read_at = now
+        if not self.paused and self._wait_left < 0:
             self.unread_since = None
         if doubt:
             looked_at, *counts = doubt
             newly_blind = self.unread_since is None and now > looked_at + BLIND_SECONDS
             if newly_blind and self._wire.arrivals_were_merged(*counts):
                 self.unread_since, self._unread_for_client = looked_at, False
-                self._caught_up_at = now + CATCH_UP_SECONDS
+                self._wait_left, self._socket_was_full = CATCH_UP_SECONDS, doubt.size >= FULL_SOCKET_BYTES
             looked_at = min(looked_at, self.unread_since or now)
             if arrived_at < looked_at - BLIND_SECONDS:  # we would have seen it, so the wall clock has stepped
                 arrived_at = looked_at
         self.last_at = max(arrived_at, self.last_at)
         if self.unread_since is None:
             return self.last_at, now, None
-        return self.last_at, now, Delay(unread_since=self.unread_since, paused=self._unread_for_client)
+        delay = Delay(unread_since=self.unread_since, paused=self._unread_for_client)
+        delay.socket_was_full = self._socket_was_full
+        return self.last_at, now, delay
 
     def pause(self, now: float) -> None:
         """Stop reading, because the client is too far behind."""
         self.paused = self._unread_for_client = True
-        self.unread_since = now
+        if self.unread_since is None:  # Otherwise the last backlog has not been read to its end.
+            self.unread_since = now
         self._wire.pause()
 
     def resume(self, now: float) -> None:
         self.paused = False
-        self._caught_up_at = now + CATCH_UP_SECONDS
+        self._read_at, self._wait_left = now, CATCH_UP_SECONDS
         self._wire.resume()

@@ -1,5 +1,7 @@
 """Turn one choice's chunks into gaps and stalls. A request with `n > 1` has several choices."""
 
+from math import nan
+
 from tokengap.dialects.base import LONGEST_WORD_BYTES, REASONING, TEXT, TOOL_CALL, Output
 from tokengap.model.terms import Cause, Kind, Reason
 from tokengap.timing import bulk
@@ -27,6 +29,10 @@ class ChoiceTiming:
         self.fluidity = Fluidity(thresholds.ttft_deadline, thresholds.gap_deadline)
         self.delivered = True  # whether the client was sent all that arrived
         self.final_gap = 0.0  # after the last chunk, until the closing event or a cut
+        # These chunks say nothing of the model's speed: the first burst, and those that we read late.
+        self.untimed_chunks = self.untimed_chars = 0
+        self.untimed_seconds = 0.0  # the gaps before them
+        self._first_burst_chunks = 1
         self._received_at = received_at
         self._thresholds = thresholds
         self._waits = waits
@@ -48,11 +54,12 @@ class ChoiceTiming:
     def _add_chunks(self, chunks: list[Chunk], samples: Samples) -> bytes:
         before, rows, threshold = (self.last, self.chunks, self.chars), [], self._thresholds.stall
         for chunk in chunks:
-            last, output, by_model = self.last, chunk.output, chunk.model_gap
+            last, output, unread = self.last, chunk.output, False
+            model_gap = by_model = chunk.model_gap
             if chunk.delay is not None:
-                if (since := chunk.delay.unread_since) is not None:  # the kernel kept only the last arrival
-                    earliest = max(chunk.produced_at, since, last.arrived_at if last else since)
-                    chunk.arrived_at = min(chunk.arrived_at, earliest)
+                if (since := chunk.delay.unread_since) is not None:
+                    self._estimate_arrival(chunk, since)
+                    unread, model_gap = True, nan  # A guess is no sample.
                 if chunk.delay.undelivered:
                     if self.delivered and last:
                         self._count_final_gap(last, chunk, samples, closing=False)
@@ -60,20 +67,35 @@ class ChoiceTiming:
                     continue
             if last is None:
                 self.first = self.resumed = chunk
+                self._first_burst_chunks = chunk.burst.chunks if chunk.burst else 1
                 self.fluidity.begin(chunk.sent_at - self._received_at)
             elif (tbt := chunk.sent_at - last.sent_at) > threshold and not self._is_a_sentences_time(
                 tbt, chunk
             ):
                 self.resumed, by_model = chunk, self._model_part(chunk)
-                samples.stalls.append(self._stall_before(last, chunk))
+                samples.stalls.append(stall := self._stall_before(last, chunk))
+                unread = unread and not stall.accounted  # `tpot` subtracts that time already.
+                if stall.cause is Cause.MODEL:
+                    model_gap = chunk.model_gap
+            if unread or self.chunks < self._first_burst_chunks:
+                self.untimed_chunks += 1
+                self.untimed_chars += output.chars
+                self.untimed_seconds += chunk.arrived_at - (last or chunk).arrived_at
             self.last = chunk
             self.chunks += 1
             self.chars += output.chars
             if output.kind is not TEXT:
                 self._count_kind(output.kind, 1, output.chars)
             at, held = chunk.arrived_at, chunk.arrived_at - chunk.produced_at
-            rows.append(ROW.pack(at, chunk.sent_at, chunk.model_gap, by_model, held, output.chars, 0, 0))
+            rows.append(ROW.pack(at, chunk.sent_at, model_gap, by_model, held, output.chars, 0, 0))
         return self._add_gaps(b"".join(rows), *before, samples)[0] if rows else b""
+
+    def _estimate_arrival(self, chunk: Chunk, unread_since: float) -> None:
+        """The kernel kept only the last arrival of what we read late. Assume that no hop held the chunk."""
+        earliest = max(chunk.produced_at, unread_since, self.last.arrived_at if self.last else unread_since)
+        chunk.arrived_at = min(chunk.arrived_at, earliest)
+        if self.chunks == self.untimed_chunks and chunk.sent_at - unread_since > self._thresholds.stall:
+            chunk.produced_at = chunk.arrived_at  # No timed chunk shows that the model had begun earlier.
 
     def _add_run(self, run: Run, samples: Samples) -> bytes:
         """The queue has made sure that its stalls are the model's, and have nothing more to tell."""

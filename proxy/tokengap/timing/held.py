@@ -136,9 +136,13 @@ class BurstJudge:
             for first, last in zip(chunks, chunks[INSTANT_TOKENS:], strict=False)
         )
         burst.beyond_a_step = self._is_beyond_a_step(burst.tokens)
-        if chunks[0].delay and chunks[0].delay.paused:
+        if (delay := chunks[0].delay) and delay.paused:
             # We may have blocked upstream, so its silence says nothing of the model.
             burst.spacing = self._pace(burst)
+        elif delay and delay.socket_was_full and delay.unread_since is not None:
+            # The same is true here, but only of the time in which we were not reading.
+            unread_pace = (chunks[-1].arrived_at - delay.unread_since) / self._size(burst)
+            burst.spacing = max(self._cadence(), min(unread_pace, self._pace(burst)))
         elif chunks[0].unread_since is not None or self._sentences:
             # It is known why these tokens came together.
             burst.spacing = self._cadence()

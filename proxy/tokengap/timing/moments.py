@@ -16,6 +16,7 @@ class Delay:
     unread_since: float | None = None  # its bytes came in separately, at unknown times after this one
     paused: bool = False  # we were not reading because the client's queue was full
     undelivered: bool = False  # the stream was cut first, and `sent_at` is the time of the cut
+    socket_was_full: bool = False  # so much was unread that upstream may have had to wait for us
 
 
 Stamp = tuple[float, float, Delay | None]  # arrived_at, sent_at, delay; bare, since every read has one

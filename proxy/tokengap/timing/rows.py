@@ -21,6 +21,7 @@ NOTE = struct.Struct("=ddQ")
 # held upstream, its characters, the bytes of its text, and those of its read if it had one alone.
 ROW = struct.Struct("=ddddfIII")
 # One chunk's samples. The first chunk of a choice has only a hold, and NaN for the others.
+# A chunk that was read late has NaN for its model gap, unless it ended a stall of the model.
 SAMPLES = struct.Struct("=5d")
 TBT, UPSTREAM_GAP, MODEL_GAP, BUFFERING_GAP, HOLD = range(5)
 # A stall within a run is plainly the model's. These are in a table of the same shape.

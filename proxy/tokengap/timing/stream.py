@@ -265,7 +265,8 @@ def _fill_gaps(record: Record, choices: list[ChoiceTiming], found: Distributions
     longest = ms(max(found.gaps.max, *(choice.final_gap for choice in choices)))
     if found.gaps.count:
         record.gap_ms, record.gap_buckets_ms = found.gaps.statistics_and_buckets()
-        record.gap_ms.max, record.model_gap_ms = longest, found.model_gaps.statistics()
+        record.gap_ms.max = longest
+        record.model_gap_ms = found.model_gaps.statistics() if found.model_gaps.count else None
         record.gap_buckets_by_load_ms = found.buckets_by_load_ms()
     elif longest:
         record.gap_ms = Statistics(max=longest)

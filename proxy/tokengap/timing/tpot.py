@@ -1,7 +1,8 @@
 """Give the true time per output token, or none.
 
 Dividing the time that we saw by the tokens that the server counted is wrong whenever some of them were made
-out of sight: before the first burst was released, or as reasoning that is not sent.
+out of sight: before the first burst was released, as reasoning that is not sent, or while this proxy was not
+reading. So those tokens are left out, and so is their time.
 """
 
 from collections.abc import Sequence
@@ -24,22 +25,22 @@ def tpot(choices: Sequence[ChoiceTiming], tokens: int, reasoning_tokens: int, wa
 
     openings = [each.first.burst for each in choices if each.first and each.first.burst]
     spans = (each.last.arrived_at - each.first.arrived_at for each in choices if each.first and each.last)
-    seconds = sum(spans) - sum(each.length for each in openings) - waited
+    seconds = sum(spans) - sum(each.untimed_seconds for each in choices) - waited
     chunks, chars = sum(each.chunks for each in choices), sum(each.chars for each in choices)
-    opening_chunks = sum(each.chunks for each in openings)
-    if seconds <= 0 or opening_chunks == chunks:
+    untimed_chunks = sum(each.untimed_chunks for each in choices)
+    if seconds <= 0 or untimed_chunks == chunks:
         return None
 
-    per_chunk, surplus = seconds / (chunks - opening_chunks), tokens - chunks
+    per_chunk, surplus = seconds / (chunks - untimed_chunks), tokens - chunks
     unseen_seconds = sum(each.silence for each in openings) + sum(each.final_gap for each in choices)
     single_tokens = 0 < chars <= _SINGLE_TOKEN_CHARS * chunks
     had_time = surplus * per_chunk <= ESTIMATE_ERROR * unseen_seconds
     if single_tokens and surplus > chunks / 4 + STEP_TOKENS and had_time:
         return per_chunk  # the server did not say how many tokens it kept back, but it had the time for them
     if chars and any(each.merged for each in openings):
-        tokens_seen = tokens * (1 - sum(each.chars for each in openings) / chars)
-    elif opening_chunks > len(choices):
-        tokens_seen = tokens * (1 - opening_chunks / chunks)
+        tokens_seen = tokens * (1 - sum(each.untimed_chars for each in choices) / chars)
+    elif untimed_chunks > len(choices):
+        tokens_seen = tokens * (1 - untimed_chunks / chunks)
     else:
         tokens_seen = tokens - len(choices)
     return seconds / tokens_seen if tokens_seen >= 1 else None
