@@ -19,7 +19,7 @@ def test_a_run_is_split_into_waiting_generating_stalls_and_the_time_between_call
     assert run.parts_ms == {"waiting": 800, "generating": 400, "stalled": 1000, "outside": 4000}
     assert [(call.source, call.at_ms) for call in run.calls] == [("a", 0), ("b", 4700)]
     assert run.headline == "2 calls in 6.2 s, 65% of it outside any call"
-    assert "application's" in run.advice[0]
+    assert "application" in run.advice[0]
     assert second.id in run.advice[0]
 
 
@@ -31,8 +31,37 @@ def test_while_calls_overlap_the_time_goes_to_the_one_that_ends_last():
 
 
 def test_stalls_beyond_the_listed_ones_are_not_taken_for_generating():
-    split = parts(stream(paced(100, stalls=dict.fromkeys(range(1, 50), 200))))
-    assert (split["stalled"], split["generating"]) == pytest.approx((49 * 200, 50 * 20))
+    run = agent_run({"a": [stream(paced(100, stalls=dict.fromkeys(range(1, 50), 200)), cause="proxy")]})
+    assert (run.parts_ms["stalled"], run.parts_ms["generating"]) == pytest.approx((49 * 200, 50 * 20))
+    assert run.stall_ms == pytest.approx({"proxy": 49 * 200})
+    assert run.calls[0].stretches[-1].stalled_shares == pytest.approx({"proxy": 5800 / 6800})
+
+
+def test_each_stall_keeps_its_cause():
+    calls = [stream(paced(5, stalls={2: 900}), cause="client", began=NOON), hung(5000, began=NOON + 2)]
+    calls.append(hung(3000, began=NOON + 9, silent_for="client"))
+    run = agent_run({"a": calls})
+    assert [each.cause for each in run.stretches if each.part == "stalled"] == ["client", None, "client"]
+    assert run.stall_ms == {"client": 3900}
+
+
+@pytest.mark.parametrize(
+    ("in_pieces", "unbroken"),
+    [
+        (paced(301, stalls={100: 200, 200: 200}), paced(151)),
+        (paced(5, stalls={1: 900, 2: 900, 3: 900}), paced(5, stalls={2: 1500})),
+    ],
+    ids=["generating", "stalled"],
+)
+def test_the_advice_names_the_call_with_the_most_time_in_all(in_pieces, unbroken):
+    most, other = stream(in_pieces, began=NOON), stream(unbroken, began=NOON + in_pieces[-1] / 1000)
+    assert most.id in agent_run({"a": [most, other]}).advice[0]
+
+
+@pytest.mark.parametrize(("overlap_ms", "noted"), [(0, False), (3, False), (300, True)])
+def test_calls_that_only_touch_do_not_overlap(overlap_ms, noted):
+    calls = [stream(paced(46), began=NOON), stream(paced(46), began=NOON + 1 - overlap_ms / 1000)]
+    assert any("overlap" in note for note in agent_run({"a": calls}).notes) == noted
 
 
 def test_an_unstreamed_call_is_all_waiting_and_the_run_says_so():

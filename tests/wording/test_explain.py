@@ -25,18 +25,18 @@ def told(record):
         ),
         (record([stall(reason="alone")]), ["kept flowing", "KV cache"]),
         (record([stall()]), ["Nothing seen at this proxy says why"]),
-        (record([stall(unsure=True)]), ["does not settle", "Token counts"]),
+        (record([stall(unsure=True)]), ["not certain", "token counts"]),
         (record([stall(reason="tool", accounted=True)]), ["warning: The model paused, and said why"]),
         (record([stall(kind_before="reasoning", kind_after="tool_call")]), ["from reasoning to a tool call"]),
         (
             record([stall("upstream_buffer", burst_chunks=20)]),
-            ["20 chunks came at once", "inferred", "probe"],
+            ["20 chunks came at once", "suggests", "probe"],
         ),
         (
             record([stall("upstream_buffer", burst_tokens=30, reason="merged")]),
             ["about 30 tokens", "--stream-interval"],
         ),
-        (record([stall("proxy")]), ["This proxy held", "--workers"]),
+        (record([stall("proxy")]), ["This proxy delayed", "--workers"]),
         (record([stall("client")]), ["warning: The client did not keep up", "read loop"]),
         (
             record([stall(open=True)], outcome="client_abort"),
@@ -52,7 +52,7 @@ def told(record):
         ),
         (record(verdict="upstream_buffer", ttft_ms=3000.0), ["Nothing came for 3 s", "came at once"]),
         (record(), ["good: The stream was smooth", "buffer after this proxy"]),
-        (record(hold_ms={"max": 120}), ["No stalls, but some output was held", "120 ms"]),
+        (record(hold_ms={"max": 120}), ["No stalls, but some output was delayed", "120 ms"]),
         (
             record(**SLOW, upstream_ttft_ms=4999.0, input_tokens=9000, concurrency=8),
             ["Slow to start", "9,000 input tokens", "queue"],
@@ -156,7 +156,7 @@ STORIES = {  # a record, what its story must say, and what it must not
     ),
     "unmeasured, and left": (
         without_output(**LEFT, stream=True, unmeasured="encoding"),
-        ["warning:", "It has no result"],
+        ["warning:", "is not judged"],
         ["before any output"],
     ),
     "not streamed, and left": (
@@ -176,7 +176,7 @@ STORIES = {  # a record, what its story must say, and what it must not
     ),
     "upstream's timeout": (
         record([CLOSING], **CUT, timeout_ms=15_000),
-        ["bad: A timeout of 15 s upstream of this proxy ended it", "need not be the model's"],
+        ["bad: A timeout of 15 s upstream of this proxy ended it", "may not be the model's"],
         ["KV cache", "stalled", "kept flowing", "crash"],
     ),
     "a short silence before a cut": (
@@ -193,6 +193,24 @@ STORIES = {  # a record, what its story must say, and what it must not
         record(request_bytes=400_000, input_tokens=4096),
         ["400,000 bytes", "only 4,096 input tokens", "Images, audio", "OLLAMA_CONTEXT_LENGTH"],
         ["stutter"],
+    ),
+    "the first of two choices": (record([stall()], choices=2), ["chunk 5 of choice 0", "in choice 0"], []),
+    "the second of two choices": (record([stall(choice=1)], choices=2), ["chunk 5 of choice 1"], []),
+    "one choice": (record([stall()]), [], ["choice"]),
+    "a client that is not reading now": (
+        running(9000, silent_for="client"),
+        ["warning: The client has read nothing for 9 s", "read loop"],
+        ["Upstream is sending nothing"],
+    ),
+    "a freeze before the first token": (
+        record(**SLOW, input_tokens=12, ttft_parts_ms={"server": 1000, "hold": 4000}),
+        ["bad: This proxy delayed the first token", "4 s in this proxy", "--workers"],
+        ["input tokens"],
+    ),
+    "a late first token behind a buffer": (
+        record([stall("upstream_buffer")], **SLOW, ttft_parts_ms={"server": 5000}),
+        ["5 s waiting for the server and the buffer"],
+        ["does not say why"],
     ),
     "a long prompt": (record(request_bytes=400_000, input_tokens=60_000), [], ["cut"]),
     "a short prompt with many settings": (record(request_bytes=900, input_tokens=9), [], ["cut"]),

@@ -1,7 +1,7 @@
 """Turn the kernel's stamp on a read into when its bytes arrived, and say when that cannot be known.
 
-The stamp is on the wall clock, which may step. And it is the last segment's, so bytes that waited for us
-together came at unknown times before it.
+The stamp is on the wall clock, which may step. It is also the time of the last segment in the read, so the
+earlier bytes of a late read came at unknown times.
 """
 
 from typing import NamedTuple
@@ -12,7 +12,7 @@ from tokengap.core.loop_lag import BLIND_SECONDS, LoopWatch
 from tokengap.core.wire import Wire
 from tokengap.timing.moments import Delay, Stamp
 
-# A backlog has been read once we have waited this long, in all, for more. Time spent on reading does not count.
+# A backlog is over once we have waited this long, in all, for more bytes. Time spent reading does not count.
 CATCH_UP_SECONDS = 0.1
 FULL_SOCKET_BYTES = 32 << 10  # With this much unread, the socket may have made the sender wait.
 

@@ -35,7 +35,7 @@ NOTABLE_HOLD_MS = 20  # a picture of the stream shows this much
 _HEADLINES = {
     Cause.MODEL: "The model stalled",
     Cause.UPSTREAM_BUFFER: "A buffer before this proxy held the stream",
-    Cause.PROXY: "This proxy held the stream",
+    Cause.PROXY: "This proxy delayed the stream",
     Cause.CLIENT: "The client did not keep up",
 }
 _ENDINGS = {
@@ -67,7 +67,7 @@ _PARTS = {
     TtftPart.CONNECT: "connecting to upstream",
     TtftPart.QUEUE: "in the server's queue",
     TtftPart.PREFILL: "in prefill",
-    TtftPart.SERVER: "at upstream, which does not say why",
+    TtftPart.SERVER: "waiting for upstream, which does not say why",
     TtftPart.HOLD: "in this proxy",
 }
 
@@ -83,7 +83,7 @@ class _Draft:
     def add(
         self, sentence: str | None, fix: str | Harm | None = None, *, headline: str | None = None
     ) -> None:
-        """A harm stands for its advice. That for the request's own harm comes first."""
+        """`fix` is advice, or a harm whose advice is meant. Advice for the request's own harm comes first."""
         self.headline = headline or self.headline
         self.sentences += filter(None, [sentence])
         text = advice.for_harm(fix, self.circumstance) if isinstance(fix, Harm) else fix
@@ -102,7 +102,12 @@ def explained(record: Record, budgets: Budgets) -> Explained:
 
 def explain(record: Record, budgets: Budgets) -> Explanation:
     draft, closing = _Draft(record, budgets), closing_silence(record)
-    notes = [stall_words.CLOSING if s is closing else stall_words.note(s) for s in record.stalls or ()]
+    notes = [
+        stall_words.CLOSING
+        if stall is closing
+        else stall_words.note(stall, several_choices=bool(record.choices))
+        for stall in record.stalls or ()
+    ]
     if closing:
         record = _without(closing, record)
     _output(draft, record)
@@ -141,7 +146,7 @@ def _level(draft: _Draft, record: Record, silent: bool) -> Level:
 
 
 def _without(closing: Stall, record: Record) -> Record:
-    """Return the record as it was before that last silence, which belongs to the story of its ending."""
+    """Return the record without its last silence, which is told with the request's ending."""
     spent = Counter[Cause]()
     spent.update(record.stall_ms)
     spent.subtract({Cause.MODEL: closing.gap_ms})
@@ -152,7 +157,7 @@ def _without(closing: Stall, record: Record) -> Record:
 
 
 def _output(draft: _Draft, record: Record) -> None:
-    """Tell how the output came. Each later part is graver, and takes the headline."""
+    """Tell how the output came. Each later part is more serious, and replaces the headline."""
     if record.verdict is None:
         _without_output(draft, record)
     elif record.verdict is Verdict.SMOOTH:
@@ -187,7 +192,7 @@ def _stalled(draft: _Draft, record: Record, cause: Cause) -> None:
         shares = [f"{duration(spent)} from {CULPRITS[each]}" for each, spent in stall_ms.most_common()]
         draft.add(f"{total}: {', '.join(shares)}." if shares[1:] else f"{total}.")
     worst = longest(stalls)
-    sentence = stall_words.sentence(worst)
+    sentence = stall_words.sentence(worst, several_choices=bool(record.choices))
     draft.add(f"At worst, {sentence}." if number > 1 else advice.as_sentence(sentence))
     draft.add(stall_words.evidence(worst))
     if cause is Cause.UPSTREAM_BUFFER:
@@ -212,12 +217,12 @@ def _stalled(draft: _Draft, record: Record, cause: Cause) -> None:
 def _basis(record: Record) -> str:
     if record.basis is not Basis.SERVER_CLOCK:
         return (
-            "That the model kept going is inferred from what came next; a parser holding tokens looks the"
-            " same."
+            "The size of the burst suggests that the model kept generating. A server whose parser waits for"
+            " more tokens looks the same."
         )
     if record.model_gap_ms is None:
         return "This is measured by the server's clock."
-    return f"By the server's own clock, its median gap was {duration(record.model_gap_ms.p50)}."
+    return f"By the server's own clock, the model's median gap was {duration(record.model_gap_ms.p50)}."
 
 
 def _held_whole(draft: _Draft, record: Record, cause: Cause) -> None:
@@ -228,8 +233,8 @@ def _held_whole(draft: _Draft, record: Record, cause: Cause) -> None:
         else f"most of the {count(chunks, 'chunk')} came at once"
     )
     draft.add(
-        f"Nothing came for {duration(record.ttft_ms)}, and then {came}. No gap shows it, because the whole"
-        " delay is in the time to first token.",
+        f"Nothing came for {duration(record.ttft_ms)}, and then {came}. The stream has no stall, because the"
+        " whole delay is in the time to first token.",
         Harm.of_stall(cause, record.buffer_reason),
         headline=_HEADLINES[cause],
     )
@@ -244,10 +249,10 @@ def _smooth(draft: _Draft, record: Record) -> None:
     draft.add(sentence + ".", headline="Smooth so far" if record.live else "The stream was smooth")
     upstream_ms, own_ms = held_ms(record), record.hold_ms.max if record.hold_ms else 0.0
     if max(upstream_ms, own_ms) >= NOTABLE_HOLD_MS:
-        where = "before this proxy" if upstream_ms > own_ms else "at this proxy or by the client"
+        where = "before this proxy" if upstream_ms > own_ms else "for this proxy or for the client"
         draft.add(
-            f"Some output was held for {duration(max(upstream_ms, own_ms))} {where}, without making a stall.",
-            headline="No stalls, but some output was held",
+            f"Some output waited {duration(max(upstream_ms, own_ms))} {where}, but no gap was a stall.",
+            headline="No stalls, but some output was delayed",
         )
     if draft.harm == Harm(Result.STALLED):
         draft.add(None, draft.harm, headline="A gap was over its budget")
@@ -256,10 +261,8 @@ def _smooth(draft: _Draft, record: Record) -> None:
 
 
 def _slow_start(draft: _Draft, record: Record) -> None:
-    prompt = f", for {count(record.input_tokens, 'input token')}," if record.input_tokens else ""
-    draft.add(
-        f"The first token's {duration(record.ttft_ms)}{prompt} is over {draft.budget(LIMIT['ttft_p99'])}.",
-    )
+    budget = draft.budget(LIMIT["ttft_p99"])
+    draft.add(f"The first token took {duration(record.ttft_ms)}, which is over {budget}.")
     if record.verdict is Verdict.SMOOTH:
         draft.headline = "Slow to start, then smooth"
     elif record.stall_count and draft.judgement.result is Result.SLOW_START:  # its stalls did no harm
@@ -270,15 +273,22 @@ def _slow_start(draft: _Draft, record: Record) -> None:
     if draft.circumstance is Circumstance.REASONING and part in (None, TtftPart.SERVER):
         draft.add(_reasoning(record), harm)
     elif part:
-        loading = draft.circumstance is Circumstance.LOADING
-        where = "waiting for the model to be loaded" if loading else _PARTS[part]
-        draft.add(f"It spent {duration(parts[part])} {where}.", harm)
+        where = _PARTS[part]
+        if draft.circumstance is Circumstance.LOADING:
+            where = "waiting for the model to be loaded"
+        elif part is TtftPart.SERVER and record.verdict is Verdict.UPSTREAM_BUFFER:
+            where = "waiting for the server and the buffer"
+        elif part is TtftPart.HOLD and record.verdict is Verdict.SMOOTH:
+            draft.headline = "This proxy delayed the first token"
+        draft.add(f"The request spent {duration(parts[part])} {where}.", harm)
     elif (record.upstream_ttft_ms or 0) < (record.ttft_ms or 0) / 2:
         draft.add(
             f"Upstream took only {duration(record.upstream_ttft_ms)} of it.", Harm.of_stall(Cause.PROXY)
         )
     else:
         draft.add(None, harm)
+    if record.input_tokens and part is not TtftPart.HOLD:
+        draft.add(f"The prompt had {count(record.input_tokens, 'input token')}.")
 
 
 def _reasoning(record: Record) -> str:
@@ -290,7 +300,7 @@ def _reasoning(record: Record) -> str:
 
 def _empty(draft: _Draft, record: Record) -> None:
     if record.chunks:
-        sentence = "The answer went on in white space until it reached its token limit."
+        sentence = "The model wrote only white space at the end, until it reached its token limit."
     else:
         reasoning = f", {record.reasoning_tokens:,} of them for reasoning" if record.reasoning_tokens else ""
         counted = f" It counted {count(record.output_tokens or 0, 'output token')}{reasoning}."
@@ -339,7 +349,7 @@ def _for_status(status: int) -> str | Harm:
 
 def _waiting_for(silent_for: str) -> str:
     if silent_for == Cause.CLIENT:
-        return "The client is not taking what has arrived."
+        return "Output has arrived, but the client is not reading it."
     return (
         f"The stream says that it is waiting for {'a tool' if silent_for == 'tool' else 'hidden reasoning'}."
     )
@@ -348,12 +358,13 @@ def _waiting_for(silent_for: str) -> str:
 def _silence(draft: _Draft, record: Record) -> None:
     silent = duration(record.silent_ms)
     if record.silent_for == Cause.CLIENT:
-        draft.add(_waiting_for(Cause.CLIENT), Harm.of_stall(Cause.CLIENT), headline=f"Stalled for {silent}")
+        headline = f"The client has read nothing for {silent}"
+        draft.add(_waiting_for(Cause.CLIENT), Harm.of_stall(Cause.CLIENT), headline=headline)
     elif record.silent_for:
         draft.add(_waiting_for(record.silent_for), headline=f"Waiting for {silent}")
     else:
         draft.add(
-            "Upstream is sending nothing now. The cause is known when the next chunk goes, or the"
+            "Upstream is sending nothing now. The cause will be known when the next chunk comes, or when the"
             " stream ends.",
             draft.harm,
             headline=f"Stalled for {silent}",
@@ -379,22 +390,22 @@ def _ending(draft: _Draft, record: Record, closing: Stall | None) -> None:
     fix = harm if harm and harm.result in (Result.FAILED, Result.ABANDONED) else None
     if closing:
         after = (
-            f"The {duration(closing.gap_ms)} of silence before that need not be the model's: a hop may stop"
+            f"The {duration(closing.gap_ms)} of silence before that may not be the model's. A hop may stop"
             " relaying, and close the connection a second later."
         )
     elif draft.circumstance is Circumstance.UNSTREAMED and asks_for_output(record) and not record.unmeasured:
-        after = "It had asked for no stream, and such an answer comes only when it is whole."
+        after = "The client did not ask for a stream, so the server sends nothing until the answer is whole."
         headline = f"The client gave up after {took}, on an answer that is not streamed"
     elif harm and harm.when == "start":
         before = f"Upstream sent no output for {duration(waited_ms(record))}."
         if harm.result is Result.ABANDONED:
             headline = f"Upstream sent nothing for {duration(waited_ms(record))}, and the client gave up"
     elif record.outcome is Outcome.CLIENT_TIMEOUT:
-        sending = record.status == 408  # its request, and not taking the answer
+        sending = record.status == 408  # The client was slow to send its request, and not to read.
         fix = Harm(Result.SLOW_START, part=TtftPart.UPLOAD) if sending else Harm.of_stall(Cause.CLIENT)
     elif record.outcome is Outcome.CLIENT_ABORT:
         if record.unmeasured and not (harm or draft.judgement.result):
-            after = "It has no result, since nothing shows whether the client was getting output or waiting."
+            after = "The request is not judged, because nothing shows whether the client was getting output."
         if harm or record.verdict not in (None, Verdict.SMOOTH):  # leaving is then only the symptom
             headline = draft.headline
     draft.add(before)
@@ -422,11 +433,11 @@ def _missed(draft: _Draft, limit: Limit) -> None:
 
 def _request(draft: _Draft, record: Record) -> None:
     if record.retry:
-        draft.add(f"This was a retry, so its caller had already waited for {count(record.retry, 'attempt')}.")
+        draft.add(f"This was a retry, so the client had already waited for {count(record.retry, 'attempt')}.")
     if prompt_may_be_cut(record):
         draft.add(
             f"The request had {count(record.request_bytes or 0, 'byte')}, but the server counted only"
-            f" {count(record.input_tokens or 0, 'input token')}. It may have cut the prompt. Images, audio"
-            " and files look the same.",
+            f" {count(record.input_tokens or 0, 'input token')}. The server may have cut the prompt. Images,"
+            " audio and files also make many bytes and few tokens.",
             advice.CUT_PROMPT,
         )

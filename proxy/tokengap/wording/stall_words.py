@@ -1,4 +1,4 @@
-"""One stall in words: what happened in it, and what its reason rests on."""
+"""Say what happened in one stall, and what the evidence for its reason is."""
 
 from tokengap.model.budgets import SHARED_STALL_MS
 from tokengap.model.judgement import Harm
@@ -14,30 +14,32 @@ _SILENCES = {
     Cause.CLIENT: "the client or its network took nothing",
 }
 _EVIDENCE = {
-    Reason.ENGINE: "The model's other streams paused with it, and no prompt here is large enough for that.",
+    Reason.ENGINE: "The model's other streams paused too, and no prompt was large enough to explain that.",
     Reason.ALONE: "The model's other streams kept flowing meanwhile.",
-    Reason.TOOL: "It fell within a tool's run, or while a tool call was being put together.",
+    Reason.TOOL: "The server was running a tool, or putting a tool call together.",
     Reason.REASONING: "The model was reasoning, and did not stream that.",
     Reason.FIRST_GAP: "Nearly all of the engine's latest streams stalled right after their first token.",
 }
 _BLOCKED = {
-    False: "had the largest of the prompts that were waiting as it began, whose size can explain it.",
-    True: "came just as it began, which is hardly chance, but its prompt is too small to explain it.",
+    False: "had the largest prompt that was waiting when the stall began. The prefill can explain the stall.",
+    True: "came just as the stall began, but its prompt is too small to explain the stall.",
 }
-CLOSING = "upstream closed the stream after it, so it may be a hop's and not the model's"
+CLOSING = "upstream then closed the stream, so a hop may have caused this stall, and not the model"
 _UNSURE = (
-    "The evidence does not settle this cause. Token counts in the stream would, or a tokengap beside the"
-    " server."
+    "The cause is not certain. To be sure, ask for token counts in the stream, or run a second tokengap"
+    " beside the server."
 )
 
 
-def sentence(stall: Stall) -> str:
-    """It has no capital and no full stop."""
+def sentence(stall: Stall, *, several_choices: bool) -> str:
+    """The result has no capital and no full stop."""
     silence = "upstream sent nothing" if stall.open and stall.cause is Cause.MODEL else _SILENCES[stall.cause]
-    text = f"{silence} for {duration(stall.gap_ms)} after chunk {stall.chunk:,}"
+    length = duration(stall.gap_ms)
     if stall.cause is Cause.MODEL and stall.buffering_ms > SHARED_STALL_MS:
-        text = f"{silence} for {duration(stall.model_ms)} of a {duration(stall.gap_ms)} gap"
-        text += f" after chunk {stall.chunk:,}"
+        length = f"{duration(stall.model_ms)} of a {length} gap"
+    text = f"{silence} for {length} after chunk {stall.chunk:,}"
+    if several_choices:
+        text += f" of choice {stall.choice}"
     if stall.open or stall.closing:
         return f"{text}, and the stream ended {'in' if stall.open else 'after'} that silence"
     burst = _burst(stall)
@@ -54,22 +56,22 @@ def evidence(stall: Stall) -> str | None:
     if stall.reason:
         return _EVIDENCE.get(stall.reason)
     if stall.kind_before:
-        return f"It fell at the change {_change(stall)}, where a server's parser may hold tokens back."
+        return f"The output changed {_change(stall)} there, so the server's parser may have been waiting."
     return "Nothing seen at this proxy says why." if stall.cause is Cause.MODEL else None
 
 
-def note(stall: Stall) -> str:
+def note(stall: Stall, *, several_choices: bool) -> str:
     """Return what a table of stalls says beside this one."""
     burst, waiting = _burst(stall), stall.waiting_requests
     notes = (
-        stall.open and "the stream ended in it",
+        stall.open and "the stream ended during this stall",
         stall.closing and "before the closing event",
         burst and f"then {burst} at once",
         stall.reason and advice.words(Harm.of_stall(stall.cause, stall.reason)).says,
         stall.accounted and "as the stream had announced",
         stall.kind_before and f"at the change {_change(stall)}",
         waiting and not stall.reason and f"{count(waiting, 'other request')} had no first token yet",
-        stall.choice and f"in choice {stall.choice}",
+        several_choices and f"in choice {stall.choice}",
         stall.unsure and "the cause is not certain",
     )
     return "; ".join(each for each in notes if isinstance(each, str))
