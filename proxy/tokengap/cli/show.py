@@ -13,17 +13,19 @@ from tokengap.judge.selection import MAX_TEXT_CHARS, search_text
 from tokengap.logs.log import LogError
 from tokengap.model.budgets import Budgets
 from tokengap.model.record import Record
-from tokengap.tools.terminal import taps
+from tokengap.model.units import span
+from tokengap.tools.terminal import parts, taps
 from tokengap.tools.terminal.admin_client import DEFAULT_ADMIN, admins_at, admins_option, token_option
 from tokengap.tools.terminal.budget_options import budget_options
 from tokengap.tools.terminal.output import console, json_option, print_json, safe
-from tokengap.tools.terminal.parts import print_trimmed, requests
+from tokengap.tools.terminal.parts import print_trimmed
 from tokengap.tools.terminal.run_view import run_view
 from tokengap.tools.terminal.sources import Found, Sources
 from tokengap.tools.terminal.stream_view import Shown, stream_view
 from tokengap.wording.agent_run import AgentRun, agent_run
 
 MOST_LISTED = 20
+TRACE_ID_CHARS = 32
 
 
 class _Unread(click.ClickException):
@@ -40,14 +42,24 @@ def _missing(sources: Sources, what: str) -> click.ClickException:
 
 
 def _several(found: list[Found], message: str) -> click.ClickException:
-    err = console(stderr=True)
-    print_trimmed(err, requests("ID", [each.record for each in found[:MOST_LISTED]], time(), err.width))
+    """List the matches with the ids that tell them apart."""
+    table = parts.table("ID", "AGO", "REQUEST ID", "TRACE ID", "MODEL", "HOW IT WENT", right=(1,))
+    for column in table.columns[2:]:
+        column.no_wrap, column.overflow = False, "fold"
+    for _, record in found[:MOST_LISTED]:
+        names = (safe(name or "-") for name in (record.request_id, record.trace_id, record.model))
+        table.add_row(safe(record.id), span(time() - record.ended), *names, parts.state(record))
+    print_trimmed(console(stderr=True), table)
     return click.ClickException(message)
+
+
+def _traces(found: list[Found], wanted: str) -> set[str]:
+    return {trace for _, record in found if wanted in (trace := record.trace_id or "")}
 
 
 def _only(sources: Sources, wanted: str) -> Found:
     found = sources.find([wanted])
-    found = [each for each in found if each.record.id == wanted] or found  # an edge's record has it too
+    found = [each for each in found if each.record.id == wanted] or found  # An edge's record has the id too.
     if not found:
         raise _missing(sources, f'request matches "{wanted}"')
     if len(found) == 1 or (
@@ -56,8 +68,8 @@ def _only(sources: Sources, wanted: str) -> Found:
         and taps.are_a_pair(found[0].record, found[1].record)
     ):
         return found[0]
-    traced = all(each.record.trace_id == wanted for each in found)
-    hint = ", or see them all with --trace" if traced else ""
+    traces = _traces(found, wanted)
+    hint = f", or see their run with `tokengap show --trace {safe(min(traces))}`" if len(traces) == 1 else ""
     raise _several(found, f'several requests match "{wanted}"; choose one by its id{hint}')
 
 
@@ -78,25 +90,31 @@ def _request(sources: Sources, wanted: str) -> Shown:
 
 
 def _run(sources: Sources, wanted: str) -> AgentRun:
-    found = [each for each in sources.find([wanted]) if wanted in (each.record.trace_id or "")]
-    traces = {each.record.trace_id for each in found}
+    found = sources.find([wanted])
+    traces = _traces(found, wanted)
     if not traces:
         raise _missing(sources, f'trace matches "{wanted}"')
     if len(traces) > 1:
-        raise _several(found, f'several traces match "{wanted}"; give more of the id')
+        one_of_each = {each.record.trace_id: each for each in found if each.record.trace_id in traces}
+        raise _several([*one_of_each.values()], f'several traces match "{wanted}"; give more of the id')
+    [trace] = traces
     calls: dict[str, list[Record]] = {}
-    for source, record in found:
-        calls.setdefault(source, []).append(record)
+    # A search for part of an id keeps only so many matches, and a long run has more.
+    for source, record in found if trace == wanted else sources.find([trace]):
+        if record.trace_id == trace:
+            calls.setdefault(source, []).append(record)
+    if not calls:  # They left the proxy's memory between the two searches.
+        raise _missing(sources, f'trace matches "{wanted}"')
     run = agent_run(calls)
     run.notes += [
-        f"Calls may be missing, and their time counted as outside: {each}."
+        f"Calls may be missing, and their time then counts as outside any call: {each}."
         for each in sources.troubles.values()
     ]
     return run
 
 
 def _rereadable(path: str) -> str:
-    """Joining reads a log twice, which a pipe does not allow."""
+    """Copy a pipe to a file, which can be read twice."""
     if path != "-" and (os.path.isfile(path) or os.path.isdir(path) or not os.path.exists(path)):
         return path
     copy = click.get_current_context().with_resource(NamedTemporaryFile())  # noqa: SIM115
@@ -108,7 +126,11 @@ def _rereadable(path: str) -> str:
 
 @click.command()
 @click.argument("id", required=False)
-@click.option("--trace", metavar="TRACE_ID", help="In place of one request, all the calls of this trace.")
+@click.option(
+    "--trace",
+    metavar="TRACE_ID",
+    help="Show all the calls of this trace as one run. A unique part of the id is enough.",
+)
 @admins_option
 @token_option
 @click.option(
@@ -131,9 +153,9 @@ def command(
 ) -> None:
     """Explain one request, or one agent's run: what happened, and what to try.
 
-    ID is the X-Tokengap-Id of the response, the caller's X-Request-Id, the server's id for the answer, a
-    trace id or a traceparent, or a part of one. Several sources may be replicas, or two taps on one path,
-    whose records are then joined. The budgets are for logs; a running proxy has its own.
+    ID is the X-Tokengap-Id of the response, the client's X-Request-Id, the server's id for the answer, a
+    trace id or a traceparent, or a part of one. You can give several proxies and logs. If a request passed
+    two of them, both records are shown together. The budgets apply to logs; a running proxy has its own.
 
     It exits with 1 if no request or several match, and with 2 if a proxy or a log that might have it
     cannot be read.
@@ -150,10 +172,10 @@ def command(
     wanted = search_text(id or trace or "")
     if not (0 < len(wanted) <= MAX_TEXT_CHARS and wanted.isprintable()):
         raise click.BadParameter(f"an id is 1 to {MAX_TEXT_CHARS} printable characters", param_hint="ID")
-    joining = id and len(admins) + len(logs) > 1
+    reads_twice = len(admins) + len(logs) > 1 if id else len(wanted) < TRACE_ID_CHARS
     sources = Sources(
         admins_at(admins or ([] if logs else [DEFAULT_ADMIN]), admin_token),
-        {path: _rereadable(path) if joining else path for path in logs},
+        {path: _rereadable(path) if reads_twice else path for path in logs},
         budgets_of,
     )
     try:

@@ -10,8 +10,10 @@ from tests.support.events import WORD
 from tests.support.fed_admin import FedAdmin
 from tests.support.processes import Proxy, free_port, get, wait_for
 from tests.support.sockets import STREAM_HEAD, chunk, connect, post
-from tests.support.timed import paced, stream, write_log
+from tests.support.timed import hung, paced, stream, write_log
 from tokengap.model.budgets import Budgets
+from tokengap.tools.terminal.sentences import Sentences
+from tokengap.tools.terminal.sources import MOST_PARTIAL
 from tokengap.tools.terminal.stream_view import Shown, stream_view
 from tokengap.wording.explain import explained
 
@@ -109,6 +111,29 @@ def test_a_run_is_gathered_from_replicas_and_logs(tokengap, start, tmp_path):
     assert "--trace" in tokengap("show", TRACE, *sources, code=1).stderr
 
 
+def test_part_of_a_trace_id_finds_the_whole_of_a_long_run_even_in_a_pipe(tokengap):
+    calls = [stream(paced(2), began=1_800_000_000 + at, trace_id=TRACE) for at in range(MOST_PARTIAL + 5)]
+    lines = msgspec.json.Encoder().encode_lines(calls)
+    run = json.loads(tokengap("show", "--trace", TRACE[8:16], "--log", "-", "--json", input=lines).stdout)
+    assert len(run["calls"]) == len(calls)
+    assert f"--trace {TRACE}`" in tokengap("show", TRACE[8:16], "--log", "-", input=lines, code=1).stderr
+
+
+def test_several_matches_are_listed_with_their_request_ids(tokengap, admin):
+    listed = tokengap("show", "order", "--admin", admin, code=1).stderr.split()
+    assert {"Order-1", "order-10", TRACE} <= set(listed)
+
+
+def test_a_run_marks_each_stall_with_its_cause_and_shows_the_unlisted_ones(tokengap, tmp_path):
+    stuck = stream(paced(5, stalls={2: 5000}), cause="client", trace_id=TRACE, ago=20)
+    rough = stream(paced(100, stalls=dict.fromkeys(range(1, 50), 200)), trace_id=TRACE)
+    drawn = tokengap("show", "--trace", TRACE, "--log", write_log(tmp_path / "log", stuck, rough))
+    bars = {line.split()[0]: line.split()[2] for line in drawn.stdout.splitlines() if line.startswith("abc")}
+    assert set(bars[stuck.id]) <= set(".=c")
+    assert set(bars[rough.id]) - {"."} == {"m", "+"}
+    assert "c caused by the client 5 s" in drawn.words
+
+
 def test_two_taps_are_joined_from_either_id_and_from_a_pipe(tokengap, tmp_path):
     inner = stream(paced(60), request_id="r")
     edge = stream(paced(60, 110, stalls={10: 900}), request_id="r", upstream_tap_id=inner.id)
@@ -118,7 +143,7 @@ def test_two_taps_are_joined_from_either_id_and_from_a_pipe(tokengap, tmp_path):
         assert (found["id"], found["inner"]["id"]) == (edge.id, inner.id)
         assert found["hops"]["stall_ms"] == {"server": 20, "hop": 880, "edge": 0}
     shown = tokengap("show", edge.id, *logs, input=msgspec.json.encode(inner)).words
-    assert shown.startswith("The hop between the taps made 97.8% of the 900 ms in 1 stall")
+    assert shown.startswith("The hop between the proxies made 97.8% of the 900 ms in 1 stall")
     assert inner.id in tokengap("show", inner.id, "--log", write_log(tmp_path / "both", edge, inner)).words
     assert "cannot be joined" in tokengap("show", edge.id, *logs, input=msgspec.json.encode(SMOOTH)).words
 
@@ -169,12 +194,35 @@ def test_a_timeline_whose_columns_differ_in_length_is_named(tokengap, tmp_path):
     assert 'bad value in "timeline"' in tokengap("show", STALLED.id, "--log", log, code=2).output
 
 
+def printed(record):
+    out = Console(width=200)
+    with out.capture() as captured:
+        out.print(stream_view(out, Shown(**msgspec.structs.asdict(explained(record, Budgets())))))
+    return captured.get()
+
+
+def lanes(record):
+    lines = {line.split(" ")[0]: line[10:] for line in printed(record).splitlines()}
+    return [lines[name] for name in ("produced", "arrived", "sent")]
+
+
+def test_a_client_that_is_not_reading_leaves_no_hole_that_looks_like_the_models():
+    assert ["???" in lane for lane in lanes(hung(silent_for="client"))] == [True, True, False]
+    assert ["?" in lane for lane in lanes(hung())] == [False, False, False]
+
+
+def test_behind_a_buffer_the_wait_for_the_first_token_is_not_all_the_servers():
+    whole = stream([2000] * 50, verdict="upstream_buffer", ttft_parts_ms={"server": 2000})
+    assert "server and buffer 2 s (100%)" in printed(whole)
+
+
+def test_a_number_stays_on_the_line_of_its_unit():
+    lines = Sentences.of("It took 150 ms in `all`").wrap(Console(), 12)
+    assert [line.plain.strip() for line in lines] == ["It took", "150 ms in", "`all`"]
+
+
 def test_it_shows_the_requests_size_its_attempt_and_its_timeout():
     facts = {"request_bytes": 1234, "retry": 1, "first_answer_ms": 150, "timeout_ms": 15_000}
-    told = explained(stream(paced(5), outcome="client_abort", **facts), Budgets())
-    out = Console(width=200)
-    with out.capture() as printed:
-        out.print(stream_view(out, Shown(**msgspec.structs.asdict(told))))
-    words = " ".join(printed.get().split())
+    words = " ".join(printed(stream(paced(5), outcome="client_abort", **facts)).split())
     for expected in ("1,234 request bytes", "attempt 2", "150 ms to the answer after", "timeout 15 s"):
         assert expected in words

@@ -82,7 +82,7 @@ def test_a_stream_held_whole_is_shared_out_at_its_first_token():
     inner = stream(paced(50))
     hops = share_out(Pair(behind(inner, [1080] * 50), inner, ""))
     assert hops.first_token.shares_ms == {"server": 100, "hop": 1010, "edge": 0}
-    assert hops.headline.startswith("Nothing stalled. The hop between the taps made 91%")
+    assert hops.headline.startswith("Nothing stalled. The hop between the proxies made 91%")
 
 
 def test_a_hop_that_is_late_to_start_is_named_beside_the_servers_stall():
@@ -90,7 +90,7 @@ def test_a_hop_that_is_late_to_start_is_named_beside_the_servers_stall():
     hops = share_out(Pair(behind(inner, paced(20, 4970, stalls={10: 600})), inner, ""))
     assert hops.headline == (
         "The server made 100% of the 600 ms in 1 stall."
-        " The hop between the taps made 98% of the 5 s before the first token."
+        " The hop between the proxies made 98% of the 5 s before the first token."
     )
 
 
@@ -118,18 +118,18 @@ def test_among_a_traces_calls_the_one_with_the_same_output_is_taken():
 
 def test_a_retry_at_another_replica_is_no_second_tap():
     failed = request(request_id="r", outcome="upstream_error", status=503)
-    with pytest.raises(CannotJoin, match="Nothing there"):
+    with pytest.raises(CannotJoin, match="No other request shares"):
         pair_up(stream(paced(10), request_id="r"), [failed])
 
 
 def test_another_call_of_the_trace_at_another_replica_is_no_second_tap():
-    with pytest.raises(CannotJoin, match="Nothing there"):
+    with pytest.raises(CannotJoin, match="No other request shares"):
         pair_up(stream(paced(30, 200), trace_id="t"), [stream(paced(10), trace_id="t")])
 
 
 def test_what_cannot_be_joined_says_why():
     twins = [stream(paced(10), trace_id="t") for _ in range(2)]
-    with pytest.raises(CannotJoin, match="2 requests there have its `trace_id`"):
+    with pytest.raises(CannotJoin, match="2 other requests have the same `trace_id`"):
         pair_up(behind(twins[0], paced(10), trace_id="t"), twins)
-    with pytest.raises(CannotJoin, match="`elsewhere`, which is not there"):
+    with pytest.raises(CannotJoin, match="No other source has `elsewhere`"):
         pair_up(behind(twins[0], paced(10), trace_id="t", upstream_tap_id="elsewhere"), twins)

@@ -1,11 +1,15 @@
-"""What `show --trace` draws: an agent's calls on one time axis."""
+"""Draw an agent's calls on one time axis, for `show --trace`."""
 
 from rich.console import Console, Group
+from rich.table import Table
 from rich.text import Text
 
+from tokengap.model.terms import Cause
 from tokengap.model.units import duration, percent
 from tokengap.tools.terminal import parts
-from tokengap.tools.terminal.output import safe
+from tokengap.tools.terminal.output import VERDICT_STYLES, safe
+from tokengap.tools.terminal.sentences import Sentences
+from tokengap.wording.advice import CULPRITS
 from tokengap.wording.agent_run import DOING, AgentRun, Part, Stretch
 
 # Each is drawn over those before it, so that a short stall is not lost in its column.
@@ -15,6 +19,30 @@ _MARKS = {
     Part.WAITING: (".", "cyan"),
     Part.STALLED: ("#", "red"),
 }
+_SHORT_STALLS = "+"
+
+
+def _stall_mark(cause: Cause) -> tuple[str, str]:
+    return cause[0], VERDICT_STYLES[cause]
+
+
+def _mark(stretch: Stretch) -> tuple[str, str]:
+    if shares := stretch.stalled_shares:
+        return _SHORT_STALLS, VERDICT_STYLES[max(shares, key=shares.__getitem__)]
+    return _stall_mark(stretch.cause) if stretch.cause else _MARKS[stretch.part]
+
+
+def _split(run: AgentRun) -> Table:
+    """The table of where the time went is also the key to the marks."""
+    made, length = parts.table("", "", "", "", right=(2, 3)), run.duration_ms or 1
+    for part, ms in run.parts_ms.items():
+        made.add_row(Text(*_MARKS[part]), DOING[part], duration(ms), percent(ms, length))
+        for cause, own in run.stall_ms.items() if part is Part.STALLED else ():
+            label = f"  caused by {CULPRITS[cause]}"
+            made.add_row(Text(*_stall_mark(cause)), label, duration(own), percent(own, length))
+    if any(each.stalled_shares for call in run.calls for each in call.stretches):
+        made.add_row(_SHORT_STALLS, "generating, with shorter stalls in between")
+    return made
 
 
 def _bar(stretches: list[Stretch], length_ms: float, columns: int) -> Text:
@@ -23,16 +51,12 @@ def _bar(stretches: list[Stretch], length_ms: float, columns: int) -> Text:
         first, end = (round(at_ms / length_ms * columns) for at_ms in (each.at_ms, each.end_ms))
         first = min(first, columns - 1)
         for column in range(first, min(columns, max(first + 1, end))):
-            cells[column] = _MARKS[each.part]
+            cells[column] = _mark(each)
     return Text.assemble(*cells)
 
 
 def run_view(out: Console, run: AgentRun) -> Group:
     length = run.duration_ms or 1
-    split = parts.table("", "", "", "", right=(2, 3))
-    for part, ms in run.parts_ms.items():
-        split.add_row(Text(*_MARKS[part]), DOING[part], duration(ms), percent(ms, length))
-
     wide, several = out.width >= parts.WIDE_COLUMNS, len({call.source for call in run.calls}) > 1
     columns = max(20, min(out.width, 160) - 42 - wide * (15 + 16 * several))
     extra = ["RESULT", "FROM"][: wide * (1 + several)]
@@ -56,5 +80,5 @@ def run_view(out: Console, run: AgentRun) -> Group:
     )
 
     title = Text.assemble((run.headline, "bold"), "  ", (safe(f"{run.trace_id}  {run.time}"), "dim"))
-    notes = Text(" ".join(run.notes), "dim") if run.notes else None
-    return parts.spaced(title, split, parts.advice(run.advice), calls, notes)
+    notes = Sentences(safe(" ".join(run.notes)), "dim") if run.notes else None
+    return parts.spaced(title, _split(run), parts.advice(run.advice), calls, notes)

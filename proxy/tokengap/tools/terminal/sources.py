@@ -1,4 +1,4 @@
-"""Where `show` looks for requests: the memory of running proxies, and logs."""
+"""Look for requests in the memory of running proxies and in logs, for `show`."""
 
 import asyncio
 from collections import deque
@@ -33,7 +33,7 @@ class Found(NamedTuple):
 class Sources:
     admins: list[Admin]
     logs: dict[str, str]  # the path of each, by the name that it was given
-    budgets_of: Callable[[str], Budgets]  # a log does not hold them
+    budgets_of: Callable[[str], Budgets]  # a log does not have them
     troubles: dict[str, str] = field(default_factory=dict)  # why a source was not searched to its end
     _hints: list[str] = field(default_factory=list)
 
@@ -75,7 +75,7 @@ class Sources:
         return [*whole, *partial]
 
     def explained(self, found: Found) -> Explained:
-        """The answer has its timeline, where there is one."""
+        """Add its explanation, and its timeline if there is one."""
         asked = [admin for admin in self.admins if admin.name == found.source]
         answers, errors = asyncio.run(ask_all(asked, lambda admin: admin.explained(found.record.id)))
         self.troubles |= errors

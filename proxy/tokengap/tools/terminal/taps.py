@@ -1,7 +1,8 @@
-"""Pair the records of two tokengaps on one path, and share each wait among server, hop and edge.
+"""Pair the records of two proxies on one path, and divide each wait among the server, the hop and the edge.
 
-Their clocks are never compared. The stream itself aligns them: no output reaches the edge before the inner
-tap has sent it, so the output that crossed fastest gives the offset between the two time axes.
+The edge is the proxy nearer the client, and the inner proxy is nearer the server. Their clocks are never
+compared. No output reaches the edge before the inner proxy has sent it, so the output that crossed fastest
+gives the offset between the two time axes.
 """
 
 import math
@@ -16,22 +17,22 @@ from tokengap.model.terms import Cause, Outcome, Reason
 from tokengap.model.units import count, duration, percent
 from tokengap.timing.clocks import clock_offset
 
-SLACK_MS = 50  # a busy tap may stamp a write after the next tap has stamped its arrival
+SLACK_MS = 50  # a busy proxy may stamp a write after the next proxy has stamped its arrival
 
 
 class Party(StrEnum):
-    SERVER = auto()  # all that lies before the inner tap's sending
+    SERVER = auto()  # the model server, and all else up to the inner proxy's write
     HOP = auto()
-    EDGE = auto()  # the outer tap, and its client
+    EDGE = auto()  # the outer proxy, and its client
 
 
 class Wait(Value, kw_only=True):
-    """This is one wait of the edge's caller. The shares add up to it."""
+    """This is one wait of the edge's client. The shares add up to it."""
 
     at_ms: float
     gap_ms: float
     shares_ms: dict[Party, float]
-    cause: Cause | None = None  # what the inner tap says of the server's share
+    cause: Cause | None = None  # what the inner proxy says of the server's share
     reason: Reason | None = None
     unsure: bool = False  # the inner record lacks gaps that could be this one
 
@@ -67,13 +68,13 @@ class _InnerGap(NamedTuple):
     stall: Stall | None = None
 
 
-# The surest first. Only the first is proof: a retry repeats a request id, and some servers repeat their own.
+# Only the first of these ids is proof. A retry repeats a request id, and some servers repeat their own ids.
 _KEYS = ("upstream_tap_id", "upstream_id", "request_id", "trace_id")
-_CULPRITS = {Party.SERVER: "The server", Party.HOP: "The hop between the taps", Party.EDGE: "The edge"}
+_CULPRITS = {Party.SERVER: "The server", Party.HOP: "The hop between the proxies", Party.EDGE: "The edge"}
 _ADVICE = {
-    Party.SERVER: "The inner tap's record says why: `tokengap show {inner}`.",
-    Party.HOP: "Read the hop's log, and give `tokengap probe` the inner tap's URL and then the hop's.",
-    Party.EDGE: "Look at the outer tap's CPU, and at how fast its client reads.",
+    Party.SERVER: "The inner proxy's record says why: `tokengap show {inner}`.",
+    Party.HOP: "Read the hop's log, and run `tokengap probe INNER_PROXY_URL HOP_URL`.",
+    Party.EDGE: "Look at the edge proxy's CPU, and at how fast its client reads.",
 }
 
 
@@ -121,7 +122,7 @@ def are_a_pair(one: Record, other: Record) -> bool:
 
 
 def pair_up(record: Record, others: Iterable[Record]) -> Pair:
-    """`others` are from the other taps, and `record` may be the edge's or the inner one."""
+    """`others` are from the other proxies, and `record` may be the edge's or the inner one."""
     others = [other for other in others if other.id != record.id]
     for key in _KEYS:
         pairs = [pair for other in others if (pair := _paired(record, other, key))]
@@ -129,17 +130,17 @@ def pair_up(record: Record, others: Iterable[Record]) -> Pair:
         if len(pairs) == 1:
             return pairs[0]
         if pairs:
-            raise CannotJoin(f"{len(pairs)} requests there have its `{key}`, and nothing tells them apart.")
+            raise CannotJoin(f"{len(pairs)} other requests have the same `{key}`, and all of them fit.")
     if record.upstream_tap_id:
-        raise CannotJoin(f"It went through an inner tap as `{record.upstream_tap_id}`, which is not there.")
+        raise CannotJoin(f"No other source has `{record.upstream_tap_id}`, its id at the inner proxy.")
     raise CannotJoin(
-        "Nothing there shares an id with it and fits its output. If that is a tap on the same path, have the"
-        " hop between pass on `X-Tokengap-Id`, `X-Request-Id` or `traceparent`."
+        "No other request shares an id with it and fits its output. If the proxies are on one path, make the"
+        " hop between them pass on `X-Tokengap-Id`, `X-Request-Id` or `traceparent`."
     )
 
 
 def _marks(record: Record, *, arrived: bool) -> list[_Mark]:
-    """Find when each known amount of output had passed this tap."""
+    """Find when each known amount of output had passed this proxy."""
     marks: list[_Mark] = []
     if (timeline := record.timeline) and timeline.chars:
         marks += map(_Mark, timeline.chars, timeline.arrived_ms if arrived else timeline.sent_ms)
@@ -152,7 +153,7 @@ def _marks(record: Record, *, arrived: bool) -> list[_Mark]:
 
 
 def _crossings(pair: Pair) -> Iterator[tuple[float, float]]:
-    """Give times at which the inner tap had sent some output, each with a time at which the edge had it."""
+    """Give times at which the inner proxy had sent some output, each with a time at which the edge had it."""
     edge, inner = pair.edge, pair.inner
     yield _first_ms(inner), _first_ms(edge)
     if _both_finished(edge, inner):
@@ -167,7 +168,7 @@ def _crossings(pair: Pair) -> Iterator[tuple[float, float]]:
 
 
 def _silences(inner: Record) -> list[_InnerGap]:
-    """Find when the server's side had nothing to send. A client's stall there is the hop's doing."""
+    """Find when the server's side had nothing to send. The inner proxy's client is the hop."""
     stalls = inner.stalls or []
     own = [each for each in stalls if each.cause is not Cause.CLIENT]
     found = [_InnerGap(each.at_ms, each.at_ms + each.gap_ms, each) for each in own]
@@ -211,7 +212,7 @@ def _wait(at_ms: float, gap_ms: float, server_ms: float, edge_ms: float) -> Wait
 
 
 def _stalls(pair: Pair) -> list[Wait]:
-    """The server's share is its longest silence within the stall: what would be left without the hop."""
+    """The server's share is its longest silence within the stall. That much would remain without the hop."""
     edge, inner = pair.edge, pair.inner
     offset, silences, unplaced = clock_offset(_crossings(pair)), _silences(inner), _longest_unplaced_ms(inner)
     usual = (inner.gap_ms.p50 or 0.0) if inner.gap_ms and unplaced else 0.0
@@ -251,16 +252,19 @@ def share_out(pair: Pair) -> Hops:
         blames, culprits = [_blame(totals, f"in {count(len(stalls), 'stall')}")], [_culprit(totals)]
     if first:
         blames.append(_blame(first.shares_ms, "before the first token"))
-        if (who := _culprit(first.shares_ms)) not in (Party.SERVER, *culprits):  # the server's is usual
+        if (who := _culprit(first.shares_ms)) not in (
+            Party.SERVER,
+            *culprits,
+        ):  # The server usually takes most.
             culprits.append(who)
     advice = [_ADVICE[who].format(inner=pair.inner.id) for who in culprits]
     if any(wait.unsure for wait in stalls):
         advice.append(
-            "The inner record lacks some long gaps. Run that tap with `--log-timelines` to be sure."
+            "The inner record lacks some long gaps. Run the inner proxy with `--log-timelines` to be sure."
         )
     if pair.key in ("request_id", "trace_id"):
         advice.append(
-            "Other requests can have that id too. If the two are replicas and not taps, ignore this."
+            "Other requests can have that id too. If the two proxies are replicas, ignore this comparison."
         )
     return Hops(
         inner_id=pair.inner.id,
