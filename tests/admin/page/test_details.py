@@ -9,7 +9,7 @@ from tests.support.events import WORD
 from tests.support.hops import Nginx
 from tests.support.processes import Proxy, get
 from tests.support.sockets import begin_stream, chunk
-from tests.support.timed import paced, request, stream
+from tests.support.timed import hung, paced, request, stream
 from tokengap.model import units
 
 pytestmark = pytest.mark.slow
@@ -68,26 +68,113 @@ def test_after_choosing_a_stall_the_arrows_step_and_escape_leaves(page_of):
     expect(show_all).to_be_visible()
 
 
-def test_the_picture_agrees_with_its_key_for_a_client_and_for_several_choices(page_of):
-    client = stream(paced(20, stalls={10: 2000}), cause="client")
-    backed_up = stream(
-        [at if at < 300 else max(at, 1000) for at in paced(60)], produced=paced(60), cause="client"
-    )
+def test_up_and_down_go_from_the_cursor_through_unlisted_stalls_too(page_of):
+    record = stream(paced(100, stalls=dict.fromkeys(range(2, 62, 2), 300) | {80: 200, 90: 200}))
+    page = page_of(record, route=f"streams/{record.id}")
+    canvas, readout = page.locator(".canvas"), page.locator(".readout strong")
+    canvas.drag_to(canvas, source_position={"x": 5, "y": 100}, target_position={"x": 55, "y": 100})
+    expect(page.get_by_role("button", name="Show all")).to_be_hidden()
+    canvas.click(position={"x": canvas.bounding_box()["width"] - 2, "y": 100})
+    expect(readout).to_have_text("Chunk 100")
+    for key, number in (("ArrowUp", 91), ("ArrowUp", 81), ("ArrowDown", 91), ("ArrowDown", 91)):
+        page.keyboard.press(key)
+        expect(readout).to_have_text(f"Chunk {number}")
+
+
+def test_unsent_chunks_leave_no_hole_that_looks_like_the_models(page_of):
+    cut = {"at_ms": 280, "chunk": 10, "gap_ms": 5000, "model_ms": 0, "buffering_ms": 5000, "open": True}
+    stalled = {"verdict": "client", "stall_count": 1, "stall_ms": {"client": 5000}, "duration_ms": 5280}
+    left = stream(paced(10), stalls=[cut | {"cause": "client"}], outcome="client_abort", **stalled)
+    stuck, silent = hung(5000, silent_for="client"), hung(5000)
+    page = page_of(stuck, left, silent)
+    for record, key, boxes in ((stuck, "client", 2), (left, "client", 2), (silent, "silent now", 0)):
+        go(page, record)
+        expect(page.locator(".plot .legend")).to_have_text(key)
+        expect(page.locator(".unknown text", has_text="not known")).to_have_count(boxes)
+
+
+def test_a_stall_of_another_choice_is_named_and_drawn_beside_the_lanes(page_of):
     theirs = {"at_ms": 200, "chunk": 5, "gap_ms": 600, "model_ms": 600, "buffering_ms": 0, "cause": "model"}
     stalled = {"verdict": "model", "stall_count": 1, "stall_ms": {"model": 600}}
     choices = stream(paced(50), choices=2, stalls=[theirs | {"choice": 1}], **stalled)
-    page = page_of(client, backed_up, choices, route=f"streams/{client.id}")
-    expect(page.locator(".plot .legend")).to_have_text("client")
-    expect(page.locator(".band.client text", has_text="not read")).to_have_count(2)
-    expect(page.locator(".plot")).to_contain_text("the hole says nothing about upstream")
-    go(page, backed_up)
-    expect(page.locator(".band.client .unread")).to_have_count(1)
-    legs = re.findall(r"M(\S+) 35m0 18L(\S+)", page.locator(".journeys").get_attribute("d"))
-    assert legs and all(produced == arrived for produced, arrived in legs)
-    go(page, choices)
+    page = page_of(choices, route=f"streams/{choices.id}")
+    expect(page.locator(".what")).to_contain_text("after chunk 5 of choice 1")
+    expect(page.locator(".what .unbroken").first).to_have_text("600 ms")
+    expect(page.locator(".what .unbroken").first).to_have_css("white-space", "nowrap")
     expect(page.locator(".plot")).to_contain_text("a stall of another choice")
     bar, lane = (page.locator(each).last.bounding_box() for each in (".band.stall rect", ".lane"))
     assert bar["y"] > lane["y"] + lane["height"]
+
+
+def test_the_wait_for_the_first_token_names_a_buffer_only_where_there_is_one(page_of):
+    wait = {"ttft_parts_ms": {"server": 3000}}
+    whole, late = stream([3000] * 50, verdict="upstream_buffer", **wait), stream(paced(50, 3000), **wait)
+    page = page_of(whole, late)
+    go(page, whole)
+    expect(page.locator(".ttft-parts .badge")).to_have_text("server and buffer")
+    go(page, late)
+    expect(page.locator(".ttft-parts .badge")).to_have_text(re.compile("^server(?!.*buffer)"))
+
+
+def test_a_request_without_a_timeline_has_a_sketch_with_a_key(page_of):
+    record = stream(paced(40, stalls={5: 900}), cause="proxy", timeline=None)
+    page = page_of(record, route=f"streams/{record.id}")
+    expect(page.locator(".sketch .legend .badge")).to_have_text(["output", "proxy"])
+    expect(page.locator(".sketch")).to_contain_text("--log-timelines")
+    expect(page.locator(".stalls tbody tr")).to_have_count(1)
+    expect(page.locator(".stalls button")).to_have_count(0)
+    expect(page.locator(".plot")).to_be_hidden()
+
+
+def test_all_victims_can_be_reached_under_the_headline_and_show_their_request_ids(page_of):
+    guilty = stream(paced(5))
+    behind = {"reason": "prefill", "blocked_by": guilty.id}
+    victims = [
+        stream(paced(5, stalls={2: 900}), stall=behind, request_id=f"req-{n}", ago=n) for n in range(12)
+    ]
+    page = page_of(guilty, *victims, route=f"streams/{guilty.id}")
+    expect(page.locator(".victims h2")).to_have_text("12 requests stalled behind this one")
+    assert page.locator("h1").bounding_box()["y"] < page.locator(".victims").bounding_box()["y"]
+    for rows in (range(5), range(5, 10), range(10, 12), range(10, 12)):
+        expect(page.locator(".victims td.id bdi")).to_have_text([f"req-{n}" for n in rows])
+        page.get_by_role("button", name="Next").click(force=True)
+    page.get_by_role("link", name="List them on the overview").click()
+    expect(page).to_have_url(re.compile(f"blocked_by={guilty.id}"))
+
+
+def test_a_request_on_a_frozen_worker_is_not_said_to_be_lost(page_of):
+    record = hung()
+    page = page_of(record, route=f"streams/{record.id}")
+    expect(page.locator("h1")).to_contain_text("Stalled for")
+    body = {"error": "no such request", "advice": ["It may be on a frozen worker."], "frozen": True}
+    page.route(f"**/api/streams/{record.id}?*", lambda route: route.fulfill(status=404, json=body))
+    page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")
+    expect(page.locator("#trouble")).to_contain_text("A worker is frozen")
+    page.route(
+        "**/api/streams?q=*", lambda route: route.fulfill(json={"live": [], "recent": [], "matched": 0})
+    )
+    page.reload()
+    expect(page.locator("h1")).to_have_text("This request may be on a frozen worker")
+
+
+def test_a_run_draws_each_cause_in_its_colour_and_shows_unlisted_stalls(page_of):
+    stuck = stream(paced(5, stalls={2: 5000}), cause="client", trace_id=TRACE, ago=20)
+    rough = stream(paced(100, stalls=dict.fromkeys(range(1, 50), 200)), trace_id=TRACE)
+    page = page_of(stuck, rough, route=f"traces/{TRACE}")
+    first, second = page.locator(".run .strip").first, page.locator(".run .strip").last
+    expect(page.locator(".run-parts")).to_contain_text(re.compile("stalls: model9.8 s.*stalls: client5 s"))
+    expect(first.locator("i.client")).to_have_count(1)
+    expect(first.locator(".model")).to_have_count(0)
+    expect(second.locator("i.model")).to_have_count(20)
+    expect(second.locator("i.generating b.model")).to_have_attribute("style", re.compile(r"height: 85\."))
+
+
+def test_on_a_phone_every_button_of_a_group_is_whole(page_of):
+    page = page_of(viewport={"width": 320, "height": 700})
+    expect(page.get_by_role("button", name="Running")).to_be_visible()
+    for group in page.locator(".segments").all():
+        assert group.evaluate("each => each.scrollWidth <= each.clientWidth")
+        assert group.bounding_box()["x"] + group.bounding_box()["width"] <= 320
 
 
 def test_a_request_shows_its_reason_its_wait_and_its_inner_request_and_leads_on(page_of):
@@ -103,7 +190,7 @@ def test_a_request_shows_its_reason_its_wait_and_its_inner_request_and_leads_on(
     later = request(stream=False, duration_ms=1000, trace_id=TRACE, began=began + 9)
     page = page_of(guilty, record, later, route=f"streams/{record.id}")
     expect(page.locator(".ttft-parts")).to_contain_text("queue80 ms80%")
-    expect(page.locator(".facts")).to_contain_text("Inner tap's id0123456789abcdef")
+    expect(page.locator(".facts")).to_contain_text("Inner proxy's id0123456789abcdef")
     page.locator(".reason a").click()
     expect(page.locator(".requests")).to_contain_text(re.compile(f"1 request stalled behind.*{record.id}"))
     page.go_back()
@@ -115,10 +202,12 @@ def test_a_request_shows_its_reason_its_wait_and_its_inner_request_and_leads_on(
 def test_links_to_what_is_missing_or_is_another_kind_of_id_say_something_useful(page_of):
     page = page_of(record := stream(paced(5), trace_id=TRACE), route="streams/0123456789abcdef")
     expect(page.locator(".missing")).to_contain_text(re.compile("another replica.*--log"))
-    page.goto(f"{page.admin.url}/#/traces/abc")
-    expect(page.locator(".missing")).to_contain_text("This trace is not in memory")
-    page.goto(f"{page.admin.url}/#/streams/{TRACE}")
+    page.goto(f"{page.admin.url}/#/traces/xyz")
+    expect(page.locator(".missing")).to_contain_text("This trace was not found")
+    page.goto(f"{page.admin.url}/#/streams/{TRACE[4:12]}")
     expect(page.locator(".requests")).to_contain_text(record.id)
+    page.get_by_role("link", name="See this trace as one run").click()
+    expect(page.locator("h1")).to_contain_text("1 call in")
 
 
 def test_the_page_writes_numbers_as_the_commands_do(page_of):

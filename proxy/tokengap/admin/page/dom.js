@@ -55,7 +55,7 @@ function patchChildren(old, fresh) {
 }
 
 /**
- * As `fill`, but what is there already stays, and with it focus, selection and scrolling.
+ * Like `fill`, but it keeps the elements that are there, and so keeps focus, selection and scrolling.
  * Siblings are matched by `data-key`, or else in order. Listeners are not carried over, so use links.
  */
 export function update(element, ...children) {
@@ -69,10 +69,13 @@ export function update(element, ...children) {
 export const streamLink = (id) => `#/streams/${encodeURIComponent(id)}`;
 export const traceLink = (id) => `#/traces/${encodeURIComponent(id)}`;
 
-/** A sentence from the API, in which `backticks` mark code. Those of `ids` lead to their requests. */
+const UNBROKEN = /(\d[\d.,]* (?:ms|s|min|h)\b|\(--[a-z\d-]+\))/; // a number with its unit, or a flag
+const unbroken = (text) => text.split(UNBROKEN).map((part, index) => (index % 2 ? h("span.unbroken", null, part) : part));
+
+/** A sentence from the API, in which `backticks` mark code. Code that is one of `ids` links to that request. */
 export function prose(text, ids = []) {
   const code = (part) => (ids.includes(part) ? h("a", { href: streamLink(part) }, h("code", null, part)) : h("code", null, part));
-  return text.split("`").map((part, index) => (index % 2 ? code(part) : part));
+  return text.split("`").map((part, index) => (index % 2 ? code(part) : unbroken(part)));
 }
 
 /** A link, where there is somewhere to go. */

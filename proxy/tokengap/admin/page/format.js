@@ -62,18 +62,25 @@ export function roundUp(value) {
 /** A cause, result, reason or part, with its colour. */
 export const badge = (name, text = words(name)) => h(`span.badge.${name}`, null, text);
 
-/** The id of the request whose prefill or set-up held this one up, for each stall that has one. */
+/** The id of the request whose prefill or set-up delayed this one, for each stall that has one. */
 export const blockers = (record) => (record.stalls ?? []).map((stall) => stall.blocked_by).filter(Boolean);
 
 /** What a running request still lacks, if it has had no output. */
 export const awaited = (record) => (!(record.stream || record.stream_asked) ? "no answer" : record.waiting ? "no first token" : null);
 
-/** The share of callers who were served well. In an outage it is only of those who came before. */
+/** The share of requests that were served well. While all are denied, a share would count only earlier ones. */
 export const servedWell = ({ good, callers, shut_out }) => (shut_out ? "denied" : callers ? percent(good, callers) : ABSENT);
+
+/** Give the colour and the name of a running request's silence. */
+export function silenceOf({ silent_for }) {
+  if (silent_for === "client") return { kind: "client", name: "client: not reading now" };
+  return silent_for ? { kind: "wait", name: `waiting for ${silent_for}` } : { kind: "hanging", name: "silent now" };
+}
 
 export function badges(record) {
   if (record.overdue) {
-    return badge("bad", `${awaited(record) ?? "stalled"} for ${duration(record.silent_ms)}`);
+    const byClient = record.silent_for === "client";
+    return badge(byClient ? "client" : "bad", `${byClient ? "client not reading" : (awaited(record) ?? "stalled")} for ${duration(record.silent_ms)}`);
   }
   const status = record.error_status ? `${record.error_status} inside a 200` : record.outcome === "ok" && record.status >= 400 && `HTTP ${record.status}`;
   const ending = status || (record.outcome !== "ok" && record.outcome);
@@ -89,7 +96,7 @@ export function badges(record) {
   ];
 }
 
-/** Its one stall is the second or so that a timeout took to close it, as in judge/endings.py. */
+/** Say whether its only stall is the second or so that a timeout took to close it, as judge/endings.py does. */
 const onlyClosed = ({ timeout_ms, outcome, stalls = [] }) =>
   timeout_ms && outcome === "upstream_cut" && stalls.length === 1 && stalls[0].open && stalls[0].gap_ms <= 1500;
 

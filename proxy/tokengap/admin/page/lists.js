@@ -2,28 +2,30 @@
 
 import { strip } from "./chart.js";
 import { card, h, heading, link, streamLink, table } from "./dom.js";
-import { awaited, badges, count, duration, number, span, utc } from "./format.js";
+import { awaited, badges, count, duration, number, silenceOf, span, utc } from "./format.js";
 
 const SILENT_ROWS = 5;
 
 /** The request from start to end: its wait, its output, and its longest stalls. */
-export function outline(record) {
+export function outline(record, withCount = true) {
   const { ttft_ms, duration_ms, silent_ms, stalls = [], stall_count = 0 } = record;
   const held = !stall_count && record.verdict !== "smooth";
   const stretches = [
     ttft_ms != null && held && { kind: record.verdict, at_ms: 0, length_ms: ttft_ms },
     ttft_ms != null && { kind: "flow", at_ms: ttft_ms, length_ms: duration_ms - ttft_ms },
     ...stalls.map((stall) => ({ kind: stall.cause, at_ms: stall.at_ms, length_ms: stall.gap_ms })),
-    record.overdue && { kind: "hanging", at_ms: duration_ms - silent_ms, length_ms: silent_ms },
+    record.overdue && { kind: silenceOf(record).kind, at_ms: duration_ms - silent_ms, length_ms: silent_ms },
   ];
   const left = stall_count - stalls.length;
   return h("div.outline", null,
     strip(stretches.filter(Boolean), duration_ms),
-    left > 0 && h("span.note", { title: `${count(left, "shorter stall")} not drawn` }, `+${left}`),
+    withCount && left > 0 && h("span.note", { title: `${count(left, "shorter stall")} not drawn` }, `+${left}`),
   );
 }
 
-export const idColumn = (of = (record) => record) => ["Request", "id", (row) => link(streamLink(of(row).id), "opens", of(row).id)];
+/** The proxy's id for the request, and under it the client's own, if it sent one. */
+const ids = ({ id, request_id }) => [link(streamLink(id), "opens", id), request_id && h("bdi.note", { title: `Request id: ${request_id}` }, request_id)];
+export const idColumn = (of = (record) => record) => ["Request", "id", (row) => ids(of(row))];
 export const modelName = ({ model, path }) => h("bdi", { title: model }, model === "unknown" ? (path ?? model) : model);
 
 /** With the time now, it shows how long ago each ended. */
@@ -34,7 +36,7 @@ export function requestTable(records, unixTime) {
     unixTime ? ["Ended", "note", ago] : ["Started", "note", (record) => utc(record.time)],
     ["Model", "name", modelName],
     ["Result", "verdict", badges],
-    ["Start to end", "picture", outline],
+    ["Start to end", "picture", (record) => outline(record)],
     ["Chunks", "number", (record) => number(record.chunks || null)],
     ["TTFT", "number", (record) => duration(record.ttft_ms)],
     ["Max gap", "number", (record) => h(record.stall_count ? "strong" : "span", null, duration(record.gap_ms?.max))],

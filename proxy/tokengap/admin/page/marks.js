@@ -1,62 +1,85 @@
-// What the plot of a stream consists of: its chunks and bands as data, and each as SVG on a given scale.
+// The parts of a stream's plot: its chunks and bands as data, and each as SVG on a given scale.
 
 import { svg } from "./dom.js";
-import { duration, roundUp, tick, words } from "./format.js";
+import { duration, roundUp, silenceOf, tick, words } from "./format.js";
 
 export const LANES = [["produced", 44], ["arrived", 96], ["sent", 148]];
 export const [TOP, GAPS_TOP, BASE, HEIGHT] = [4, 196, 300, 326];
 const TICK = 9; // half a lane's height
 const BANDS_END = LANES[2][1] + 2 * TICK;
 
-/** Whether a stall is this gap, give or take what separates the choices of one step. */
+/** Say whether a stall is this gap. The choices of one step come at slightly different times. */
 const covers = ({ at_ms, gap_ms }, from, to) => Math.min(to, at_ms + gap_ms) - Math.max(from, at_ms) > Math.max(gap_ms, to - from) / 2;
 
-/** The timeline's columns as rows. Where it was thinned, a gap is the mean over the chunks left out. */
-export function chunksOf({ timeline, stalls = [], stall_count, stall_ms = {}, stall_threshold_ms }) {
+/**
+ * Turn the timeline's columns into rows. Where chunks were left out, a gap is their mean.
+ * Of a chunk that is `unread`, only the time when it was sent is known.
+ */
+export function chunksOf({ timeline, unread: stretches = [], stalls = [], stall_count, stall_ms = {}, stall_threshold_ms }) {
   const causes = Object.keys(stall_ms);
   // A record lists only its longest stalls. The cause of the rest is known if there was just one.
   const unlisted = stall_count > stalls.length ? (causes.length === 1 ? causes[0] : "idle") : null;
   return timeline.chunk.map((chunk, row) => {
     const [produced, arrived, sent] = LANES.map(([name]) => timeline[`${name}_ms`][row]);
-    if (!row) return { chunk, produced, arrived, sent };
+    const unread = stretches.some((each) => each.first_chunk <= chunk && chunk <= each.last_chunk);
+    if (!row) return { chunk, produced, arrived, sent, unread };
     const steps = chunk - timeline.chunk[row - 1], before = timeline.sent_ms[row - 1], gap = (sent - before) / steps;
     const stall = steps === 1 && stalls.find((each) => covers(each, before, sent));
     const cause = stall ? stall.cause : steps === 1 && gap > stall_threshold_ms ? unlisted : null;
-    return { chunk, produced, arrived, sent, steps, before, gap, cause, listed: Boolean(stall) };
+    return { chunk, produced, arrived, sent, unread, steps, before, gap, cause, listed: Boolean(stall) };
   });
 }
 
-/**
- * Each stretch to shade. One that is `aside` belongs to another choice, since the drawn one flowed through it.
- * Its `unread` lanes are empty because this proxy was not reading, whatever upstream did.
- */
+/** List the stretches to shade. A stall that is `aside` belongs to another choice than the one that is drawn. */
 export function bandsOf(record, chunks) {
   const { stalls = [], verdict, duration_ms, silent_ms } = record;
   const stallBand = (kind, from, length, name) => {
-    const within = (lane) => chunks.some((each) => Math.abs(each[lane] - from - length / 2) < length * 0.4);
-    const unread = (kind === "client" || kind === "proxy") && !within("arrived") && LANES.slice(0, 2).filter(([lane]) => !within(lane));
-    return { kind, from, length, name, stall: true, unread, aside: record.choices > 1 && within("sent") };
+    const aside = record.choices > 1 && chunks.some((each) => Math.abs(each.sent - from - length / 2) < length * 0.4);
+    return { kind, from, length, name, stall: true, aside };
   };
+  const silence = silenceOf(record);
   return [
     { kind: !record.stall_count && verdict && verdict !== "smooth" ? verdict : "wait", from: 0, length: chunks[0].sent, name: "first token" },
     ...stalls.map(({ cause, reason, at_ms, gap_ms }) => stallBand(cause, at_ms, gap_ms, words(cause) + (reason ? `: ${reason}` : ""))),
     ...chunks.filter((each) => each.cause && !each.listed).map((each) => stallBand(each.cause, each.before, each.gap)),
-    ...(record.overdue ? [{ kind: "hanging", from: duration_ms - silent_ms, length: silent_ms, name: "silent now" }] : []),
+    ...(record.overdue ? [{ ...silence, from: duration_ms - silent_ms, length: silent_ms }] : []),
   ];
 }
 
-export function band({ kind, from, length, name, stall, unread, aside }, { x, left, right }) {
-  const start = Math.max(left, x(from)), end = Math.min(right, x(from + length)), middle = (start + end) / 2;
-  if (end <= start) return null;
-  const fitting = (...labels) => labels.find((text) => text.length * 6.8 + 8 < end - start);
-  const box = (y, height, more) => svg("rect", { x: start, width: Math.max(1, end - start - 1), y, height, rx: 3, ...more });
-  return svg("g", { class: `band ${kind}${stall ? " stall" : ""}${aside ? " aside" : ""}` },
-    aside ? box(BANDS_END + 2, 7) : box(TOP, BANDS_END - TOP),
-    name && !aside && svg("text", { x: middle, y: TOP + 17 }, fitting(`${name} · ${duration(length)}`, `${name.split(":")[0]} · ${duration(length)}`, duration(length))),
-    unread && !aside && unread.map(([, y]) => [
-      box(y - TICK, 2 * TICK, { class: "unread" }),
-      svg("text", { x: middle, y: y + 4 }, fitting("not read")),
-    ]),
+/**
+ * List the stretches in which the upper lanes say nothing of upstream. Either this proxy was not reading, or the
+ * chunks were never sent and so are not in the timeline.
+ */
+export function unknownsOf({ unread = [], stalls = [], overdue, silent_for, silent_ms, duration_ms }) {
+  const unsentSince = stalls.filter(({ open, cause }) => open && (cause === "client" || cause === "proxy")).map((stall) => stall.at_ms);
+  if (overdue && silent_for === "client") unsentSince.push(duration_ms - silent_ms);
+  return [
+    ...unread.map(({ at_ms, length_ms }) => ({ from: at_ms, length: length_ms, why: "this proxy was not reading" })),
+    ...unsentSince.map((from) => ({ from, length: duration_ms - from, why: "chunks that were not sent are not drawn" })),
+  ];
+}
+
+/** Give the means to draw within a stretch of time, or null if it is out of view. A label is the first text that fits. */
+function within(from, length, { x, left, right }) {
+  const start = Math.max(left, x(from)), end = Math.min(right, x(from + length));
+  return end <= start ? null : {
+    box: (y, height) => svg("rect", { x: start, width: Math.max(1, end - start - 1), y, height, rx: 3 }),
+    label: (y, ...texts) => svg("text", { x: (start + end) / 2, y }, texts.find((text) => text.length * 6.8 + 8 < end - start)),
+  };
+}
+
+export function band({ kind, from, length, name, stall, aside }, scale) {
+  const draw = within(from, length, scale), time = duration(length);
+  return draw && svg("g", { class: `band ${kind}${stall ? " stall" : ""}${aside ? " aside" : ""}` },
+    aside ? draw.box(BANDS_END + 2, 7) : draw.box(TOP, BANDS_END - TOP),
+    name && !aside && draw.label(TOP + 17, `${name} · ${time}`, `${name.split(":")[0]} · ${time}`, time),
+  );
+}
+
+export function unknown({ from, length, why }, scale) {
+  const draw = within(from, length, scale);
+  return draw && svg("g", { class: "unknown" },
+    LANES.slice(0, 2).map(([, y]) => [draw.box(y - TICK, 2 * TICK), draw.label(y + 4, `not known: ${why}`, "not known", "?")]),
   );
 }
 
@@ -68,19 +91,17 @@ export function lanes({ left, right }) {
 }
 
 export function ticks(chunks, { x }) {
-  return LANES.map(([name, y]) => svg("path", { class: `ticks ${name}`, d: chunks.map((each) => `M${x(each[name])} ${y - TICK}v${2 * TICK}`).join("") }));
+  const known = (name) => chunks.filter((each) => name === "sent" || !each.unread);
+  return LANES.map(([name, y]) => svg("path", { class: `ticks ${name}`, d: known(name).map((each) => `M${x(each[name])} ${y - TICK}v${2 * TICK}`).join("") }));
 }
 
-/** From lane to lane, and `through` the lanes themselves. */
-export function journey(chunk, { x }, through, passed = LANES) {
-  return passed.map(([name, y], lane) => `${lane ? "L" : "M"}${x(chunk[name])} ${y - TICK}${through ? "v" : "m0 "}${2 * TICK}`).join("");
+/** Draw a chunk's line from lane to lane and, with `through`, across the lanes too. */
+export function journey(chunk, { x }, through) {
+  return LANES.slice(chunk.unread ? 2 : 0).map(([name, y], lane) => `${lane ? "L" : "M"}${x(chunk[name])} ${y - TICK}${through ? "v" : "m0 "}${2 * TICK}`).join("");
 }
 
-/** Output that waited for this proxy to read has no line to `arrived`, where a fan would accuse a buffer. */
-export function journeys(chunks, bands, scale) {
-  const unread = bands.filter((each) => each.unread);
-  const waited = ({ produced, arrived }) => unread.some(({ from, length }) => produced < from + length && arrived > from + length * 0.9);
-  return svg("path", { class: "journeys", d: chunks.map((each) => journey(each, scale, false, LANES.slice(waited(each) ? 1 : 0))).join("") });
+export function journeys(chunks, scale) {
+  return svg("path", { class: "journeys", d: chunks.map((each) => journey(each, scale, false)).join("") });
 }
 
 export function timeAxis({ x, left, right, from, to }) {
@@ -94,7 +115,7 @@ export function timeAxis({ x, left, right, from, to }) {
   return marks;
 }
 
-/** On a square-root scale, so that a 20 ms cadence is still visible beside a stall of seconds. */
+/** The scale is a square root, so that a 20 ms gap is still visible beside a stall of seconds. */
 export function gaps(chunks, { x, left, right }, threshold) {
   const measured = chunks.filter((each) => each.gap != null);
   const top = roundUp(Math.max(threshold * 1.2, ...measured.map((each) => each.gap)));

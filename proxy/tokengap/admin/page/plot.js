@@ -2,31 +2,32 @@
 
 import { fill, h, svg } from "./dom.js";
 import { badge, count, duration, number } from "./format.js";
-import { BASE, HEIGHT, TOP, band, bandsOf, chunksOf, gaps, journey, journeys, lanes, ticks, timeAxis } from "./marks.js";
+import { BASE, HEIGHT, TOP, band, bandsOf, chunksOf, gaps, journey, journeys, lanes, ticks, timeAxis, unknown, unknownsOf } from "./marks.js";
 
 const LEAST_SPAN_MS = 1;
 const LEAST_DRAG = 6;
+const LEFT = 66; // where the time axis begins
 const HINT = "Drag to zoom. ← → step through chunks, ↑ ↓ through stalls, and Esc shows all.";
 const KEY_NAMES = { idle: "stall, cause not listed", hanging: "silent now" };
 
 let plots = 0; // a document may hold several, and each needs a clip path of its own
 
-/** It names what is drawn, and nothing else. */
+/** The key names only the colours that are drawn. */
 function key(bands) {
   const kinds = new Set(bands.filter((each) => each.kind !== "wait").map((each) => each.kind));
   return [...kinds].map((kind) => badge(kind, KEY_NAMES[kind]));
 }
 
-function notes(record, chunks, bands) {
+function notes(record, chunks, bands, unknowns) {
   const last = chunks.at(-1).chunk, undrawn = record.stall_count - bands.filter((each) => each.stall).length;
   return [
     undrawn > 0 && `Of ${count(record.stall_count, "stall")}, the ${number(undrawn)} shortest are left out.`,
-    record.basis === "server_clock" ? "Produced times come from the server's clock." : "Produced times are inferred from the shape of arrivals.",
-    "A slanting line is a chunk being held.",
-    bands.some((each) => each.unread) && "In a dashed lane this proxy was not reading, so the hole says nothing about upstream.",
-    chunks.length < last && `Thinned to ${number(chunks.length)} of ${count(last, "chunk")}, so denser marks do not mean a faster stream.`,
+    record.basis === "server_clock" ? "Produced times come from the server's clock." : "Produced times are estimated from how the chunks arrived.",
+    "A slanting line is a chunk that waited: above “arrived” in a buffer, and below it for this proxy or the client.",
+    unknowns.length > 0 && "A dashed box says nothing about the model or a buffer: the times in it are not known.",
+    chunks.length < last && `Only ${number(chunks.length)} of ${count(last, "chunk")} are drawn, so denser marks do not mean a faster stream.`,
     record.choices > 1 && `The lanes show one of ${record.choices} choices.`,
-    bands.some((each) => each.aside) && "A bar under them is a stall of another choice.",
+    bands.some((each) => each.aside) && "A bar under the lanes is a stall of another choice.",
     record.live && "The last two seconds may not be drawn yet.",
   ].filter(Boolean).join(" ");
 }
@@ -43,10 +44,11 @@ export class Plot {
   #record; #scale;
   #chunks = [];
   #bands = [];
+  #unknowns = [];
   #zoom = null;
   #dragFrom = null;
   #chunk = -1;
-  #stall = -1;
+  #at = null; // the time of the cursor, from which ↑ and ↓ go on
 
   constructor() {
     const canvas = this.#canvas;
@@ -54,7 +56,8 @@ export class Plot {
       h("header", null, h("h2", null, "Each chunk's times"), this.#legend, this.#reset),
       canvas, this.#readout, this.#note,
     );
-    const pointer = (event) => event.clientX - canvas.getBoundingClientRect().left;
+    // The labels left of the axis count as its start.
+    const pointer = (event) => Math.max(LEFT, Math.min(this.#scale?.right ?? LEFT, event.clientX - canvas.getBoundingClientRect().left));
     canvas.addEventListener("pointerdown", (event) => {
       if (event.button) return;
       this.#dragFrom = pointer(event);
@@ -75,19 +78,22 @@ export class Plot {
     this.#record = record;
     this.#chunks = chunksOf(record);
     this.#bands = bandsOf(record, this.#chunks);
+    this.#unknowns = unknownsOf(record);
     fill(this.#legend, key(this.#bands));
-    fill(this.#note, notes(record, this.#chunks, this.#bands));
+    fill(this.#note, notes(record, this.#chunks, this.#bands, this.#unknowns));
     this.#draw();
   }
 
   /** Zoom to one of the record's stalls, and take the keyboard. */
   showStall(index) {
     const stall = this.#record?.stalls?.[index];
-    if (!stall) return;
-    const { at_ms, gap_ms } = stall;
-    this.#stall = index;
-    this.#chunk = this.#chunkAt(at_ms + gap_ms / 2);
-    this.#zoomTo([at_ms - gap_ms / 4, at_ms + gap_ms * 1.25]);
+    if (stall) this.#showBand({ from: stall.at_ms, length: stall.gap_ms });
+  }
+
+  #showBand({ from, length }) {
+    this.#at = from + length / 2;
+    this.#chunk = this.#chunkAt(this.#at);
+    this.#zoomTo([from - length / 4, from + length * 1.25]);
     this.#canvas.focus({ preventScroll: true });
     this.element.scrollIntoView({ block: "nearest" });
   }
@@ -96,8 +102,8 @@ export class Plot {
     const action = {
       ArrowLeft: () => this.#step(-1),
       ArrowRight: () => this.#step(1),
-      ArrowUp: () => this.showStall(this.#stall - 1),
-      ArrowDown: () => this.showStall(this.#stall + 1),
+      ArrowUp: () => this.#nextStall(-1),
+      ArrowDown: () => this.#nextStall(1),
       Escape: () => this.#leave(),
     }[event.key];
     if (!action || event.altKey || event.metaKey) return; // with those, the arrows are the browser's Back and Forward
@@ -105,14 +111,27 @@ export class Plot {
     action();
   }
 
+  /** Go to the nearest drawn stall after the cursor or, with -1, before it. */
+  #nextStall(direction) {
+    const distance = ({ from, length }) => direction * (from + length / 2 - (this.#at ?? (direction > 0 ? 0 : this.#record.duration_ms)));
+    const [nearest] = this.#bands.filter((each) => each.stall && distance(each) > 0).sort((a, b) => distance(a) - distance(b));
+    if (nearest) this.#showBand(nearest);
+  }
+
+  #moveCursor(index) {
+    this.#at = this.#chunks[index].sent;
+    this.#point(index);
+  }
+
   #step(by) {
-    this.#point(Math.max(0, Math.min(this.#chunks.length - 1, this.#chunk + by)));
+    this.#moveCursor(Math.max(0, Math.min(this.#chunks.length - 1, this.#chunk + by)));
     const { from, to } = this.#scale, { sent } = this.#chunks[this.#chunk], half = (to - from) / 2;
     if (sent < from || sent > to) this.#zoomTo([sent - half, sent + half]);
   }
 
   #leave() {
-    this.#chunk = this.#stall = -1;
+    this.#chunk = -1;
+    this.#at = null;
     this.#zoomTo(null);
     this.#canvas.focus({ preventScroll: true });
   }
@@ -123,7 +142,7 @@ export class Plot {
     this.#draw();
   }
 
-  /** The one whose gap holds this time. */
+  /** Find the first chunk that was sent at this time or later. */
   #chunkAt(ms) {
     const next = this.#chunks.findIndex((each) => each.sent >= ms);
     return next < 0 ? this.#chunks.length - 1 : next;
@@ -135,7 +154,7 @@ export class Plot {
       this.#brush.setAttribute("x", Math.min(at, this.#dragFrom));
       this.#brush.setAttribute("width", Math.abs(at - this.#dragFrom));
     }
-    this.#point(this.#chunkAt(this.#scale.time(at)));
+    this.#moveCursor(this.#chunkAt(this.#scale.time(at)));
   }
 
   #drop(at) {
@@ -150,11 +169,12 @@ export class Plot {
     this.#cursor.setAttribute("d", each ? journey(each, this.#scale, true) : "");
     if (!each) return fill(this.#readout, h("span.note", null, HINT));
     const item = (name, value) => h("span", null, h("span.note", null, `${name} `), value);
+    const moment = (ms) => `${(ms / 1000).toFixed(3)} s`;
     return fill(this.#readout,
       h("strong", null, `Chunk ${number(each.chunk)}`),
-      item("produced at", `${(each.produced / 1000).toFixed(3)} s`),
-      item("arrived", `+${duration(each.arrived - each.produced)}`),
-      item("sent", `+${duration(each.sent - each.arrived)}`),
+      each.unread
+        ? [item("produced and arrived", "not known"), item("sent at", moment(each.sent))]
+        : [item("produced at", moment(each.produced)), item("arrived", `+${duration(each.arrived - each.produced)}`), item("sent", `+${duration(each.sent - each.arrived)}`)],
       each.gap != null && item(each.steps > 1 ? "mean gap" : "gap before it", duration(each.gap)),
       each.cause && badge(each.cause, KEY_NAMES[each.cause]),
     );
@@ -163,7 +183,7 @@ export class Plot {
   #draw() {
     const width = this.#canvas.clientWidth, record = this.#record;
     if (!record || !width) return;
-    const left = 66, right = width - 6;
+    const left = LEFT, right = width - 6;
     const [from, to] = this.#zoom ?? [0, Math.max(record.duration_ms, LEAST_SPAN_MS) * 1.01];
     const scale = (this.#scale = {
       left, right, from, to,
@@ -178,7 +198,8 @@ export class Plot {
         timeAxis(scale), lanes(scale), axis,
         svg("g", { "clip-path": `url(#${this.#clip})`, class: visible.length > (right - left) / 3 ? "dense" : "" },
           this.#bands.map((each) => band(each, scale)),
-          journeys(visible, this.#bands, scale),
+          this.#unknowns.map((each) => unknown(each, scale)),
+          journeys(visible, scale),
           ticks(visible, scale), bars, this.#cursor, this.#brush,
         ),
       ),

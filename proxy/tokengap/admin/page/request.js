@@ -2,12 +2,12 @@
 
 import { split } from "./chart.js";
 import { card, h, heading, link, prose, streamLink, table, traceLink, update } from "./dom.js";
-import { badge, blockers, count, duration, number, percent, utc } from "./format.js";
+import { CAUSES, badge, blockers, count, duration, number, percent, utc } from "./format.js";
 import { outline } from "./lists.js";
 import { TTFT_PARTS } from "./panels.js";
 import { Plot } from "./plot.js";
 
-const SPREADS = [["gap_ms", "Gap, as sent"], ["model_gap_ms", "Gap, as produced"], ["hold_ms", "Held in this proxy"]];
+const SPREADS = [["gap_ms", "Gap, as sent"], ["model_gap_ms", "Gap, as produced"], ["hold_ms", "Wait in this proxy"]];
 const TOKENS = { input_tokens: "in", cached_tokens: "cached", output_tokens: "out", reasoning_tokens: "of reasoning" };
 
 const pairs = (kind, entries) =>
@@ -21,7 +21,7 @@ export function advice(title, items, ids) {
 function story(record) {
   const { level = "idle", headline, what, advice: items } = record.explanation, ids = blockers(record);
   return card(`story.${level}`,
-    h("div.told", null, h("div", null, h("h1", null, headline), h("p.what", null, prose(what, ids))), advice("What to try", items, ids)),
+    h("div.told", null, h("div", null, h("h1", null, prose(headline)), h("p.what", null, prose(what, ids))), advice("What to try", items, ids)),
     pairs("figures", [
       ["First token", optional(record.ttft_ms, duration)],
       ["First answer", optional(record.first_answer_ms, duration)],
@@ -35,24 +35,36 @@ function story(record) {
   );
 }
 
-/** For a line of a log that was written without timelines. */
+/** Draw a request that has no timeline, as most lines of a log do not. */
 function sketch(record) {
-  return !record.timeline && record.ttft_ms != null &&
-    card("sketch", heading("Start to end"), outline(record), h("div.ends.note", null, h("span", null, "0"), h("span", null, duration(record.duration_ms))));
+  if (record.timeline || record.ttft_ms == null) return null;
+  const causes = new Set([record.verdict, ...(record.stalls ?? []).map((stall) => stall.cause)].filter((cause) => CAUSES.includes(cause)));
+  const undrawn = record.stall_count - record.stalls?.length;
+  return card("sketch",
+    h("header", null, h("h2", null, "Start to end"), h("span.legend", null, badge("flow", "output"), [...causes].map((cause) => badge(cause)))),
+    outline(record, false),
+    h("div.ends.note", null, h("span", null, "0"), h("span", null, duration(record.duration_ms))),
+    h("p.note", null,
+      undrawn > 0 && `Of ${count(record.stall_count, "stall")}, the ${number(undrawn)} shortest are left out. `,
+      prose("The times of single chunks were not kept. A log has them if the proxy runs with `--log-timelines`."),
+    ),
+  );
 }
 
 function stalls(record) {
   const { stalls: listed = [], stall_count, explanation } = record;
   const title = stall_count > listed.length ? `The ${listed.length} longest of ${count(stall_count, "stall")}` : "Stalls";
   const why = ({ reason, blocked_by, unsure }) => [reason, blocked_by && [" of ", link(streamLink(blocked_by), "", h("code", null, blocked_by))], unsure && h("span.tag", null, "unsure")];
+  const cause = (stall, index) =>
+    record.timeline ? h("button.link.opens", { type: "button", value: index, title: "Show it in the plot" }, badge(stall.cause)) : badge(stall.cause);
   const columns = [
-    ["Cause", "verdict", (stall, index) => h("button.link.opens", { type: "button", value: index, title: "Show it in the plot" }, badge(stall.cause))],
+    ["Cause", "verdict", cause],
     ["Reason", "reason", why],
     ["At", "number", (stall) => duration(stall.at_ms)],
     ["After chunk", "number", (stall) => number(stall.chunk)],
     ["Gap", "number", (stall) => h("strong", null, duration(stall.gap_ms))],
     ["Model's part", "number", (stall) => duration(stall.model_ms)],
-    ["Buffering", "number", (stall) => duration(stall.buffering_ms || null)],
+    ["Others' part", "number", (stall) => duration(stall.buffering_ms || null)],
     ["Evidence", "evidence", (_, index) => prose(explanation.stalls[index])],
   ];
   return listed.length > 0 && card("stalls", heading(title), table(columns, listed, { key: (stall) => stall.at_ms, stacks: true }));
@@ -77,12 +89,22 @@ function facts(record, linkTo) {
     ["Tokens", tokens.join(", ") || null],
     ["Finish", record.finish_reason],
     ["Load", `${count(record.concurrency, "request")} running at its start`],
-    ["Fluidity", optional(record.fluidity, (share) => `${percent(share)} of deadlines met, counting time in hand`)],
+    ["Fluidity", optional(record.fluidity, (share) => `${percent(share)} of deadlines met; early chunks make up for late ones`)],
     ["Request id", id(record.request_id)],
     ["Trace id", id(record.trace_id, " ", linkTo && link(traceLink(record.trace_id), "onward", "The whole run"))],
     ["Server's id", id(record.upstream_id)],
-    ["Inner tap's id", id(record.upstream_tap_id, h("p.note", null, "For each hop's share: ", h("code", null, join)))],
+    ["Inner proxy's id", id(record.upstream_tap_id, h("p.note", null, "To compare both proxies: ", h("code", null, join)))],
   ]));
+}
+
+/** Behind a buffer, the wait for upstream includes the time for which the buffer held the first token. */
+function firstTokenWait({ ttft_parts_ms, verdict }) {
+  const buffered = verdict === "upstream_buffer";
+  const parts = Object.fromEntries(Object.entries(ttft_parts_ms).map(([part, ms]) => [buffered && part === "server" ? verdict : part, ms]));
+  return card("ttft-parts", heading("The wait for the first token"),
+    split(parts, duration, { ...TTFT_PARTS, upstream_buffer: "server and buffer" }),
+    buffered && h("p.note", null, "This proxy cannot tell how much of that wait was the server's, and how much the buffer's."),
+  );
 }
 
 function timings(record) {
@@ -90,7 +112,7 @@ function timings(record) {
   const statistic = (name) => [name, "number", ([key]) => duration(record[key][name])];
   const columns = [["", "label", ([, name]) => name], ...["mean", "p50", "p95", "p99", "max"].map(statistic)];
   return h("div.stack", null,
-    record.ttft_parts_ms && card("ttft-parts", heading("The wait for the first token"), split(record.ttft_parts_ms, duration, TTFT_PARTS)),
+    record.ttft_parts_ms && firstTokenWait(record),
     spreads.length > 0 && card("spreads", heading("Per chunk", count(record.chunks, "chunk")), table(columns, spreads, { stacks: true })),
   );
 }
@@ -99,12 +121,16 @@ export class RequestPanels {
   #plot = new Plot();
   #story = h("div.stack");
   #details = h("div.stack", { onclick: ({ target }) => this.#plot.showStall(Number(target.closest(".stalls button")?.value)) });
-  element = h("div.stack", null, this.#story, this.#plot.element, this.#details);
+
+  /** `afterStory` is shown under the request's headline and advice. */
+  constructor(afterStory) {
+    this.element = h("div.stack", null, this.#story, afterStory, this.#plot.element, this.#details);
+  }
 
   /** `record` has its explanation. `linkTo` gives the address that lists other requests. */
   show(record, linkTo) {
-    update(this.#story, story(record), sketch(record));
+    update(this.#story, story(record));
     this.#plot.show(record);
-    update(this.#details, stalls(record), h("div.pair.even", null, facts(record, linkTo), timings(record)));
+    update(this.#details, sketch(record), stalls(record), h("div.pair.even", null, facts(record, linkTo), timings(record)));
   }
 }
