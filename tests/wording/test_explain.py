@@ -40,7 +40,7 @@ def told(record):
         (record([stall("client")]), ["warning: The client did not keep up", "read loop"]),
         (
             record([stall(open=True)], outcome="client_abort"),
-            ["bad: The model stalled", "ended in that", "hung up"],
+            ["bad: The model stalled", "ended in that", "disconnected"],
         ),
         (
             record([stall(gap_ms=900), stall("proxy", 1200), stall(gap_ms=800)]),

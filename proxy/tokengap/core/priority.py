@@ -2,7 +2,7 @@
 
 Two threads on one full core get half of it each. Streams that need more then come late, and late reads cost
 far more to measure, so the core stays full. A lower priority for the loop ends that. But it also delays each
-request's head and first token beside any other busy process, and cannot be raised again without privileges.
+request's headers and first token beside another busy process, and cannot be raised again without privileges.
 So it is lowered only once this worker has filled a core, much of it with streams.
 """
 

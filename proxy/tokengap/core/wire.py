@@ -1,6 +1,6 @@
 """A wire is one connected socket on the event loop, with optional TLS.
 
-It differs from an asyncio transport in the two things we exist for: a read comes with the kernel's receive
+It differs from an asyncio transport in two ways: a read comes with the kernel's receive
 stamp, and a write says whether the kernel took its last byte.
 """
 

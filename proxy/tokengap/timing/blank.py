@@ -1,4 +1,4 @@
-"""Measure the white space at the end of an answer. A model that is stuck in it looks frozen to its caller."""
+"""Measure the white space at the end of an answer. To a user, a model that writes only that is silent."""
 
 from tokengap.dialects.base import Output
 from tokengap.timing.moments import Stamp

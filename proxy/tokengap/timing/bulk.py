@@ -1,4 +1,4 @@
-"""Choose who takes the steps in bulk: `_bulk.c` if it was built, or else its twin in Python."""
+"""Choose the code for the steps that take many chunks: `_bulk.c` if it was built, or else `bulk_twin.py`."""
 
 from contextlib import suppress
 from importlib import import_module

@@ -1,4 +1,4 @@
-"""Define the steps that take many chunks at once. `_bulk.c` gives the same results, sooner."""
+"""Define the steps that take many chunks at once. `_bulk.c` gives the same results faster."""
 
 import math
 import struct

@@ -24,7 +24,7 @@ class BurstQueue:
         self._sentences = sentences
         self._clock = ServerClock(requested_at)
         self._arrived_at = self._produced_at = requested_at
-        self._unsure_end: Run | None = None  # of a run, which a later chunk may yet join in a burst
+        self._unsure_end: Run | None = None  # A later chunk may still join these chunks in a burst.
         self._pending: list[Chunk] = []
         self._waiting: list[tuple[list[Chunk], Burst]] = []
         self._past: list[BurstSize] = []
@@ -52,7 +52,7 @@ class BurstQueue:
         return settled
 
     def _settle_run(self, run: Run, now: float, settled: list[Chunk | Run]) -> Run:
-        """Chunks that come alone were made as they arrived, so they stay packed. Return the unsure end."""
+        """Chunks that come alone were made as they arrived, so they stay packed. Return the rest."""
         limits = held.TOGETHER_SECONDS, held.SPREAD_SHARE, held.SPREAD_SECONDS
         # A tool call's stalls need a closer look.
         word_bytes = 0 if run.output.kind is TOOL_CALL else LONGEST_WORD_BYTES

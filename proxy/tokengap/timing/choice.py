@@ -98,7 +98,7 @@ class ChoiceTiming:
             chunk.produced_at = chunk.arrived_at  # No timed chunk shows that the model had begun earlier.
 
     def _add_run(self, run: Run, samples: Samples) -> bytes:
-        """The queue has made sure that its stalls are the model's, and have nothing more to tell."""
+        """The queue has made sure that a run's stalls are the model's, and need no closer look."""
         last, chunks, chars, threshold = self.last, self.chunks, self.chars, self._thresholds.stall
         self.last, self.chunks = run.chunk(-1), chunks + len(run)
         timeline, self.chars, longest = self._add_gaps(run.rows, last, chunks, chars, samples)
@@ -138,7 +138,7 @@ class ChoiceTiming:
             end = Chunk(*stamp, Output(last.output.choice, last.output.kind))
             if end.unread_since is not None:
                 end.arrived_at = max(last.arrived_at, min(end.arrived_at, end.unread_since))
-            # No output came to tell. A buffer that held the last burst gets as much again.
+            # No output shows the cause. Blame a buffer for as long as it held the last burst.
             in_that_burst = resumed.burst and last.arrived_at - resumed.arrived_at <= resumed.burst.length
             held = resumed.held_upstream if in_that_burst else 0.0
             end.produced_at = max(last.arrived_at, end.arrived_at - held)

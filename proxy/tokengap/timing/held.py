@@ -1,4 +1,4 @@
-"""The one rule for "was it held?", which the proxy, `probe` and the canary share.
+"""Decide whether a buffer held a stream. The proxy, `probe` and the canary share this one rule.
 
 A buffer shows as a silence and then about as many tokens as the model would have made in it. A model stall
 shows as a silence and then the usual flow. So, where no clock says when each token was made:
@@ -153,7 +153,7 @@ class BurstJudge:
     def _judge_by_cadence(self, burst: Burst, cadence: float) -> None:
         ends_the_flow = not self._after and any(map(self._flows, self._before[-1:]))
         if burst.beyond_a_step and ends_the_flow and self._pace(burst) > ESTIMATE_ERROR * cadence:
-            # The model may have finished while this was held. That takes one fault, and a stall takes two.
+            # The model may have finished while this was held. That needs one fault, and a stall needs two.
             burst.spacing, burst.unsure, burst.end_unknown = self._pace(burst), True, True
             return
         silence, slack, others = burst.silence, SIMILAR_SILENCE * burst.silence, self._others
@@ -192,7 +192,7 @@ class BurstJudge:
         return tokens > STEP_TOKENS
 
     def _is_from_a_parser(self) -> bool:
-        """Some servers hold a tool's arguments until a value is whole. There, arguments never flow."""
+        """Some servers send a tool's arguments only when a value is whole, and never token by token."""
         calls = [each for each in self._before if each.kind is Kind.TOOL_CALL]
         flow = sum(map(self._flows, calls + self._after)) >= REPEATS
         return not flow and all(chunk.output.kind is Kind.TOOL_CALL for chunk in self._chunks)

@@ -187,7 +187,7 @@ class Meter:
         return end - start
 
     def shed_backlog(self) -> None:
-        """The backlog is too large to keep. If it is one huge event or answer, nothing is lost."""
+        """The backlog is too large to keep. If it is one huge event or answer, it can still be measured."""
         unskimmed = 0
         try:
             while self.backlog and not self._decoder and unskimmed < MAX_UNSKIMMED_BYTES:

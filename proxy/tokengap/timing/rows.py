@@ -55,7 +55,7 @@ class Notes(Struct, gc=False):
 class Run(Struct, gc=False):
     """These are chunks of one choice and kind, which passed straight through and state no clock or count.
 
-    Its rows have each chunk produced as it arrived. That holds only for those that come alone.
+    Its rows have each chunk produced as it arrived. That is true only for those that come alone.
     """
 
     rows: bytes

@@ -16,11 +16,11 @@ class Silence(Struct, array_like=True, gc=False):
 
     began_at: float
     ended_at: float
-    upstreams: bool = True  # else it was someone else's, and says nothing of the engine
+    upstreams: bool = True  # If not, another party caused it, and it says nothing of the engine.
 
 
 class Samples(Struct, gc=False):
-    """It holds what has been settled since the last call, in seconds."""
+    """It has what has been settled since the last call, in seconds."""
 
     table: bytes = b""  # `rows.SAMPLES` for each chunk
     stalls: list[TimedStall] = []

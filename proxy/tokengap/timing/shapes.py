@@ -16,7 +16,7 @@ from tokengap.timing.rows import ROW, Run
 MAX_RELEASES = 64
 _SIZE_TOLERANCE = 0.05  # The chunked framing makes a full buffer's payload vary by this share.
 _PERIOD_TOLERANCE = 0.2  # The wait for the next chunk makes a timer's period vary by this share.
-_LEAST_PAYLOAD = 0.88  # The head and the framing take no more than the rest of a buffer.
+_LEAST_PAYLOAD = 0.88  # The headers and the framing take no more than the rest of a buffer.
 _EVENT_ENDINGS = (b"\n", b"\r", b"}", b"]")
 _GZIP_HEADER_BYTES = 10  # Caddy and Starlette send it ahead of the rest
 
@@ -91,7 +91,7 @@ def shape_of(runs: Sequence[Sequence[Release]]) -> BufferShape:
     """`runs` has the releases of one or more responses that the same buffer held."""
     if 2 * sum(len(releases) == 1 for releases in runs) > len(runs):
         return BufferShape(Reason.WHOLE)
-    # The end of the answer forces the last release early, and the first shares its room with the head.
+    # The end of the answer forces the last release early, and the first shares the buffer with the headers.
     full = [each for releases in runs for each in releases[1:-1]] or [releases[0] for releases in runs]
     sizes = [each.size_bytes for each in full]
     size, even = int(median(sizes)), _most_near(sizes, _SIZE_TOLERANCE)

@@ -1,4 +1,4 @@
-"""Share out a long gap among those who could have caused it, and keep count of a stream's stalls."""
+"""Divide a long gap among the parties that could have caused it, and count a stream's stalls."""
 
 import struct
 from collections import defaultdict

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from tokengap.timing.choice import ChoiceTiming
 from tokengap.timing.held import ESTIMATE_ERROR, STEP_TOKENS
 
-_SINGLE_TOKEN_CHARS = 6  # chunks that average no more hold one token each
+_SINGLE_TOKEN_CHARS = 6  # Chunks with no more characters on average have one token each.
 
 
 def tpot(choices: Sequence[ChoiceTiming], tokens: int, reasoning_tokens: int, waited: float) -> float | None:

@@ -13,7 +13,7 @@ _RELEASES_PER_STALL = 3  # With more, most silences are the model's, and do not 
 def fill_verdict(
     record: Record, stalls: StallTotals, opening: OpeningHold | None, releases: Releases
 ) -> None:
-    """Output that was held before the first chunk makes no stall, yet it counts as much as one."""
+    """Output that was held before the first chunk makes no stall, but it counts like one."""
     seconds = stalls.by_cause()
     if opening:
         seconds[opening.cause] += opening.seconds

@@ -43,7 +43,7 @@ _ENDINGS = {
     Outcome.UPSTREAM_CUT: "Upstream cut the answer short",
     Outcome.UPSTREAM_TIMEOUT: "Upstream timed out",
     Outcome.UPSTREAM_UNREACHABLE: "Upstream could not be reached",
-    Outcome.CLIENT_ABORT: "The client hung up",
+    Outcome.CLIENT_ABORT: "The client disconnected",
     Outcome.CLIENT_TIMEOUT: "The client timed out",
     Outcome.REJECTED: "This proxy refused the request",
     Outcome.SHUTDOWN: "This proxy stopped before the answer's end",
@@ -208,7 +208,7 @@ def _stalled(draft: _Draft, record: Record, cause: Cause) -> None:
             harms.append(Harm.of_stall(stall.cause, stall.reason))
     if harms and stall_ms[Cause.UPSTREAM_BUFFER] > limit_ms and not record.buffer_held_ms:
         harms.append(Harm.of_stall(Cause.UPSTREAM_BUFFER))
-    # Without a reason, the stalls of a slow or hung model are only the symptom.
+    # Without a reason, the stalls of a slow or hanging model are only the symptom.
     symptom = draft.harm and (draft.harm.result is Result.SLOW or draft.harm.when == "midway")
     for harm in harms:
         draft.add(None, None if symptom and harm == Harm.of_stall(Cause.MODEL) else harm)
@@ -248,7 +248,7 @@ def _smooth(draft: _Draft, record: Record) -> None:
             sentence += f" ({duration(gaps.max)} at most)"
     draft.add(sentence + ".", headline="Smooth so far" if record.live else "The stream was smooth")
     upstream_ms, own_ms = held_ms(record), record.hold_ms.max if record.hold_ms else 0.0
-    if max(upstream_ms, own_ms) >= NOTABLE_HOLD_MS:
+    if max(upstream_ms, own_ms) >= NOTABLE_HOLD_MS and not record.overdue:
         where = "before this proxy" if upstream_ms > own_ms else "for this proxy or for the client"
         draft.add(
             f"Some output waited {duration(max(upstream_ms, own_ms))} {where}, but no gap was a stall.",

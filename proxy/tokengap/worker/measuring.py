@@ -15,7 +15,7 @@ def visit(observed: Observation, now: float, looked_at: float) -> None:
     """Do a bounded amount of measuring, and ask for another visit if there is more."""
     owner, meter, ended_at, more = observed.owner, observed.meter, observed.ended_at, False
     if observed.fixed_target is None:
-        choices = observed.request.peek.choices  # this frees the piece of the body that it holds
+        choices = observed.request.peek.choices  # this frees the piece of the body that it keeps
         if meter is not None:
             meter.reader.choices, meter.reader.asked_api = choices, observed.request.peek.api
     if meter is not None:

@@ -1,4 +1,4 @@
-"""Keep what is known about one request, from its head to its record.
+"""Keep what is known about one request, from its headers to its record.
 
 The relay's calls only take notes here. The work is done later, in `measuring.visit`.
 """
@@ -55,7 +55,7 @@ class Observation(BaseObservation):
         self.tags: dict[str, str] = {}
         self.served_by: str | None = None
         self.upstream_tap_id: str | None = None
-        self.bodiless = False  # the response's head says so
+        self.bodiless = False  # the response's headers say so
         self.fixed_target: Target | None = None
         self.meter: Meter | None = None
         self.connection: Observation | None = None  # the WebSocket that carries it
@@ -70,7 +70,7 @@ class Observation(BaseObservation):
         self.visit_queued = self.progress_reported = self.stalled = self.recorded = False
         self.held_bytes = 0
         self.unreported_silences: list[Silence] = []
-        if self.upgrade:  # a caller who is refused the connection gets no output
+        if self.upgrade:  # A client that is refused the connection gets no output.
             self.request.peek.assume(model_in_query(request), stream=True)
         self._tag(request)
 

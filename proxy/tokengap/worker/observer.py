@@ -1,7 +1,7 @@
 """Schedule a worker's measuring, and gather it into reports.
 
 Each request is visited once or twice a second, and sooner when it asks. The compiled core relays meanwhile.
-Heads, TLS and the other core share the event loop with the visits, which therefore take turns with them.
+Headers, TLS and the Python core use the same event loop as the visits, so each visit must be short.
 The regular visits are made in rounds, and a report leaves as each round ends.
 """
 
@@ -136,7 +136,7 @@ class Observer:
             observation.held_bytes = held
 
     def tally(self, target: Target) -> Tally:
-        """Return the next report's increments. Callers choose the names, so their number needs a limit."""
+        """Return the next report's increments. Clients choose the names, so their number needs a limit."""
         unsent = self._tallies
         if len(unsent) >= MAX_UNSENT_TARGETS and target not in unsent:
             target = Target(OTHER, target.api, target.succeeded)

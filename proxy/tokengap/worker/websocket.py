@@ -177,7 +177,7 @@ class Conversation:
         if waiting is None:
             if not created:
                 return None
-            # The server began it: after the caller's speech, or to go on from a steered response.
+            # The server began it: after the user's speech, or to go on from a steered response.
             waiting = self._open({"model": nested(event, "response", "model")}, 0, self._spoke_at or at)
         waiting.lane, waiting.response_id = lane, response_id
         self._respond(waiting)

@@ -10,7 +10,7 @@ const LEFT = 66; // where the time axis begins
 const HINT = "Drag to zoom. ← → step through chunks, ↑ ↓ through stalls, and Esc shows all.";
 const KEY_NAMES = { idle: "stall, cause not listed", hanging: "silent now" };
 
-let plots = 0; // a document may hold several, and each needs a clip path of its own
+let plots = 0; // a document may have several, and each needs a clip path of its own
 
 /** The key names only the colours that are drawn. */
 function key(bands) {

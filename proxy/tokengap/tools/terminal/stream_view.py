@@ -75,9 +75,7 @@ def _lanes(record: Record, timeline: Timeline, out: Console) -> Group:
     if record.choices:
         key.append(f"The lanes show one of {record.choices} choices.")
     if unknown:
-        key.append(
-            f"{_UNKNOWN} means that this proxy does not know the times, because of the client or itself."
-        )
+        key.append(f"{_UNKNOWN} means not known: this proxy was not reading, or the chunks were not sent.")
     return Group(*lines, *(line("", (text, "dim")) for text in (parts.axis(end, columns), *key)))
 
 
