@@ -4,9 +4,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.support.events import DONE, WORD, buffered, fields_of, new_meter, paced, sse
+from tests.support.events import DONE, WORD, buffered, fields_of, new_meter, paced, record_of, sse
 from tokengap.core.arrivals import Arrivals, DoubtfulRead
+from tokengap.judge.results import pace_ms
 from tokengap.timing.moments import Delay
+from tokengap.timing.unread import MAX_STRETCHES
 
 
 def flowing(times):
@@ -38,6 +40,39 @@ def test_a_stuck_client_changes_neither_the_time_per_token_nor_the_models_gaps(c
     assert record["stall_ms"].keys() == {"client"}
     assert record["tpot_ms"] == pytest.approx(cadence_ms)
     assert record["model_gap_ms"]["max"] == pytest.approx(cadence_ms)
+
+
+@pytest.mark.parametrize("counted", [True, False], ids=["tokens counted", "not counted"])
+@pytest.mark.parametrize("cadence_ms", [20, 140])
+def test_a_model_is_judged_by_its_own_pace_behind_a_stuck_or_slow_client(cadence_ms, counted):
+    times = enumerate(paced(50, cadence=cadence_ms / 1000))
+    slow_reader = [(1, at, 0.2 + n * 0.145, Delay(blocked_seconds=0.2 + n * 0.145 - at)) for n, at in times]
+    for meter in (behind_a_stuck_client(cadence_ms / 1000), measured(slow_reader)):
+        record = record_of(meter)
+        if not counted:
+            record.output_tokens = record.tpot_ms = None
+        assert pace_ms(record) == pytest.approx(cadence_ms)
+
+
+def test_a_few_timed_chunks_are_too_few_to_judge_the_pace():
+    late = (90, 5.0, 5.0, Delay(unread_since=0.5))
+    assert pace_ms(record_of(measured([*flowing(paced(3, cadence=0.14)), late]))) is None
+
+
+def test_the_record_says_which_chunks_were_read_late():
+    record = fields_of(behind_a_stuck_client(0.02))
+    assert record["unread_chunks"] == 100
+    assert record["unread"] == [{"at_ms": 1380, "length_ms": 58_625, "first_chunk": 61, "last_chunk": 160}]
+    assert not {"unread", "unread_chunks"} & fields_of(measured(flowing(paced(30)))).keys()
+
+
+@pytest.mark.parametrize(("seconds", "listed"), [(0.1, 0), (0.5, MAX_STRETCHES)])
+def test_only_long_stretches_are_listed_and_only_so_many(seconds, listed):
+    reads = [(5, at, at, Delay(unread_since=at - seconds)) for at in paced(30, 1, 1)]
+    record = record_of(measured(reads))
+    assert record.unread_chunks == 150
+    assert len(record.unread or ()) == listed
+    assert not listed or record.unread[-1].last_chunk == 150
 
 
 def test_a_freeze_before_the_first_token_does_not_slow_the_model():

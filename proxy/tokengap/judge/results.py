@@ -146,12 +146,16 @@ def pace_ms(record: Record) -> float | None:
     """
     chunks, tokens, pace = record.chunks or 0, record.output_tokens, record.tpot_ms
     steps = max(chunks, (tokens or 0) - (record.reasoning_tokens or 0))
-    if steps < PACE_TOKENS:
+    if steps * (1 - (record.unread_chunks or 0) / max(1, chunks)) < PACE_TOKENS:
         return None
-    waited = record.stall_ms.get(Cause.CLIENT, 0.0) if record.stall_ms else 0.0
+    # Where the client or this proxy delayed chunks, `tpot_ms` and the model's gaps leave that time out.
+    # Logs from before 0.3.0 have no `unread_chunks`, and their figures can include the client's stalls.
+    delayed = record.unread_chunks is not None
+    waited = record.stall_ms.get(Cause.CLIENT, 0.0) if record.stall_ms and not delayed else 0.0
     if pace is None:
         # A gap between events that hold many tokens each is not the time for one.
-        gaps = record.model_gap_ms if record.buffer_reason is Reason.MERGED and not tokens else record.gap_ms
+        merged = record.buffer_reason is Reason.MERGED and not tokens
+        gaps = record.model_gap_ms if merged or delayed else record.gap_ms
         if not gaps or gaps.mean is None or (record.sentences and not tokens):
             return None
         pace = gaps.mean * (chunks - (record.choices or 1)) / max(1, steps - (record.choices or 1))

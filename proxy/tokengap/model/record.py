@@ -67,6 +67,15 @@ class Stall(Value, kw_only=True):
     waiting_requests: Integer | None = None
 
 
+class Unread(Value, kw_only=True):
+    """This proxy was not reading from upstream. For these chunks, only the time of sending is known."""
+
+    at_ms: Number
+    length_ms: Number
+    first_chunk: Integer
+    last_chunk: Integer
+
+
 class Timeline(Value, kw_only=True):
     """The columns have equal length, and their times count from the request."""
 
@@ -145,6 +154,8 @@ class Record(Value, kw_only=True):
     stall_ms: dict[Cause, Number] | None = None
     stall_reason_ms: dict[Reason, Number] | None = None
     stalls: list[Stall] | None = None  # the longest, in order of time
+    unread_chunks: Integer | None = None  # those read late; 0 if chunks only waited for the client
+    unread: list[Unread] | None = None  # for the choice that the timeline shows
     timeline: Timeline | None = None
 
     live: bool = False

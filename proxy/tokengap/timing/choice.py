@@ -12,6 +12,7 @@ from tokengap.timing.moments import Chunk, Stamp
 from tokengap.timing.rows import ROW, TBT, Run, values
 from tokengap.timing.samples import Samples, Thresholds
 from tokengap.timing.stalls import TimedStall, shares_of
+from tokengap.timing.unread import UnreadChunks
 from tokengap.timing.waits import Waits
 
 
@@ -32,6 +33,9 @@ class ChoiceTiming:
         # These chunks say nothing of the model's speed: the first burst, and those that we read late.
         self.untimed_chunks = self.untimed_chars = 0
         self.untimed_seconds = 0.0  # the gaps before them
+        self.unread: UnreadChunks | None = (
+            None  # It exists once the client or this proxy has delayed a chunk.
+        )
         self._first_burst_chunks = 1
         self._received_at = received_at
         self._thresholds = thresholds
@@ -65,6 +69,9 @@ class ChoiceTiming:
                         self._count_final_gap(last, chunk, samples, closing=False)
                     self.delivered = False
                     continue
+                self.unread = self.unread or UnreadChunks(threshold)
+                if since is not None:
+                    self.unread.add(self.chunks + 1, since, chunk.sent_at - chunk.delay.blocked_seconds)
             if last is None:
                 self.first = self.resumed = chunk
                 self._first_burst_chunks = chunk.burst.chunks if chunk.burst else 1

@@ -242,6 +242,9 @@ class StreamTiming:
         record.choices = len(choices) if len(choices) > 1 else None
         record.sentences = self._sentences
         _fill_gaps(record, choices, self._distributions)
+        if unread := [choice.unread.count for choice in choices if choice.unread]:
+            record.unread_chunks = sum(unread)
+            record.unread = (choices[0].unread and choices[0].unread.listed(self.received_at)) or None
         unexplained, first = (record.ttft_parts_ms or {})[TtftPart.SERVER] / 1000, choices[0]
         opening = opening_hold(self.first, first.chunks, first.chars, unexplained, self.thresholds.stall)
         if opening or self._stalls:

@@ -173,6 +173,10 @@ def _output(draft: _Draft, record: Record) -> None:
     if draft.harm == Harm(Result.SLOW):
         sentence = f"Each token took {duration(pace_ms(record))} on average."
         draft.add(sentence, draft.harm, headline="The tokens came too slowly")
+    if record.unread:
+        unread = duration(sum(each.length_ms for each in record.unread))
+        why = "had to wait for the client" if record.verdict is Verdict.CLIENT else "was not reading"
+        draft.add(f"The model's speed is not known for {unread} of the stream, because this proxy {why}.")
     if record.empty:
         _empty(draft, record)
     if record.unmeasured:

@@ -81,6 +81,23 @@ def test_up_and_down_go_from_the_cursor_through_unlisted_stalls_too(page_of):
         expect(readout).to_have_text(f"Chunk {number}")
 
 
+def test_only_a_real_buffer_is_drawn_as_one(page_of):
+    sent, produced = [*paced(10), *[3280] * 150, *paced(10, 3300)], paced(170)
+    unread = [{"at_ms": 280, "length_ms": 3000, "first_chunk": 11, "last_chunk": 160}]
+    stuck, frozen = (stream(sent, produced=produced, cause=who, unread=unread) for who in ("client", "proxy"))
+    buffer = stream(sent, produced=produced, cause="upstream_buffer")
+    page = page_of(stuck, frozen, buffer)
+    for record, boxes, drawn in ((buffer, 0, 170), (stuck, 2, 20), (frozen, 2, 20)):
+        go(page, record)
+        expect(page.locator(".plot .legend")).to_have_text(record.verdict.replace("_", " "))
+        expect(page.locator(".unknown text", has_text="this proxy was not reading")).to_have_count(boxes)
+        marks = [path.get_attribute("d").count("M") for path in page.locator(".ticks").all()]
+        assert marks == [drawn, drawn, 170]
+        assert page.locator(".journeys").get_attribute("d").count("L") == 2 * drawn
+    page.locator(".stalls button").click()
+    expect(page.locator(".readout")).to_contain_text("produced and arrived not known")
+
+
 def test_unsent_chunks_leave_no_hole_that_looks_like_the_models(page_of):
     cut = {"at_ms": 280, "chunk": 10, "gap_ms": 5000, "model_ms": 0, "buffering_ms": 5000, "open": True}
     stalled = {"verdict": "client", "stall_count": 1, "stall_ms": {"client": 5000}, "duration_ms": 5280}

@@ -211,6 +211,15 @@ def test_a_client_that_is_not_reading_leaves_no_hole_that_looks_like_the_models(
     assert ["?" in lane for lane in lanes(hung())] == [False, False, False]
 
 
+def test_the_lanes_do_not_show_guessed_times():
+    unread = [{"at_ms": 280, "length_ms": 3000, "first_chunk": 11, "last_chunk": 160}]
+    sent = [*paced(10), *[3280] * 150]
+    record = stream(sent, produced=paced(160), cause="proxy", unread=unread)
+    produced, arrived, _ = lanes(record)
+    assert set(produced[12:]) == set(arrived[12:]) == {"?"}
+    assert "speed is not known for 3 s" in " ".join(printed(record).split())
+
+
 def test_behind_a_buffer_the_wait_for_the_first_token_is_not_all_the_servers():
     whole = stream([2000] * 50, verdict="upstream_buffer", ttft_parts_ms={"server": 2000})
     assert "server and buffer 2 s (100%)" in printed(whole)

@@ -35,7 +35,8 @@ def _unknown_ms(record: Record) -> list[tuple[float, float]]:
     unsent = [each.at_ms for each in stalls if each.open and each.cause in (Cause.CLIENT, Cause.PROXY)]
     if record.overdue and record.silent_for == Cause.CLIENT:
         unsent.append(record.duration_ms - (record.silent_ms or 0))
-    return [(at_ms, record.duration_ms) for at_ms in unsent]
+    unread = [(each.at_ms, each.at_ms + each.length_ms) for each in record.unread or ()]
+    return unread + [(at_ms, record.duration_ms) for at_ms in unsent]
 
 
 def _lanes(record: Record, timeline: Timeline, out: Console) -> Group:
@@ -53,7 +54,9 @@ def _lanes(record: Record, timeline: Timeline, out: Console) -> Group:
     lanes = {label: Counter[int]() for label in times}
     for label, lane in lanes.items():
         for at_ms, (before, chunk) in zip(times[label], pairwise([0, *timeline.chunk]), strict=False):
-            lane[column(at_ms)] += max(1, chunk - before)  # a thinned row stands for several
+            is_unread = any(each.first_chunk <= chunk <= each.last_chunk for each in record.unread or ())
+            if label == "sent" or not is_unread:
+                lane[column(at_ms)] += max(1, chunk - before)  # a thinned row stands for several
     most = max(max(lane.values(), default=1) for lane in lanes.values())
     unknown = {x for start, stop in _unknown_ms(record) for x in range(column(start), column(stop) + 1)}
 
