@@ -47,7 +47,7 @@ spec:
             - {name: cache, mountPath: /cache}
             - {name: shm, mountPath: /dev/shm}
         - name: tokengap
-          image: localhost/tokengap:0.2.0
+          image: localhost/tokengap:0.3.0
           args:
             - serve
             - --upstream=http://127.0.0.1:8000

@@ -33,9 +33,7 @@ class ChoiceTiming:
         # These chunks say nothing of the model's speed: the first burst, and those that we read late.
         self.untimed_chunks = self.untimed_chars = 0
         self.untimed_seconds = 0.0  # the gaps before them
-        self.unread: UnreadChunks | None = (
-            None  # It exists once the client or this proxy has delayed a chunk.
-        )
+        self.unread: UnreadChunks | None = None  # once the client or this proxy has delayed a chunk
         self._first_burst_chunks = 1
         self._received_at = received_at
         self._thresholds = thresholds

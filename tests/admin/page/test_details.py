@@ -86,8 +86,9 @@ def test_only_a_real_buffer_is_drawn_as_one(page_of):
     unread = [{"at_ms": 280, "length_ms": 3000, "first_chunk": 11, "last_chunk": 160}]
     stuck, frozen = (stream(sent, produced=produced, cause=who, unread=unread) for who in ("client", "proxy"))
     buffer = stream(sent, produced=produced, cause="upstream_buffer")
-    page = page_of(stuck, frozen, buffer)
-    for record, boxes, drawn in ((buffer, 0, 170), (stuck, 2, 20), (frozen, 2, 20)):
+    from_old_log = stream(sent, produced=produced, cause="client")
+    page = page_of(stuck, frozen, buffer, from_old_log)
+    for record, boxes, drawn in ((buffer, 0, 170), (from_old_log, 2, 20), (stuck, 2, 20), (frozen, 2, 20)):
         go(page, record)
         expect(page.locator(".plot .legend")).to_have_text(record.verdict.replace("_", " "))
         expect(page.locator(".unknown text", has_text="this proxy was not reading")).to_have_count(boxes)

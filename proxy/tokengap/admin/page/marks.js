@@ -11,11 +11,23 @@ const BANDS_END = LANES[2][1] + 2 * TICK;
 /** Say whether a stall is this gap. The choices of one step come at slightly different times. */
 const covers = ({ at_ms, gap_ms }, from, to) => Math.min(to, at_ms + gap_ms) - Math.max(from, at_ms) > Math.max(gap_ms, to - from) / 2;
 
+/** A log from before 0.3.0 has no `unread`. There, a stall of the client or the proxy without arrivals shows it. */
+function unreadOf({ unread, unread_chunks, stalls = [], timeline }) {
+  if (unread_chunks != null || unread) return unread ?? [];
+  const { chunk, produced_ms: produced, arrived_ms: arrived } = timeline;
+  return stalls.flatMap(({ cause, open, at_ms, gap_ms }) => {
+    if (open || !["client", "proxy"].includes(cause) || arrived.some((at) => Math.abs(at - at_ms - gap_ms / 2) < gap_ms * 0.4)) return [];
+    const waited = chunk.filter((_, row) => produced[row] < at_ms + gap_ms && arrived[row] > at_ms + gap_ms * 0.9);
+    return [{ at_ms, length_ms: gap_ms, first_chunk: waited[0], last_chunk: waited.at(-1) }];
+  });
+}
+
 /**
  * Turn the timeline's columns into rows. Where chunks were left out, a gap is their mean.
  * Of a chunk that is `unread`, only the time when it was sent is known.
  */
-export function chunksOf({ timeline, unread: stretches = [], stalls = [], stall_count, stall_ms = {}, stall_threshold_ms }) {
+export function chunksOf(record) {
+  const { timeline, stalls = [], stall_count, stall_ms = {}, stall_threshold_ms } = record, stretches = unreadOf(record);
   const causes = Object.keys(stall_ms);
   // A record lists only its longest stalls. The cause of the rest is known if there was just one.
   const unlisted = stall_count > stalls.length ? (causes.length === 1 ? causes[0] : "idle") : null;
@@ -50,11 +62,12 @@ export function bandsOf(record, chunks) {
  * List the stretches in which the upper lanes say nothing of upstream. Either this proxy was not reading, or the
  * chunks were never sent and so are not in the timeline.
  */
-export function unknownsOf({ unread = [], stalls = [], overdue, silent_for, silent_ms, duration_ms }) {
+export function unknownsOf(record) {
+  const { stalls = [], overdue, silent_for, silent_ms, duration_ms } = record;
   const unsentSince = stalls.filter(({ open, cause }) => open && (cause === "client" || cause === "proxy")).map((stall) => stall.at_ms);
   if (overdue && silent_for === "client") unsentSince.push(duration_ms - silent_ms);
   return [
-    ...unread.map(({ at_ms, length_ms }) => ({ from: at_ms, length: length_ms, why: "this proxy was not reading" })),
+    ...unreadOf(record).map(({ at_ms, length_ms }) => ({ from: at_ms, length: length_ms, why: "this proxy was not reading" })),
     ...unsentSince.map((from) => ({ from, length: duration_ms - from, why: "chunks that were not sent are not drawn" })),
   ];
 }
