@@ -17,7 +17,7 @@ function unreadOf({ unread, unread_chunks, stalls = [], timeline }) {
   const { chunk, produced_ms: produced, arrived_ms: arrived } = timeline;
   return stalls.flatMap(({ cause, open, at_ms, gap_ms }) => {
     if (open || !["client", "proxy"].includes(cause) || arrived.some((at) => Math.abs(at - at_ms - gap_ms / 2) < gap_ms * 0.4)) return [];
-    const waited = chunk.filter((_, row) => produced[row] < at_ms + gap_ms && arrived[row] > at_ms + gap_ms * 0.9);
+    const waited = chunk.filter((_, row) => produced[row] <= at_ms + gap_ms && arrived[row] > at_ms + gap_ms * 0.9);
     return [{ at_ms, length_ms: gap_ms, first_chunk: waited[0], last_chunk: waited.at(-1) }];
   });
 }
