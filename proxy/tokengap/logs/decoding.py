@@ -1,13 +1,13 @@
-"""Decode one record's JSON, and check it well enough that adding it up cannot fail or mislead."""
+"""Decode one record's JSON. The checks here make sure that adding records up cannot fail or mislead."""
 
 import re
-from contextlib import suppress
 from datetime import UTC, datetime
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import msgspec
 from msgspec import Meta, inspect
 
+from tokengap.logs.shippers import NO_TIME, Assumption, Shipper
 from tokengap.model.record import LOG_VERSION, Record, Statistics
 from tokengap.model.terms import UNKNOWN_MODEL, Api, Cause, Outcome, Reason, TtftPart, Unmeasured
 
@@ -21,11 +21,17 @@ Gaps = list[tuple[Annotated[float, Meta(gt=0, lt=1e12)], Annotated[int, Meta(gt=
 
 
 class NotARecord(Exception):
-    """Its text is the reason, from a small fixed set."""
+    """The text of this error is the reason, from a small fixed set."""
+
+
+class Parsed(NamedTuple):
+    record: Record
+    unknown_terms: list[str]  # values that a later version added
+    assumptions: list[Assumption]
 
 
 def moment(text: str) -> datetime:
-    """Parse an ISO 8601 time, which is in UTC unless it says otherwise. Raise ValueError if it is none."""
+    """Parse an ISO 8601 time, which is in UTC unless it says otherwise. Raise ValueError for other text."""
     at = datetime.fromisoformat(text)
     if not 1970 <= at.year < 9000:
         raise ValueError(text)
@@ -33,7 +39,7 @@ def moment(text: str) -> datetime:
 
 
 def _usually(value: object) -> Any:
-    """A log store drops this field when it is empty. Unlike a plain default, it is written out again."""
+    """Return a default for a field that log stores drop when it is empty. It is written out again."""
     return msgspec.field(default_factory=lambda: value)
 
 
@@ -43,7 +49,7 @@ class _Gap(Statistics, kw_only=True):
 
 
 class _Logged(Record, kw_only=True):
-    """This record has limits on the fields that are added up."""
+    """A record as it is read from a log, with limits on the fields that are added up."""
 
     v: Annotated[int, Meta(ge=LOG_VERSION, le=LOG_VERSION)]
     id: Name
@@ -73,6 +79,8 @@ class _Logged(Record, kw_only=True):
     def __post_init__(self) -> None:
         try:
             at = datetime.fromisoformat(self.time)
+            if self.time[23:24].isdigit():  # finer than milliseconds, so `shippers.py` must look at it
+                raise ValueError(self.time)
             if at.tzinfo is not UTC or not 1970 <= at.year < 9000:
                 self.time = moment(self.time).isoformat(timespec="milliseconds").replace("+00:00", "Z")
         except ValueError:
@@ -80,7 +88,7 @@ class _Logged(Record, kw_only=True):
 
 
 # Log stores write 12 as 12.0 or "12", which only the lax mode takes.
-decode = msgspec.json.Decoder(_Logged, strict=False).decode
+_decode = msgspec.json.Decoder(_Logged, strict=False).decode
 _DECLARED = inspect.type_info(_Logged)
 _STAND_INS = {
     (Outcome, "upstream"): Outcome.UPSTREAM_ERROR,
@@ -117,14 +125,25 @@ def _known(value: Any, declared: inspect.Type, unknown: list[str]) -> Any:
 def _fault(error: msgspec.ValidationError) -> str:
     if place := re.search(r"`\$\.(\w+)[^`]*`$", str(error)):
         return f'bad value in "{place[1]}"'
-    return 'no "{}"'.format(*re.findall(r"`(\w+)`", str(error)) or ["time"])
+    missing = next(iter(re.findall(r"`(\w+)`", str(error))), None)
+    return NO_TIME if missing == "time" else f'no "{missing}"' if missing else 'bad value in "time"'
 
 
-def parse(text: str) -> tuple[Record, list[str]]:
-    """Return the record, and the terms in it that this version does not know. Raise NotARecord otherwise."""
+def as_written(text: str) -> Record | None:
+    """Return the record if the text is valid and has one `time`. This is the fast way, for most lines."""
+    if text.count('"time"') != 1:
+        return None
     try:
-        with suppress(msgspec.ValidationError):
-            return decode(text), []
+        return _decode(text)
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
+        return None
+
+
+def parse(text: str, line: str, shipper: Shipper) -> Parsed:
+    """Decode a text that `line` holds, or raise NotARecord."""
+    if record := as_written(text):
+        return Parsed(record, [], [])
+    try:
         fields = msgspec.json.decode(text)
     except UnicodeError:
         raise NotARecord("not UTF-8") from None
@@ -135,10 +154,11 @@ def parse(text: str) -> tuple[Record, list[str]]:
     if fields["v"] not in (LOG_VERSION, str(LOG_VERSION)):
         raise NotARecord("written in another log format; upgrade tokengap")
     unknown: list[str] = []
+    assumptions = shipper.restore(fields, text, line)
     known = _known(fields, _DECLARED, unknown)
     if "outcome" not in known and unknown:
         raise NotARecord("its outcome is unknown to this version; upgrade tokengap")
     try:
-        return msgspec.convert(known, _Logged, strict=False, str_keys=True), unknown
+        return Parsed(msgspec.convert(known, _Logged, strict=False, str_keys=True), unknown, assumptions)
     except msgspec.ValidationError as error:
         raise NotARecord(_fault(error)) from None

@@ -19,7 +19,7 @@ _OTHER_PACKINGS = {
 
 
 class Damaged(Exception):
-    """The rest of the file cannot be read. The lines before were sound."""
+    """The rest of the file cannot be read. The lines before the damage are valid."""
 
 
 class _Counted(io.RawIOBase):

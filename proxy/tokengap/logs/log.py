@@ -1,5 +1,6 @@
-"""Read one named log, and keep account of what in it could not be used."""
+"""Read one log. Count the lines that could not be used, and say what had to be assumed."""
 
+import logging
 import re
 import sys
 from collections import Counter, defaultdict
@@ -7,10 +8,9 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
 from typing import Any
 
-import msgspec
-
-from tokengap.logs.decoding import CUT, FOREIGN, NotARecord, decode, parse
+from tokengap.logs.decoding import CUT, FOREIGN, NotARecord, as_written, parse
 from tokengap.logs.lines import MAX_LINE_CHARS, Damaged, lines_of
+from tokengap.logs.shippers import Assumption, Shipper
 from tokengap.logs.wrappers import Pieces, unwrap
 from tokengap.model.record import Record
 
@@ -19,23 +19,33 @@ _INDENTED = re.compile(r'\s+"v" ?: +1(\.0)?,?\s*')
 
 
 class LogError(Exception):
-    """A log cannot be used. The text says why, and may hold anyone's characters."""
+    """A log cannot be used. The text says why. It may contain control characters from the log."""
 
 
 class LogReader:
-    def __init__(self, path: str, on_unsound: Callable[[str, str], None] = lambda text, reason: None) -> None:
-        """`-` is standard input. `on_unsound` is shown what looks like a record and is not one."""
+    def __init__(
+        self,
+        path: str,
+        on_unsound: Callable[[str, str], None] = lambda text, reason: None,
+        warn: Callable[[str], None] = logging.getLogger(__name__).warning,
+    ) -> None:
+        """The path `-` is standard input.
+
+        `on_unsound` gets each text that looks like a record and is not one, with the reason.
+        `warn` gets each assumption about a shipper's changes, the first time that it is made.
+        """
         self.name = "standard input" if path == "-" else path.encode(errors="replace").decode()
         self.lines = self.records = 0
         self.damage: str | None = None
-        self._path, self._on_unsound = path, on_unsound
+        self._path, self._on_unsound, self._warn = path, on_unsound, warn
+        self._shipper, self._assumed = Shipper(), Counter[Assumption]()
         self._skipped: Counter[str] = Counter()
         self._numbers: dict[str, list[int]] = defaultdict(list)
         self._unknown: Counter[str] = Counter()
         self._rearranged = False
 
     def read(self, on_bytes: Callable[[int], None] = lambda size: None) -> Iterator[Record]:
-        """Each record is of a request that has ended. LogError says that the file cannot be opened."""
+        """Yield the record of each request in the log. Raise LogError if the file cannot be opened."""
         try:
             with nullcontext(sys.stdin.buffer) if self._path == "-" else open(self._path, "rb") as file:
                 yield from self.records_in(lines_of(file, on_bytes))
@@ -48,13 +58,12 @@ class LogReader:
         try:
             for line in lines:
                 self.lines += 1
-                try:
-                    record = decode(line)
-                except (msgspec.DecodeError, UnicodeError, RecursionError):
-                    yield from self._salvage(pieces.join(line))
-                else:
+                # A line with an escape may also hold the original line, which no shipper has changed.
+                if "\\" not in line and (record := as_written(line)):
                     self.records += 1
                     yield record
+                else:
+                    yield from self._salvage(pieces.join(line))
         except Damaged as error:
             self.damage = str(error)
         for rest in pieces.unfinished.values():
@@ -71,12 +80,16 @@ class LogReader:
             self._rearranged |= bool(_INDENTED.fullmatch(line))
         for text in texts:
             try:
-                record, unknown = parse(text)
+                record, unknown, assumed = parse(text, text if texts[1:] else line, self._shipper)
             except NotARecord as reason:
                 self._skip(str(reason))
                 self._on_unsound(text, str(reason))
                 continue
             self._unknown.update(t for t in set(unknown) if t in self._unknown or len(self._unknown) < LISTED)
+            for assumption in assumed:
+                if assumption not in self._assumed:
+                    self._warn(assumption)
+                self._assumed[assumption] += 1
             self.records += 1
             yield record
 
@@ -102,5 +115,9 @@ class LogReader:
             for reason, count in self._skipped.items()
         ]
         fields = {"name": self.name, "lines": self.lines, "records": self.records, "skipped": skipped}
-        troubles = {"damage": self.damage, "unknown_terms": dict(sorted(self._unknown.items()))}
+        troubles = {
+            "damage": self.damage,
+            "unknown_terms": dict(sorted(self._unknown.items())),
+            "assumed": [{"text": text, "records": records} for text, records in self._assumed.items()],
+        }
         return fields | {name: trouble for name, trouble in troubles.items() if trouble}

@@ -1,4 +1,4 @@
-"""Find records' JSON in lines that a container runtime, a journal or a log store has written around it."""
+"""Find the JSON of records inside the lines of a container runtime, a journal or a log store."""
 
 import json
 import re
@@ -16,6 +16,7 @@ _START = re.compile(r'\{\s*"v"\s*:\s*+(?!"(?![\d.]+",\s*"id"))')
 _IN_QUOTES = re.compile(r'"(?:[^"\\]|\\.)*+"?')  # as JSON and logfmt quote
 _IN_CSV = re.compile(r'\{""(?:[^"]|"")*+')
 _CRI = re.compile(r"\S+ (stdout|stderr) ([PF]) ")
+_ORIGINAL_KEYS = ("log", "message")
 _MAX_DEPTH = 8
 PIECE_BYTES = 16_000
 
@@ -55,11 +56,14 @@ def _json(text: str) -> Any:
     return None
 
 
-def _within(value: Any, depth: int) -> Iterator[str]:
+def _within(value: Any, depth: int, text: str | None = None) -> Iterator[str]:
+    """`text` is the JSON of `value`. Unlike the value, it still has the keys that occur twice."""
     if isinstance(value, str):
         yield from unwrap(value, depth)
     elif isinstance(value, dict) and {"v", "outcome"} <= value.keys():
-        yield json.dumps(value)
+        # A shipper that parsed the line may have kept the original too, which is the safer one to read.
+        kept = (found for key in _ORIGINAL_KEYS for found in _within(value.get(key), depth + 1))
+        yield next((each for each in kept if _json(each)), text or json.dumps(value))
     elif isinstance(value, dict | list) and depth < _MAX_DEPTH:
         for each in value.values() if isinstance(value, dict) else value:
             yield from _within(each, depth + 1)
@@ -80,8 +84,8 @@ def unwrap(line: str, depth: int = 0) -> Iterator[str]:
         # There are several in an array, and where a log that ends in part of a line was joined to the next.
         for start, end in pairwise([*starts, len(line)]):
             yield _without_suffix(line[start:end].rstrip())
-    elif (value := _json(line[line.index("{") :])) is not None:  # a store may have sorted the keys
-        yield from _within(value, depth + 1)
+    elif (value := _json(text := line[line.index("{") :])) is not None:  # a store may have sorted the keys
+        yield from _within(value, depth + 1, text)
     elif cell := _IN_CSV.search(line):
         yield from unwrap(cell[0].replace('""', '"'), depth + 1)
     else:

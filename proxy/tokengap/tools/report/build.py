@@ -43,7 +43,8 @@ class Reading:
         with_engines: bool = True,
     ) -> None:
         self.sums = sums
-        self._logs = [LogReader(path) for path in dict.fromkeys(paths)]
+        # The report itself says what was assumed.
+        self._logs = [LogReader(path, warn=lambda assumption: None) for path in dict.fromkeys(paths)]
         self._filters, self._listed, self._with_engines = filters, listed, with_engines
         self._left_out = 0
         self._models: dict[str, bool] = {}  # of those left out, and whether each was served

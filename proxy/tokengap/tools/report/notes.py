@@ -19,6 +19,8 @@ def unread(report: Document) -> Iterator[str]:
             yield f"{name}: stopped after line {log['lines']}: {log['damage']}"
         if terms := log.get("unknown_terms"):
             yield f"{name}: this version does not know {', '.join(terms)}; upgrade tokengap"
+        for assumed in log.get("assumed", ()):
+            yield f"{name}, {count(assumed['records'], 'record')}: {assumed['text']}"
 
 
 def troubles(report: Document) -> Iterator[str]:
