@@ -124,7 +124,7 @@ def test_an_engine_that_became_slower_is_named_and_has_its_new_costs(tmp_path):
 
 def test_the_terminal_marks_today_and_the_limit():
     shown = run("report", path_of("light")).stdout
-    assert "< today 2.4" in shown
+    assert "< average 2.4" in shown
     assert "< capacity" in shown
     assert "cannot be seen before it is reached" in shown
 

@@ -1,4 +1,4 @@
-"""`tokengap report`: say from request logs how callers were served, when it went wrong, and why."""
+"""`tokengap report`: say from request logs how requests were served, when it went wrong, and why."""
 
 import gc
 import math
@@ -20,6 +20,7 @@ from tokengap.tools.report.build import Reading
 from tokengap.tools.report.compare import compare
 from tokengap.tools.report.document import Mark
 from tokengap.tools.report.filters import Filters
+from tokengap.tools.report.layout import heading
 from tokengap.tools.report.suggest import suggest
 from tokengap.tools.report.sums import MAX_STEPS, BudgetsOf, Sums
 from tokengap.tools.report.usual import RandomPart
@@ -32,7 +33,7 @@ from tokengap.wording.engines import change_of
 
 EXIT_CODES = {"pass": 0, "fail": 1, "unknown": 2}
 LISTED = 100
-YOUNG_OBJECTS = 100_000  # records form no cycles, so looking for some is wasted time
+YOUNG_OBJECTS = 100_000  # records form no cycles, so the garbage collector need not run often
 LIST_COLUMNS = 1000  # an id that is folded cannot be copied or searched for
 
 
@@ -69,7 +70,9 @@ def _pairs(context: click.Context, option: click.Parameter, typed: tuple[str, ..
 @click.option("--suggest-budgets", is_flag=True, help="Print budgets that fit each model, as a config file.")
 @click.option("--model", metavar="NAME", multiple=True, help="Only this model. Repeatable.")
 @click.option("--since", metavar="TIME", callback=_time, help="Start of the period: 2026-12-25T10:00, or 2h.")
-@click.option("--until", metavar="TIME", callback=_time, help="Its end. Neither applies to the baseline.")
+@click.option(
+    "--until", metavar="TIME", callback=_time, help="End of the period. The baseline is read whole."
+)
 @click.option(
     "--where",
     metavar="NAME=VALUE",
@@ -84,7 +87,7 @@ def _pairs(context: click.Context, option: click.Parameter, typed: tuple[str, ..
     type=click.Choice(list(RANKS)),
     default="harm",
     metavar="FIGURE",
-    help=f"What is worst, for --list: {', '.join(RANKS)}.",
+    help=f"The figure that --list sorts by: {', '.join(RANKS)}.",
     show_default=True,
 )
 @click.option(
@@ -93,7 +96,7 @@ def _pairs(context: click.Context, option: click.Parameter, typed: tuple[str, ..
     type=click.IntRange(1),
     default=LISTED,
     show_default=True,
-    help="The most to list.",
+    help="The most requests that --list prints.",
 )
 @click.option(
     "--html",
@@ -107,7 +110,7 @@ def _pairs(context: click.Context, option: click.Parameter, typed: tuple[str, ..
     "--max-regression",
     metavar="PERCENT",
     callback=_share,
-    help="Exit 1 if a model is so much slower than in the baseline at equal work, 2 if none can be compared.",
+    help="Exit 1 if a model is this much slower than the baseline at equal work, 2 if none can be compared.",
 )
 @click.option("--tokens", metavar="N", type=click.IntRange(1, 10**9), help="Estimate an answer of N tokens.")
 @json_option
@@ -131,7 +134,7 @@ def command(
     as_json: bool,
     budgets_of: BudgetsOf,
 ) -> None:
-    """Say from the proxy's logs how callers were served, when it went wrong, and why.
+    """Say from the proxy's logs how requests were served, when it went wrong, and why.
 
     LOG is a file written by `tokengap serve --log`, plain or gzipped, or - for standard input. Lines that
     are not records are skipped and counted. Budgets also come from TOKENGAP_* variables, as for serve.
@@ -155,7 +158,7 @@ def command(
     if not as_list and (sort, limit) != ("harm", LISTED):
         raise click.UsageError("--sort and --limit are for --list; add it")
     if suggest_budgets and (check or by or as_list or page or baseline or tokens or as_json):
-        raise click.UsageError("--suggest-budgets prints only TOML; it takes the filters and the budgets")
+        raise click.UsageError("--suggest-budgets prints only TOML; use it only with filters and budgets")
     if page:
         _check_writable(page)
     gc.set_threshold(YOUNG_OBJECTS)
@@ -192,7 +195,10 @@ def command(
         out = console()
         if as_list:
             out.width = LIST_COLUMNS
-        for part in (text.requests if as_list else text.judgement if page else text.render)(report):
+        parts = [*(text.requests if as_list else text.judgement if page else text.render)(report)]
+        if out.is_terminal and not (as_list or page):  # a terminal shows the end of a long output
+            parts += [heading("In short"), *text.first_screen(report)]
+        for part in parts:
             print_trimmed(out, part)
     marks: list[Mark] = [report.result] * check
     if report.comparison and max_regression is not None:
@@ -201,7 +207,7 @@ def command(
 
 
 def _regression(models: list[ModelDifference], most: float) -> Mark:
-    """Say on standard error what decided it, since a pipeline may keep only that."""
+    """The reasons go to standard error, since a pipeline may keep only that."""
     slower = [each for each in models if is_slower(each, most)]
     for each in slower:
         click.echo(
@@ -216,11 +222,13 @@ def _regression(models: list[ModelDifference], most: float) -> Mark:
 
 
 def _check_writable(page: Path) -> None:
-    """Check it before a long read. `--html *.jsonl` must not cost anyone a log."""
+    """Check the file before a long read. `--html *.jsonl` must not overwrite a log."""
     if not page.parent.is_dir():
         raise click.BadParameter(f"the folder {safe(page.parent)} does not exist", param_hint="--html")
     if page.is_file() and page.stat().st_size and page.suffix.lower() not in (".html", ".htm"):
-        raise click.BadParameter(f"{safe(page)} exists and is no page; try report.html", param_hint="--html")
+        raise click.BadParameter(
+            f"{safe(page)} exists and is not an HTML file; try report.html", param_hint="--html"
+        )
 
 
 def _write(page: Path, content: str) -> None:

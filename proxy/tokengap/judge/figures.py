@@ -1,4 +1,4 @@
-"""Traffic against its budgets: goodput, percentiles, and the tables that every view shows."""
+"""Compare traffic with its budgets: goodput, percentiles, and the tables that every view shows."""
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
@@ -22,16 +22,32 @@ def goodput(traffic: Traffic, objective: float) -> Goodput:
     callers, good = traffic.number(lambda j: j.is_caller), traffic.number(lambda j: j.served_well)
     hanging, timed_out = traffic.number(lambda j: j.live and j.harm), traffic.number(lambda j: j.timeout)
     figure = Goodput(objective=objective, callers=callers, good=good, hanging=hanging, timed_out=timed_out)
+    figure.denied = traffic.number(lambda j: j.denied)
     if callers:
         figure.share, figure.met = round(good / callers, 6), good / callers >= objective
     return figure
 
 
+def not_served_well(figure: Goodput) -> int:
+    """Return the number of requests that were harmed or denied."""
+    return figure.callers - figure.good + figure.denied
+
+
+def _is_denied(judgement: Judgement, outage: ShutOut | None) -> bool:
+    """401 to 404 always count as denied. Another 4xx does so only if it is the 4xx of an outage."""
+    return judgement.denied or bool(outage and judgement.got(outage.denial))
+
+
+def _denied(traffic: Traffic, outage: ShutOut | None) -> int:
+    return traffic.number(lambda j: _is_denied(j, outage))
+
+
 def goodput_of_part(traffic: Traffic, objective: float) -> Goodput:
-    """This is for a step of time, or the requests with one value of a field. Denials alone fail it too."""
+    """Return the goodput of one step of time, or of one value of a field. An outage of denials fails it."""
     figure, denial = goodput(traffic, objective), nearly_all(traffic.requests.items())
     if denial and denial[1] >= FEW_CALLERS:
         figure.shut_out, figure.met = denial[1], False
+        figure.denied = _denied(traffic, ShutOut(denial[0], "throughout"))
     return figure
 
 
@@ -53,13 +69,14 @@ def _percentile(limit: Limit, total: Traffic, models: Collection[ModelTraffic], 
 def figures(
     total: Traffic, models: Collection[ModelTraffic], usual: Budgets, name: str | None = None
 ) -> Figures:
-    """`total` is the sum of `models`. The `usual` objective is shown if those with callers have several."""
+    """`total` is the sum of `models`. If the judged models differ in their budgets, `usual` is shown."""
     called = [each for each in models if each.traffic.number(lambda j: j.is_caller)]
     own = {each.budgets for each in called or models}
     shown = own.pop() if len(own) == 1 else usual
     served = goodput(total, shown.good_objective)
     if called:  # a busy healthy model must not hide a small failing one
         served.met = all(goodput(each.traffic, each.budgets.good_objective).met for each in called)
+    served.denied = sum(_denied(each.traffic, each.shut_out.get(EVERYONE)) for each in models)
     for each in models:
         if outage := each.shut_out.get(EVERYONE):
             served.shut_out += each.traffic.number(partial(Judgement.got, denial=outage.denial))
@@ -75,14 +92,14 @@ def figures(
 
 
 def most_harmed_first(rows: Iterable[Figures]) -> list[Figures]:
-    """Those that miss their objective come before all others."""
+    """Models that miss their objective come before all others."""
     return sorted(
         rows, key=lambda e: (e.goodput.met is not False, e.goodput.good - e.goodput.callers, e.model)
     )
 
 
 def model_figures(models: Mapping[str, ModelTraffic]) -> list[Figures]:
-    """Each row is as if that model had been chosen."""
+    """Return a row for each model, with the figures that choosing that model would give."""
     alone = (with_outages({name: each}) for name, each in models.items())
     return most_harmed_first(
         figures(e.traffic, [e], e.budgets, name) for own in alone for name, e in own.items()
@@ -99,7 +116,7 @@ def label_figures(own: list[Figures], models: Mapping[str, ModelTraffic], usual:
 
 
 def callers_by_tag(traffic: Traffic) -> tuple[Counter[str], Counter[str]]:
-    """Return the callers of each NAME=VALUE, and the harmed among them."""
+    """Return the judged requests of each NAME=VALUE, and the harmed ones among them."""
     callers, harmed = Counter[str](), Counter[str]()
     for (tag, judgement), requests in traffic.tagged.items():
         callers[tag] += requests * judgement.is_caller
@@ -107,16 +124,23 @@ def callers_by_tag(traffic: Traffic) -> tuple[Counter[str], Counter[str]]:
     return +callers, +harmed
 
 
-def tag_values(total: Traffic, shut_out: Mapping[str, ShutOut]) -> list[TagValue]:
-    """The most harmed come first, and then the busiest."""
+def tag_rows(total: Traffic, shut_out: Mapping[str, ShutOut]) -> list[TagValue]:
+    """The most harmed or denied come first, and then the busiest. A row may have no judged request."""
     (callers, harmed), rows, listed = callers_by_tag(total), [], Counter[str]()
-    denied = Counter[str]()
+    denied, in_outage = Counter[str](), Counter[str]()
     for (key, judgement), requests in total.tagged.items():
-        denied[key] += requests * (key in shut_out and judgement.got(shut_out[key].denial))
-    for key in sorted(callers, key=lambda key: (-harmed[key] - denied[key], -callers[key], key)):
+        outage = shut_out.get(key)
+        denied[key] += requests * _is_denied(judgement, outage)
+        in_outage[key] += requests * bool(outage and judgement.got(outage.denial))
+    for key in sorted(callers + denied, key=lambda key: (-harmed[key] - denied[key], -callers[key], key)):
         tag, _, value = key.partition("=")
         listed[tag] += 1
         if listed[tag] <= MAX_TAG_ROWS:
-            counts = {"callers": callers[key], "harmed": harmed[key], "shut_out": denied[key]}
-            rows.append(TagValue(tag=tag, value=value, **counts))
+            counts = {"callers": callers[key], "harmed": harmed[key], "denied": denied[key]}
+            rows.append(TagValue(tag=tag, value=value, shut_out=in_outage[key], **counts))
     return rows
+
+
+def tag_values(total: Traffic, shut_out: Mapping[str, ShutOut]) -> list[TagValue]:
+    """Return the rows that have judged requests, and so have a share of harm to compare."""
+    return [each for each in tag_rows(total, shut_out) if each.callers]

@@ -1,7 +1,8 @@
 """Tell bad intervals of time from bad luck.
 
-It finds the harmed share over time that best explains the counts, where each change of that share has a cost.
-So a few unlucky callers in a row make no bad time, and one bad minute stands out from a good month.
+Each interval is given one of five levels of harm. The levels are chosen to explain the counts best, and each
+change of level has a cost. So a few harmed requests in a row are not enough for a bad period, but one bad
+minute in a good month is found.
 """
 
 import math
@@ -9,8 +10,9 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
-LULL_SECONDS = 120  # a shorter one does not end a period
-_ODDS = (0.5, 2, 8, 32, 256)  # the levels of harm, against the odds that are allowed; the first is health
+LULL_SECONDS = 120  # a healthy time that is shorter does not end a period
+# Each level is the odds of harm, as a multiple of the odds that the objective allows. The first is healthy.
+_ODDS = (0.5, 2, 8, 32, 256)
 
 
 class Interval(NamedTuple):
@@ -27,7 +29,7 @@ class Interval(NamedTuple):
         return self.start <= at < self.end
 
     def overlap(self, other: "Interval") -> float:
-        """Return the time in both, over the time in either."""
+        """Return the time that both intervals cover, divided by the time that they span together."""
         both = min(self.end, other.end) - max(self.start, other.start)
         return max(0, both) / (max(self.end, other.end) - min(self.start, other.start))
 
@@ -38,10 +40,10 @@ def joined(intervals: Sequence[Interval]) -> Interval:
 
 
 def _levels(intervals: Sequence[Interval], allowed: float) -> list[int]:
-    """Return the likeliest level of each, by Viterbi's algorithm. All begins and ends in health."""
+    """Return each interval's likeliest level, by Viterbi's algorithm. The time around them is healthy."""
     odds = [factor * allowed / (1 - allowed) for factor in _ODDS]
-    costs = [(math.log1p(1 / each), math.log1p(each)) for each in odds]  # of a caller harmed, and of one not
-    change = 1 + math.log(sum(each.callers for each in intervals)) / 2  # more callers give chance more tries
+    costs = [(math.log1p(1 / each), math.log1p(each)) for each in odds]  # of a harmed request, and another
+    change = 1 + math.log(sum(each.callers for each in intervals)) / 2  # more requests, more bad luck
     totals, trail = [0.0] + [math.inf] * (len(costs) - 1), []
     for _, _, harmed, callers in intervals:
         best = min(totals)
@@ -58,7 +60,7 @@ def _levels(intervals: Sequence[Interval], allowed: float) -> list[int]:
 
 
 def bad_runs(intervals: Sequence[Interval], allowed: float) -> Iterator[list[Interval]]:
-    """Return each bad time, as its parts at one level."""
+    """Yield each bad period as a list of parts. Each part has one level of harm."""
     run: list[Interval] = []
     lull: list[Interval] = []
     fitted = zip(_levels(intervals, allowed), intervals, strict=True)

@@ -14,6 +14,8 @@ from tokengap.logs.shippers import Assumption, Shipper
 from tokengap.logs.wrappers import Pieces, unwrap
 from tokengap.model.record import Record
 
+_logger = logging.getLogger(__name__)
+
 LISTED = 20  # lines for each reason, and unknown terms
 _INDENTED = re.compile(r'\s+"v" ?: +1(\.0)?,?\s*')
 
@@ -27,7 +29,7 @@ class LogReader:
         self,
         path: str,
         on_unsound: Callable[[str, str], None] = lambda text, reason: None,
-        warn: Callable[[str], None] = logging.getLogger(__name__).warning,
+        warn: Callable[[str], None] = _logger.warning,
     ) -> None:
         """The path `-` is standard input.
 

@@ -22,6 +22,7 @@ class Goodput(Value, kw_only=True):
     hanging: int
     timed_out: int = 0
     shut_out: int = 0  # got the 4xx of an outage; they are no callers, but the objective is not met
+    denied: int = 0  # got 401 to 404, or the 4xx of an outage
     share: float | None = None
     met: bool | None = None
 
@@ -52,6 +53,7 @@ class TagValue(Value, kw_only=True):
     callers: int
     harmed: int
     shut_out: int = 0
+    denied: int = 0  # as in `Goodput`
 
 
 class Finding(Value, kw_only=True):

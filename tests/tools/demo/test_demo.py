@@ -3,7 +3,9 @@ import signal
 
 import pytest
 
+from tests.admin.page.conftest import browser  # noqa: F401
 from tests.support.processes import TOKENGAP, Process, get, run
+from tests.tools.report.paper import assert_prints_whole
 
 PORTS = ["--listen=127.0.0.1:0", "--admin-listen=127.0.0.1:0"]
 
@@ -25,12 +27,15 @@ def test_the_demo_prints_its_page_and_stops_on_ctrl_c(start):
 
 
 @pytest.mark.slow
-def test_the_proxy_names_each_fault_and_its_log_shows_them(start, tmp_path):
+def test_the_proxy_names_each_fault_and_its_log_shows_them(start, tmp_path, request):
     demo = start(Demo, "--json", "--log", tmp_path / "demo.jsonl")
     demo.wait_until(lambda: "begins again" in demo.stderr, seconds=170)
     scenes = [json.loads(line) for line in demo.stderr.splitlines() if line.startswith("{")]
     faults = ["smooth", "model", "upstream_buffer", "proxy", "client"]
     story = ["one run", "path buffered", "prefill", "team=research", "path clear", "nearly full", "overload"]
     assert [scene["verdict"] for scene in scenes] == [scene["expected"] for scene in scenes] == faults + story
-    report = run("report", tmp_path / "demo.jsonl", "--check")
-    assert (report.returncode, "research" in report.stdout) == (1, True)
+    report = run("report", tmp_path / "demo.jsonl", "--check", "--html", tmp_path / "demo.html")
+    assert (report.returncode, "Room left" in report.stdout) == (1, True)
+    page = request.getfixturevalue("browser").new_page()  # only here, so that it does not disturb the scenes
+    page.goto((tmp_path / "demo.html").as_uri())
+    assert "team=research" in assert_prints_whole(page, tmp_path)

@@ -59,10 +59,10 @@ def test_a_result_is_chosen_by_the_budgets_given():
 def test_the_list_shows_both_ids_and_what_it_leaves_out():
     shown = invoke(LOG, "--list", "--limit", 4).stdout
     assert "The 4 worst of 6 requests" in shown
-    assert re.search(r"short +chatcmpl-1 .* stalled, model: prefill +200 ms +900 ms", shown)
+    assert re.search(r"short +chatcmpl-1 .* stalled +model: prefill +200 ms +900 ms", shown)
 
 
-def test_the_options_under_each_finding_list_its_callers():
+def test_the_options_under_each_finding_list_its_requests():
     bad = [
         stalled(blocked_by="big", time=at(n), tags={"replica": "gpu 2"}, model="it's") for n in range(30, 40)
     ]

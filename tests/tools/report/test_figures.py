@@ -135,7 +135,11 @@ def test_a_baseline_shows_the_change_and_an_unfair_comparison(tmp_path):
     assert [rows["ttft", "p50"][key] for key in ("before", "after", "change")] == [400, 200, -0.5]
     assert [rows["upstream_buffer_stall_time", "per stream"][key] for key in ("before", "after")] == [800, 0]
     shown = invoke(as_log(stream()), "--baseline", before).stdout
-    for text in ("-50.0%", "Only before: old", "Median concurrency: 8 before, 1 after; this alone"):
+    for text in (
+        "-50.0%, better",
+        "Only in the baseline: `old`",
+        "concurrency: 8 before, 1 after. This alone",
+    ):
         assert text in shown
 
 

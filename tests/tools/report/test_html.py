@@ -6,7 +6,6 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from tests.admin.page.conftest import browser  # noqa: F401
 from tests.support.engine_logs import lines_of, path_of
 from tests.tools.report.logs import REQUEST, SAMPLE, answered, as_log, at, invoke, stalled, stream
 
@@ -17,28 +16,6 @@ INCIDENT = as_log(
     *(stalled(blocked_by="big", id=f"s{n}", time=at(600 + n * 10), tags={"team": ODD}) for n in range(60)),
     *(answered(429, id=ODD, model=ODD, upstream_id=ODD, time=at(3000 + n)) for n in range(9)),
 )
-
-
-@pytest.fixture
-def page_of(browser, tmp_path):  # noqa: F811
-    """Script errors, policy violations and any request to the network fail the test."""
-    context, troubles = browser.new_context(offline=True), []
-
-    def open(log, *flags):
-        assert invoke(log, "--html", tmp_path / "report.html", *flags).exit_code == 0
-        page = context.new_page()
-        page.on("pageerror", lambda error: troubles.append(error))
-        page.on("console", lambda message: troubles.append(message.text))
-        page.on(
-            "request", lambda request: request.url.startswith(("file:", "data:")) or troubles.append(request)
-        )
-        page.goto((tmp_path / "report.html").as_uri())
-        expect(page.locator(".title h1")).to_have_text("How callers were served")
-        return page
-
-    yield open
-    context.close()
-    assert troubles == []
 
 
 def test_the_file_needs_nothing_else_and_reads_without_scripts(tmp_path):
@@ -56,16 +33,16 @@ def test_a_log_is_never_written_over(tmp_path):
     (log := tmp_path / "first.jsonl").write_bytes(INCIDENT)
     result = invoke(INCIDENT, "--html", log)
     assert (result.exit_code, log.read_bytes()) == (2, INCIDENT)
-    assert "exists and is no page" in result.stderr
+    assert "exists and is not an HTML file" in result.stderr
 
 
 @pytest.mark.slow
 def test_the_page_tells_the_incident(page_of):
     page = page_of(INCIDENT, "--by", "team")
     expect(page.locator(".goodput .value")).to_contain_text("84%")
-    expect(page.locator(".periods li").first).to_contain_text("were stalled by the model, behind another")
-    expect(page.locator(".periods tbody tr")).to_contain_text(["chatcmpl-big"])
-    expect(page.locator(".over-time")).to_have_count(7)
+    expect(page.locator(".bad-periods li").first).to_contain_text("were stalled by the model, behind another")
+    expect(page.locator(".bad-periods tbody tr")).to_contain_text(["chatcmpl-big"])
+    expect(page.locator(".over-time:visible")).to_have_count(7)
     expect(page.locator(".over-time").first.locator(".marked")).to_have_count(11)
     expect(page.locator("article .story")).to_have_count(2)
     expect(page.locator(".split td.name").first).to_have_text(ODD)
@@ -82,7 +59,7 @@ def test_the_page_tells_the_incident(page_of):
 @pytest.mark.slow
 def test_any_log_makes_a_page(page_of):
     old = page_of(SAMPLE.read_bytes(), "--baseline", SAMPLE, "--list", "--max-gap-budget", "100ms")
-    expect(old.locator(".comparison")).to_contain_text("TTFT, p99")
+    expect(old.locator(".comparison").first).to_contain_text("TTFT p99")
     expect(old.locator(".requests tbody tr")).to_have_count(25)
     expect(page_of(as_log(stream())).locator(".findings")).to_contain_text("1 of 1 request was served well")
     idle = page_of(as_log(REQUEST | {"api": "other"}))
@@ -95,6 +72,6 @@ def test_the_page_plots_an_engine_and_says_how_it_compares(page_of):
     page = page_of(as_log(*lines), "--baseline", path_of("light"))
     expect(page.locator(".verdicts")).to_contain_text("slower at equal work")
     expect(page.locator(".room h3").first).to_have_text(f"llama-70b-sim on {name}")
-    expect(page.locator(".room .curve .today")).to_have_text(["today 2.4"] * 2)
+    expect(page.locator(".room .curve .today")).to_have_text(["average 2.4"] * 2)
     expect(page.locator(".room .curve .capacity")).to_have_count(2)
     assert "NaN" not in page.locator(".room").inner_html()

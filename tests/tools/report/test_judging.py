@@ -6,9 +6,9 @@ from tests.tools.report.logs import REQUEST, answered, as_log, at, invoke, repor
 def test_goodput_comes_first_and_then_what_to_do():
     shown = invoke(as_log(*[stream(), answered(429)] * 20)).stdout
     order = [
-        "Goodput: 50% of 40 requests",
-        "quota",
+        "Goodput is 50% of 40 requests",
         "20 of 40 requests for `m` were refused",
+        "quota",
         "Budgets: FAIL",
     ]
     assert [shown.index(text) for text in order] == sorted(shown.index(text) for text in order)

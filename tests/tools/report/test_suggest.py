@@ -42,7 +42,7 @@ def test_a_reasoning_model_goes_from_red_to_budgets_that_still_catch_an_outage(t
     assert 20 < budgets["m"]["ttft_p99_budget"] <= 50
     assert "would have been 100% over the whole log" in evidence(text)
     assert "by today's budgets it is 0%" in evidence(text)
-    assert "The evidence is thin" in evidence(text)
+    assert "There are too few streams" in evidence(text)
 
     (config := tmp_path / "budgets.toml").write_text(text)
     assert invoke(as_log(*thinker(200)), "--check", "--config", config).exit_code == 0

@@ -2,7 +2,7 @@
 
 import { bars, shares, split, stepColumns } from "./chart.js";
 import { card, h, heading, link, table } from "./dom.js";
-import { CAUSES, OTHER, REASONS, badge, count, duration, estimate, number, percent, servedWell, span, sum } from "./format.js";
+import { ABSENT, CAUSES, OTHER, REASONS, badge, count, duration, estimate, number, percent, servedWell, span, sum } from "./format.js";
 import { goodFirst } from "./goodput.js";
 
 const FIGURES = { ttft: ["First token", "stream"], tbt: ["Between tokens", "gap"] };
@@ -21,7 +21,7 @@ export function budgetTiles(figures) {
       ),
       h("p.value", { title: "Estimated from histogram buckets" }, estimate(figure), h("span.note", null, `budget ${budget}`)),
       figures.steps && bars({ columns: stepColumns(figures, (step) => ({ idle: step[`${name}_ms`] ?? 0 })), budget: figure.by_model ? undefined : figure.budget_ms }),
-      h("p.note", null, figure.samples ? `${percent(figure.over, figure.samples)} of ${count(figure.samples, unit)} over budget` : `No ${unit}s yet`),
+      h("p.note", null, figure.samples ? `${percent(figure.over, figure.samples)} of ${count(figure.samples, unit)} over budget` : `No ${unit}s${figures.steps ? " yet" : ""}`),
     );
   };
   return h("section.tiles", { "aria-label": "Budgets", "data-key": "tiles" }, Object.entries(figures.budgets).map(tile));
@@ -53,15 +53,26 @@ export function ttftParts({ ttft_parts_ms: parts, budgets }) {
     card("ttft-parts", heading("Where the wait for the first token goes", "mean per stream"), split(parts, (ms) => duration(ms / streams), TTFT_PARTS));
 }
 
-/** The first rows, and the rest behind a line that opens them. */
-function folded(rows, draw) {
-  const rest = rows.slice(SHOWN_ROWS);
-  return [draw(rows.slice(0, SHOWN_ROWS)), rest.length > 0 && h("details", null, h("summary", null, `and ${number(rest.length)} more`), draw(rest))];
+/** The first `shown` rows, and the rest behind a line that opens them. */
+function folded(rows, shown, draw) {
+  const rest = rows.slice(shown);
+  return [draw(rows.slice(0, shown)), rest.length > 0 && h("details", null, h("summary", null, `and ${number(rest.length)} more`), draw(rest))];
 }
 
 const flagged = (missed, text, title) => h(`span.${missed ? "over" : ""}`, { title }, text);
 
-export function modelTable(models, linkTo) {
+/** A long name wraps and is never cut, because two names may differ only at their end. */
+const wholeName = (name, href) => link(href, "opens", h("bdi", { style: { whiteSpace: "normal", overflowWrap: "break-word" } }, name));
+
+export const servedColumn = ["Served well", "number", ({ goodput }) => flagged(goodput.met === false, servedWell(goodput), `objective ${percent(goodput.objective)}`)];
+
+/** Denied requests are not judged, so they need a column of their own. It is left out if there are none. */
+export function deniedColumn(rows, countsOf) {
+  const cell = ({ denied, shut_out }) => flagged(shut_out, denied ? number(denied) : ABSENT);
+  return rows.some((row) => countsOf(row).denied) ? [["Denied", "number", (row) => cell(countsOf(row))]] : [];
+}
+
+export function modelTable(models, linkTo, shown = SHOWN_ROWS) {
   if (!models.length) return null;
   const budget = (name) => [
     name.replace(/^[a-z]+_/, (figure) => figure.toUpperCase().replace("_", " ")),
@@ -69,26 +80,28 @@ export function modelTable(models, linkTo) {
     ({ budgets: { [name]: figure } }) =>
       flagged(figure.met === false, estimate(figure), `${count(figure.samples, "sample")}; budget ${duration(figure.budget_ms)}`),
   ];
-  const served = ({ goodput }) => flagged(goodput.met === false, servedWell(goodput), `objective ${percent(goodput.objective)}`);
   const columns = [
-    ["Model", "name", ({ model }) => link(model === OTHER ? null : linkTo?.({ model }), "opens", h("bdi", { title: model }, model))],
-    ["Served well", "number", served],
+    ["Model", "name", ({ model }) => wholeName(model, model === OTHER ? null : linkTo?.({ model }))],
+    servedColumn,
     ["Results", "picture", (each) => shares(goodFirst(each.results, each.goodput))],
-    ["Callers", "number", (each) => number(each.goodput.callers)],
+    ["Judged", "number", (each) => number(each.goodput.callers)],
+    ...deniedColumn(models, (each) => each.goodput),
     ["Stall time", "number", (each) => duration(sum(each.stall_ms) || null)],
     ...Object.keys(models[0].budgets).map(budget),
   ];
-  return card("models", folded(models, (rows) => table(columns, rows, { key: (each) => each.model, stacks: true })));
+  return card("models", folded(models, shown, (rows) => table(columns, rows, { key: (each) => each.model, stacks: true })));
 }
 
-export function tagTable(tags, linkTo) {
+export function tagTable(tags, linkTo, shown = SHOWN_ROWS) {
   const key = ({ tag, value }) => `${tag}=${value}`;
+  const served = ({ callers, harmed, shut_out }) => flagged(shut_out || !callers, callers ? servedWell({ good: callers - harmed, callers, shut_out }) : "denied");
   const columns = [
-    ["Tag", "name", (each) => link(linkTo?.({ tag: key(each) }), "opens", h("bdi", { title: key(each) }, key(each)))],
-    ["Served well", "number", (each) => flagged(each.shut_out, servedWell({ ...each, good: each.callers - each.harmed }))],
-    ["Results", "picture", ({ callers, harmed }) => shares({ good: callers - harmed, harmed })],
-    ["Callers", "number", (each) => number(each.callers)],
+    ["Tag", "name", (each) => wholeName(key(each), linkTo?.({ tag: key(each) }))],
+    ["Served well", "number", served],
+    ["Results", "picture", ({ callers, harmed, denied = 0 }) => shares({ good: callers - harmed, harmed, denied })],
+    ["Judged", "number", (each) => number(each.callers)],
     ["Harmed", "number", (each) => number(each.harmed)],
+    ...deniedColumn(tags, (each) => each),
   ];
-  return tags.length > 0 && card("tags", folded(tags, (rows) => table(columns, rows, { key, stacks: true })));
+  return tags.length > 0 && card("tags", folded(tags, shown, (rows) => table(columns, rows, { key, stacks: true })));
 }

@@ -1,1 +1,1 @@
-"""Summarise request logs: records to figures, figures to a document, and that to text, JSON or a page."""
+"""Summarise request logs. The records become one document, which is shown as text, JSON or HTML."""

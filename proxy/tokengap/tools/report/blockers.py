@@ -1,4 +1,4 @@
-"""What the log says of the requests whose prefill held others up, whatever the order of its records."""
+"""Remember the requests whose prefill delayed others. The log's records may come in any order."""
 
 from collections import Counter, OrderedDict
 
@@ -13,12 +13,12 @@ LONG_PROMPT_TOKENS = 1000
 
 class Blockers:
     def __init__(self) -> None:
-        self._callers = Counter[str]()  # by the id of the request that held them up
+        self._callers = Counter[str]()  # delayed requests, by the id of the one that delayed them
         self._known: dict[str, Blocker] = {}
         self._long_prompts: OrderedDict[str, Blocker] = OrderedDict()  # the latest
 
     def see(self, record: Record) -> None:
-        """Show it every record. A blocker may be logged before those that it held up, or after."""
+        """Call this for every record. A blocker may be logged before or after the requests it delayed."""
         id, tokens = record.id, record.input_tokens
         if (blamed := id in self._callers) or (tokens and tokens >= LONG_PROMPT_TOKENS):
             table = self._known if blamed else self._long_prompts

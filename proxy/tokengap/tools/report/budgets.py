@@ -1,4 +1,4 @@
-"""What follows from a log's figures for each budget, and for `--check`."""
+"""Mark each budget as passed, failed or unknown, and decide the result of `--check`."""
 
 from collections.abc import Iterable, Iterator, Mapping
 
@@ -10,7 +10,7 @@ ROUNDED = "the log rounds gaps up to two digits"
 
 
 def marked(judged: Figures, figures: Mapping[str, Figure]) -> Iterator[Budget]:
-    """It also puts the log's own percentiles into `judged`, in place of interpolated ones."""
+    """Yield a row for each budget. The log's exact percentiles also replace the estimates in `judged`."""
     for limit in PERCENTILE_LIMITS:
         each, statistic = judged.budgets[limit.name], f"p{limit.percent}"
         each.value_ms = getattr(figures.get(limit.figure), statistic, None)

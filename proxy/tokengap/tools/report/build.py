@@ -1,9 +1,11 @@
-"""Read logs into sums, have them judged, and put the report together."""
+"""Read logs, add their requests up, judge the sums, and put the report together."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
 from tokengap.engine.logged import LoggedEngines
+from tokengap.judge.denials import shut_out_tags, with_outages
+from tokengap.judge.figures import not_served_well, tag_rows
 from tokengap.judge.results import judge
 from tokengap.judge.timeouts import with_timeouts
 from tokengap.logs.log import LogError, LogReader
@@ -14,6 +16,7 @@ from tokengap.model.record import Record
 from tokengap.model.traffic import Models, ModelTraffic, Traffic
 from tokengap.model.units import iso_time
 from tokengap.tools.report import budgets
+from tokengap.tools.report.coverage import Coverage
 from tokengap.tools.report.document import Document, Listing, Split, WorstStream
 from tokengap.tools.report.filters import Filters, is_tag
 from tokengap.tools.report.group import group, slice_of
@@ -30,7 +33,7 @@ NAMED = 10  # models and tags, in a message
 
 
 class Reading:
-    """This is one pass over some logs. Raises LogError if they hold nothing to summarise."""
+    """One pass over some logs. It raises LogError if they hold nothing to summarise."""
 
     def __init__(
         self,
@@ -47,8 +50,9 @@ class Reading:
         self._logs = [LogReader(path, warn=lambda assumption: None) for path in dict.fromkeys(paths)]
         self._filters, self._listed, self._with_engines = filters, listed, with_engines
         self._left_out = 0
-        self._models: dict[str, bool] = {}  # of those left out, and whether each was served
+        self._models: dict[str, bool] = {}  # of the requests left out, and whether each was served
         self._tags: set[str] = set()
+        self._coverage = Coverage()
         self._engines = LoggedEngines(filters.period[1])
         self.engines: list[Engine] = []  # with their profiles, once the report is made
         for record in with_timeouts(with_reasons(each for log in self._logs for each in log.read(on_bytes))):
@@ -59,6 +63,7 @@ class Reading:
     def _add(self, record: Record) -> None:
         sums = self.sums
         sums.blockers.see(record)
+        self._coverage.add(record)
         if record.tags and len(self._tags) < MAX_MODELS:
             self._tags.update(record.tags)
         own = sums.budgets_of(record.model)
@@ -68,7 +73,7 @@ class Reading:
         elif request.judgement.answered:
             sums.pasts[record.model].note_answer(record.stream, record.duration_ms / 1000, 0.0)
         logged, record.result = record.result, request.judgement.result
-        # All of an engine's traffic is its load, whatever else is chosen.
+        # Every request adds to its engine's load, also one that --where leaves out.
         if self._with_engines and self._filters.in_period(record):
             self._engines.add(record)
         if self._filters.tests and not self._filters.take(request):
@@ -110,7 +115,9 @@ class Reading:
         self.engines = self._engines.engines(sums.budgets_of, models.__contains__)
         engines = presented(self.engines)
         bad_periods = periods(source_of(sums, models := with_latest(models, sums)), engines)
-        diagnosis = diagnose(with_earlier(models, bad_periods), sums.budgets_of(OTHER_MODELS), (), engines)
+        models = with_earlier(models, bad_periods)
+        diagnosis = diagnose(models, sums.budgets_of(OTHER_MODELS), (), engines)
+        diagnosis.tags = tag_rows(total, shut_out_tags(with_outages(models)))
         judged, all_steps = (
             {each.model: each for each in diagnosis.models},
             defaultdict[int, Traffic](Traffic),
@@ -127,6 +134,7 @@ class Reading:
             engines=engines,
             periods=bad_periods,
             logs=[log.fields() for log in self._logs],
+            no_records=self._coverage.stretches(*self._filters.period),
             chosen=self._filters.options(),
             left_out=self._left_out,
             first_request=iso_time(sums.first) if groups else None,
@@ -159,5 +167,5 @@ def _split(sums: Sums, objective: float) -> Split | None:
     if not sums.by:
         return None
     values = [slice_of(value, each, objective) for value, each in sums.values.items()]
-    values.sort(key=lambda each: (each.goodput.good - each.goodput.callers, -each.requests, each.name))
+    values.sort(key=lambda each: (-not_served_well(each.goodput), -each.requests, each.name))
     return Split(name=sums.by, values=values)

@@ -15,6 +15,8 @@ def _comparable(group: Group) -> dict[tuple[str, str, str], float]:
     values = {}
     if group.goodput.share is not None:
         values["goodput", "share", "ratio"] = group.goodput.share
+    if group.requests:
+        values["denied", "share", "ratio"] = round(group.goodput.denied / group.requests, 6)
     for name, figure in group.figures.items():
         for statistic in ("mean",) if figure.unit == "ratio" else ("p50", "p99"):
             values[name, statistic, figure.unit] = getattr(figure, statistic)
@@ -46,7 +48,7 @@ def _changes(before: Group, after: Group) -> Changes:
 
 
 def _difference(model: str, *sides: list[Engine]) -> ModelDifference:
-    """A replica without a fit, such as one that has just started, counts only if none has one."""
+    """A replica that has just started has no fit. Such replicas count only if no replica has a fit."""
     profiles = [[each.profile for each in side if each.profile and each.serves(model)] for side in sides]
     fitted = [[each for each in side if each.fits] for side in profiles]
     return ModelDifference(model=model, **asdict(difference(*(fitted if all(fitted) else profiles))))

@@ -1,4 +1,4 @@
-"""What a report holds. Its JSON is what `--json` prints, and the text and the page are drawn from it."""
+"""What a report holds. Its JSON is what `--json` prints, and the text and the HTML page are drawn from it."""
 
 from typing import Any, Literal
 
@@ -6,10 +6,17 @@ from msgspec import Struct, field
 
 from tokengap.model.engine import Engine, ModelDifference
 from tokengap.model.record import Record, Value
-from tokengap.model.summary import Diagnosis, Goodput, Period
+from tokengap.model.summary import Diagnosis, Goodput, Level, Period
 from tokengap.model.terms import Cause, Reason, Result, Verdict
 
 Mark = Literal["fail", "unknown", "pass"]
+
+
+class Remark(Struct, frozen=True):
+    """A sentence, and how bad its news is. `Backticks` mark names."""
+
+    level: Level
+    text: str
 
 
 class Condition(Value, kw_only=True):
@@ -37,7 +44,7 @@ class Figure(Value, kw_only=True):
     p95: float | None = None
     p99: float | None = None
     max: float | None = None
-    p5: float | None = None  # these three where low is bad
+    p5: float | None = None  # p5, p1 and min are for a figure whose low values are bad
     p1: float | None = None
     min: float | None = None
     output_tokens: Condition | None = None
@@ -78,7 +85,7 @@ class Estimate(Value, kw_only=True):
 
 
 class Slice(Value, kw_only=True):
-    """It has the requests that began in one step of time, or those with one value of a field."""
+    """The requests that began in one step of time, or those with one value of a field."""
 
     name: str  # the step's start, or the value
     requests: int
@@ -94,7 +101,7 @@ class Slice(Value, kw_only=True):
 
 
 class Group(Value, kw_only=True):
-    """It has the requests of one model, or of all."""
+    """The requests of one model, or of all models."""
 
     goodput: Goodput
     results: dict[Result, int]
@@ -164,12 +171,21 @@ class Listing(Value, kw_only=True):
     requests: list[Record]  # the worst first
 
 
+class NoRecords(Value, kw_only=True):
+    """A stretch of time in which no logged request was running."""
+
+    since: str
+    until: str
+    seconds: float
+
+
 class Document(Value, kw_only=True):
     result: Mark
     diagnosis: Diagnosis
     engines: list[Engine]
     periods: list[Period]
     logs: list[dict[str, Any]]
+    no_records: list[NoRecords] = []  # the longest first
     chosen: list[str] = []  # the options that chose the requests
     left_out: int
     first_request: str | None = None

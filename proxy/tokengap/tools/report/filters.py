@@ -1,4 +1,4 @@
-"""Which requests a report is about, and the value by which `--by` and `--where` know each."""
+"""Choose the requests of a report, and give each request's value for `--by` and `--where`."""
 
 import re
 import shlex
@@ -13,7 +13,7 @@ from tokengap.model.record import Record
 from tokengap.model.units import iso_time
 
 _RANGE = re.compile(r"(\d+(?:\.\d+)?)?\.\.(\d+(?:\.\d+)?)?")
-# People could name a tag so before these were fields, and their commands must go on finding the tag.
+# 0.2.0 allowed tags with these names. A command that names one must still find the tag, and not the field.
 _TAG_FIRST = (
     *("instance", "upstream_address", "setup_fault", "harm", "timeout", "timeout_ms", "error_status"),
     *("empty", "retry", "request_bytes", "first_answer_ms", "served_by"),
@@ -34,7 +34,7 @@ def _text(value: object) -> str:
 
 
 def _field(record: Record | None, name: str) -> object:
-    """`gap_ms.max` looks inside a field. `tags.NAME` reaches a tag that is named as a field is."""
+    """`gap_ms.max` looks inside a field. `tags.NAME` reaches a tag that has the name of a field."""
     outer, _, inner = name.partition(".")
     value = getattr(record, outer)
     if not inner:
@@ -98,7 +98,7 @@ class Filters:
     where: list[tuple[str, str]] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        """It raises ValueError for a value that a filter cannot have."""
+        """Raise ValueError for a value that a filter cannot have."""
         self.tests: dict[str, list[Callable[[Judged], bool]]] = {}  # by name
         for name, wanted in self.where:
             try:
@@ -116,7 +116,7 @@ class Filters:
         return not (self.since or self.until) or self.period[0] <= record.started < self.period[1]
 
     def take(self, request: Judged) -> bool:
-        """A request needs one of the values that were given for each name."""
+        """For each name, a request must have one of the given values."""
         return all(any(test(request) for test in tests) for tests in self.tests.values())
 
     def options(self) -> list[str]:

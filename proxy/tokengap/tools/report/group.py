@@ -1,4 +1,4 @@
-"""A report's tables of one model or of all, read from their traffic."""
+"""Make a report's tables for one model, or for all models, from their traffic."""
 
 from collections.abc import Mapping
 
@@ -25,7 +25,7 @@ def _outcome(judged: Judgement) -> str:
 def group(traffic: Traffic, steps: Mapping[int, Traffic], judged: Figures, tokens: int | None) -> Group:
     figures = {name: figure for name in MEANINGS if (figure := figure_of(traffic, name))}
     asked = Traffic({each: requests for each, requests in traffic.requests.items() if each.asked})
-    # These are gaps alone. A diagnosis adds the time of answers that were held whole.
+    # Only gaps count here. A diagnosis also counts the time of answers that a buffer held whole.
     stall_ms = {c: round(judged.stall_ms[c] - traffic.sums.get((HELD_MS, c), 0), 3) for c in Cause}
     stalled = {cause: sum(n for j, n in asked.requests.items() if cause in j.causes) for cause in Cause}
     return Group(

@@ -1,4 +1,4 @@
-"""A report as one file that opens offline. It is drawn by the admin page's own modules, which it carries."""
+"""A report as one file that opens offline. It contains the admin page's modules, which draw it."""
 
 import base64
 import hashlib
@@ -14,13 +14,13 @@ from msgspec.structs import replace
 from rich.console import Console
 
 from tokengap import __version__
-from tokengap.tools.report import notes, text
+from tokengap.tools.report import changes, notes, text
+from tokengap.tools.report.answer import answer
 from tokengap.tools.report.document import Document
 from tokengap.tools.report.sums import Sums
-from tokengap.wording.engines import verdict
 from tokengap.wording.explain import explained
 
-HARMS, PICTURES = 6, 4  # the commonest
+HARMS, PICTURES = 6, 4  # so many of the commonest harms get listed requests, and a picture
 _IMPORT = re.compile(r'(?<=from ")\./([\w-]+\.js)')
 _FOLDERS = (files("tokengap.tools.report") / "page", files("tokengap.admin") / "page")
 
@@ -34,7 +34,7 @@ def _data_url(kind: str, content: str) -> str:
 
 
 def _modules(name: str, found: dict[str, str]) -> dict[str, str]:
-    """Make an import map of this module and its imports, since a data: URL can have no relative ones."""
+    """Make an import map of a module and its imports. A data: URL cannot import by a relative name."""
     if name not in found:
         source = _source(name)
         found[name] = _data_url("text/javascript", _IMPORT.sub(r"\1", source))
@@ -44,7 +44,7 @@ def _modules(name: str, found: dict[str, str]) -> dict[str, str]:
 
 
 def _as_text(report: Document) -> str:
-    """This is for a mail reader or a preview that runs no script."""
+    """Return the text report, for a mail reader or a preview that runs no script."""
     out = Console(file=(written := io.StringIO()), width=120, markup=False, emoji=False, force_terminal=False)
     for part in text.render(report):
         out.print(part)
@@ -59,9 +59,10 @@ def page(report: Document, sums: Sums) -> str:
         "report": report,
         "pictured": [explained(each, sums.budgets_of(each.model)) for each in pictured[:PICTURES]],
         "worst": [replace(each, timeline=None) for records in worst for each in records],
-        "troubles": list(notes.troubles(report)),
+        "answer": answer(report),
+        "warnings": list(notes.warnings(report)),
         "left_out": list(notes.left_out(report)),
-        "verdicts": list(map(verdict, report.comparison.engines if report.comparison else [])),
+        "changes": changes.tables(report),
         "version": __version__,
     }
     modules = _modules("report.js", {})

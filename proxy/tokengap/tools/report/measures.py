@@ -1,4 +1,4 @@
-"""Each figure of a report: what it means, and the samples and conditions that it rests on."""
+"""Each figure of a report: what it means, its samples, and the conditions under which they were taken."""
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
@@ -31,23 +31,26 @@ class Meaning(NamedTuple):
 
 
 MEANINGS = {
-    "ttft": Meaning("TTFT", "request", "request head received to first chunk sent"),
-    "tbt": Meaning("TBT", "chunk", "one chunk sent to the next, all streams' gaps pooled", weighted_by="gap"),
-    "mean_gap": Meaning("mean gap", "chunk", "first chunk sent to last, over chunks - 1"),
-    "max_gap": Meaning("max gap", "chunk", "a stream's longest TBT, or the silence that it ended in"),
-    "tpot": Meaning("TPOT", "token", "the time for each of the tokens that the server reported"),
-    "end_to_end": Meaning(
-        "end to end", "request", "request head received to last byte sent, of completed streams"
+    "ttft": Meaning("TTFT", "request", "from receiving the request's headers to sending the first chunk"),
+    "tbt": Meaning(
+        "TBT", "chunk", "from one chunk to the next, over the gaps of all streams", weighted_by="gap"
     ),
-    "unstreamed": Meaning("unstreamed", "request", "the same, of answers that came in one piece"),
+    "mean_gap": Meaning("mean gap", "chunk", "the mean of one stream's gaps"),
+    "max_gap": Meaning("max gap", "chunk", "a stream's longest gap, or the silence that it ended in"),
+    "tpot": Meaning("TPOT", "token", "the time per output token, where the server reported tokens"),
+    "end_to_end": Meaning("end to end", "request", "the whole time of a completed stream"),
+    "unstreamed": Meaning("unstreamed", "request", "the whole time of an answer that was not streamed"),
     "fluidity": Meaning(
-        "fluidity", "chunk", "share of send deadlines met, with the proxy's p99 budgets", unit="ratio"
+        "fluidity",
+        "chunk",
+        "the share of chunks that were sent in time, by the proxy's p99 budgets",
+        unit="ratio",
     ),
 }
 
 
 class Sample(Struct, gc=False):
-    """This is one request's value of each figure, and its conditions. It is small, so thousands can wait."""
+    """One request's value of each figure, and its conditions. It is small, because a batch has thousands."""
 
     ttft: float | None
     tbt: float | None  # a request has many: their p99
@@ -82,7 +85,7 @@ def sample_of(record: Record) -> Sample:
 
 
 def samples_of(traffic: Traffic, figure: str, band: Hashable = "", digits: int = 3) -> Histogram:
-    """Times are in seconds. The log has rounded TBT to two digits, and the rest are exact while few."""
+    """Times are in seconds. The log rounds TBT to two digits. Other samples are exact while they are few."""
     key = (f"{figure}_seconds", band)
     if found := traffic.histograms.get(key):
         return found
@@ -92,7 +95,7 @@ def samples_of(traffic: Traffic, figure: str, band: Hashable = "", digits: int =
 
 
 class Gaps:
-    """It counts streams' gaps in the log's own buckets and unit, which is most of a report's work."""
+    """Streams' gaps, counted in the log's own buckets and unit. This is most of a report's work."""
 
     __slots__ = ("_counts", "_largest_ms")
 
@@ -106,7 +109,7 @@ class Gaps:
             counts[top] += times
         if top > self._largest_ms:
             if gap := record.gap_ms:
-                # `max` may be a closing silence, which is no sample. Of under 100, p99 is the largest.
+                # `max` may be a closing silence, which is no sample. With under 100 gaps, p99 is the largest.
                 top = min(top, gap.max if gap.p99 is None or (record.chunks or 101) > 100 else gap.p99)
             self._largest_ms = max(self._largest_ms, top)
 
@@ -117,12 +120,12 @@ class Gaps:
 
 @cache
 def _band(of: str, bits: int) -> Band:
-    """Bands double, so a number's bit length gives its own. That of zero is for those without the field."""
+    """Bands double, so a number's bit length gives its band. Band zero has requests without the field."""
     return Band(of=of, least=(1 << bits) // 2, most=(1 << bits) - 1)
 
 
 class _Requests(NamedTuple):
-    """It labels the conditions of the requests that gave these figures a sample in this band."""
+    """The label for the conditions of the requests that gave these figures a sample in this band."""
 
     figures: tuple[str, ...]
     band: Hashable
@@ -137,7 +140,7 @@ class _Alike(Struct):
 
 
 class Batch:
-    """One model's requests wait here to be added up by columns, so that the loops run in C."""
+    """Some requests of one model. They are added up together, by columns, so that the loops run in C."""
 
     def __init__(self) -> None:
         self._by_step: defaultdict[int, list[Sample]] = defaultdict(list)
@@ -160,7 +163,7 @@ class Batch:
             alike.streams.append(sample)
 
     def add_to(self, traffic: Traffic, step_at: Callable[[int], Traffic]) -> None:
-        """Add every figure, with TTFT and TBT only in bands, and what the time axis shows to each step."""
+        """Add every figure to `traffic`, TTFT and TBT in bands. Add the time axis's figures to each step."""
         bands = defaultdict[Band, list[Sample]](list)
         for (step, load, unit, length), alike in self._alike.items():
             by_load, by_length, gaps = _band("concurrency", load), _band(unit, length), alike.gaps.histogram()
@@ -183,14 +186,14 @@ class Batch:
 
 
 def add_bands_up(traffic: Traffic) -> None:
-    """It gives TTFT and TBT their whole histograms, once all batches are in."""
+    """Make the whole histograms of TTFT and TBT from their bands. Call this after the last batch."""
     for (name, band), histogram in list(traffic.histograms.items()):
         if isinstance(band, Band) and _is_in(band, None):
             traffic.histogram((name, ""), histogram.edges, histogram.exact).merge(histogram)
 
 
 def _is_in(part: Hashable, band: Band | None) -> bool:
-    """A whole figure is the sum of its bands, without those of load, which have the same gaps again."""
+    """A whole figure is the sum of its bands. The bands of load are left out, as they repeat the gaps."""
     return part == band if band else not (isinstance(part, Band) and part.of == "concurrency")
 
 
@@ -224,7 +227,7 @@ def _add_conditions(
 
 
 def figure_of(traffic: Traffic, name: str, band: Band | None = None) -> Figure | None:
-    """There is none without samples."""
+    """Return None if the figure has no samples."""
     meaning, label, fields = MEANINGS[name], band or "", dict[str, Any]()
     if not ((values := traffic.histograms.get((f"{name}_seconds", label))) and values.samples > 0):
         return None

@@ -1,4 +1,4 @@
-"""Find the callers who were shut out for a part of a log, which its sums would hide."""
+"""Find outages in which requests were denied for a part of a log. The log's sums would hide them."""
 
 from collections import Counter
 from functools import partial
@@ -14,7 +14,8 @@ from tokengap.wording.periods import Source
 def is_all_of_traffic(model: ModelTraffic, sums: Sums, denied: int, seconds: float) -> bool:
     """Say whether a log's last denials were all of a model's requests, and not just those that had ended.
 
-    They were if they went on for much longer than an answer takes, or came about as fast as all requests did.
+    A denial ends at once, so it is logged while other requests still run. The denials count as all requests
+    if they lasted much longer than an answer takes, or came at about the usual rate of requests.
     """
     answers = filter(None, map(model.traffic.figure, ("end_to_end", "unstreamed")))
     usual_rate = model.traffic.number(lambda j: j.asked) / (sums.last + 1 - sums.first)
@@ -22,7 +23,7 @@ def is_all_of_traffic(model: ModelTraffic, sums: Sums, denied: int, seconds: flo
 
 
 def source_of(sums: Sums, models: Models) -> Source:
-    """Return what bad periods are found in."""
+    """Return the traffic in which to search for bad periods."""
     return Source(
         sums.ticks,
         models,
@@ -41,7 +42,7 @@ def with_latest(models: Models, sums: Sums) -> Models:
 
 
 def with_earlier(models: Models, periods: list[Period]) -> Models:
-    """An outage that is over counts if it denied more callers than the objective allows to be harmed."""
+    """An outage that is over counts if it denied more requests than the objective allows to be harmed."""
     marked = dict(models)
     for name, model in models.items():
         denied = Counter[str]()

@@ -1,4 +1,4 @@
-"""Correct the reasons in logs of 0.2.0, which blamed whichever request was waiting."""
+"""Correct the reasons in logs of 0.2.0, which blamed a stall on any request that was waiting."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -51,7 +51,7 @@ class _Block:
 
 
 def with_reasons(records: Iterable[Record]) -> Iterator[Record]:
-    """The order stays. Later versions write `instance`, and their reasons stand."""
+    """Yield the records in the same order. Those with `instance` are of a later version, and stay as is."""
     rest = iter(records)
     for record in rest:
         if record.instance:

@@ -23,7 +23,7 @@ ENOUGH_STREAMS, ENOUGH_SECONDS = 200, 3600
 _ROUND = [n * 10.0**power for power in range(-2, 6) for n in (1, 1.2, 1.5, 2, 2.5, 3, 4, 5, 6, 8)]
 _HEAD = """\
 # Budgets that this log's usual traffic meets, with headroom. They say what each model does, and not what
-# its callers need, so read them first. Put them in the file of `tokengap serve --config`, and send SIGHUP.
+# its users need, so read them first. Put them in the file of `tokengap serve --config`, and send SIGHUP.
 """
 
 
@@ -37,8 +37,9 @@ def _section(name: str, sample: RandomPart, today: Budgets) -> str:
     records, share = sample.models[name], sample.shares[name]
     kept = usual(records)
     if name in (OTHER_MODELS, UNKNOWN_MODEL) or not kept:
-        why = "none of its requests was a measured stream, ended well and was not buffered"
-        return _comment(f"Nothing is suggested for {_quoted(name)}: {'it is no one model' if kept else why}.")
+        no_stream = "it has no measured stream that ended well without a buffer"
+        why = "this name stands for several models" if kept else no_stream
+        return _comment(f"Nothing is suggested for {_quoted(name)}: {why}.")
     seconds = max(each.ended for each in kept) - min(each.started for each in kept)
     headroom = THIN_HEADROOM if (thin := len(kept) < ENOUGH_STREAMS) else HEADROOM
     seen = {limit: value for limit in LIMITS if (value := _usual_ms(limit, kept))}
@@ -49,7 +50,7 @@ def _section(name: str, sample: RandomPart, today: Budgets) -> str:
     lines = [
         _line(limit, chosen[limit.setting], value, _usual_ms(limit, sound)) for limit, value in seen.items()
     ]
-    # A section with the very name takes the place of a glob's, so it must keep what that one had set.
+    # A section with the exact name replaces a glob's section, so it must repeat what the glob had set.
     others = {name: getattr(today, name) for name in sorted(today.chosen.difference(chosen))}
     if chosen.get("tbt_p50_budget", 0) > today.stall_threshold:  # or its usual gaps would be stalls
         others["stall_threshold"] = chosen["tbt_p50_budget"]
@@ -61,8 +62,8 @@ def _section(name: str, sample: RandomPart, today: Budgets) -> str:
     evidence = [
         f"From {count(len(kept), 'usual stream')} in {span(seconds)}",
         f", in a random {percent(share)} of the log." if share < 1 else ".",
-        f" Left out: {len(records) - len(sound):,} that failed, were buffered or were no stream,",
-        f" and {len(sound) - len(kept):,} that were far slower than the model's norm.",
+        f" Left out: {len(records) - len(sound):,} that failed, were buffered or were not streamed,",
+        f" and {len(sound) - len(kept):,} that were far slower than the model usually is.",
         f" Goodput would have been {_goodput(records, budgets)} over the whole log",
         f" and {_goodput(kept, budgets)} for the usual streams; by today's budgets it is",
         f" {_goodput(records, today)}.",
@@ -82,9 +83,9 @@ def _line(limit: Limit, budget: float, usual_ms: float, with_slower_ms: float | 
 
 def _doubts(streams: int, seconds: float, headroom: float) -> Iterator[str]:
     if streams < ENOUGH_STREAMS:
-        yield f" The evidence is thin: a p99 needs {ENOUGH_STREAMS} streams or more."
+        yield f" There are too few streams: a p99 needs {ENOUGH_STREAMS} streams or more."
     if seconds < ENOUGH_SECONDS:
-        yield " The time is short, so run this again on a log that has the busiest hour."
+        yield " The log is short, so run this again on a log that has the busiest hour."
     yield f" The headroom is at least {headroom:g} times."
 
 
@@ -103,7 +104,7 @@ def _usual_ms(limit: Limit, records: list[Record]) -> float | None:
 
 
 def _budget(limit: Limit, seconds: float, thin: bool) -> float:
-    """A fast model gets no budget so tight that it would page for what no caller notices."""
+    """A fast model gets no budget so tight that it would alert on delays that no user notices."""
     least = limit.seconds(Budgets()) / (1 if thin or limit in (LIMIT["max_gap"], LIMIT["tbt_p99"]) else 2)
     return round(next((each for each in _ROUND if each >= max(seconds, least) - 1e-9), seconds), 3)
 

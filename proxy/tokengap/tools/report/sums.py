@@ -34,7 +34,7 @@ from tokengap.tools.report.worst import Worst
 FLUSH_EVERY = 20_000
 MAX_MODELS, MAX_UNSERVED_MODELS, MAX_VALUES = 100, 20, 1000
 MAX_STEPS = 120
-MAX_TICKS = 70_000  # past these they get longer
+MAX_TICKS = 70_000  # with more, each tick gets longer
 WORST_STREAMS = 5
 WORST_OF_A_HARM = 3
 OTHER_MODELS, OTHER_VALUES = "(other models)", "(other values)"
@@ -43,7 +43,7 @@ BudgetsOf = Callable[[str], Budgets]
 
 
 class Sums:
-    """What it keeps depends on the range of the values, and never on their number."""
+    """The memory that these sums take depends on the range of the values, and not on their number."""
 
     def __init__(
         self, budgets_of: BudgetsOf, by: str | None = None, sample: RandomPart | None = None
@@ -71,7 +71,7 @@ class Sums:
     def add(self, request: Judged, record: Record) -> None:
         judgement, harm = request.judgement, request.judgement.harm
         served = 200 <= (record.status or 0) < 300
-        if not judgement.asked:  # health checks and embeddings would flatter every figure, but may fail
+        if not judgement.asked:  # health checks and embeddings are in no figure, but they may fail
             add_request(self._timeless[self._other_names.model(record.model, served)], request)
             return
         model, tags = self._names.model(record.model, served), self._names.tags(record.tags)
@@ -124,7 +124,7 @@ class Sums:
             self.steps.lengthen(step)
 
     def totals(self) -> dict[str, Traffic]:
-        """Return each model's whole traffic, with the figures' histograms, which are the finer ones."""
+        """Return each model's whole traffic, with the figures' fine histograms and not those of the steps."""
         totals = {}
         for model, timeless in self._timeless.items():
             steps = (replace(each, histograms={}) for each in self.steps.models.get(model, {}).values())

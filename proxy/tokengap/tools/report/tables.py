@@ -4,12 +4,14 @@ from collections.abc import Iterable, Iterator
 
 from rich.text import Text
 
-from tokengap.model.units import count, duration, percent
-from tokengap.tools.report.document import Band, Change, Comparison, Document, Figure, Group
-from tokengap.tools.report.layout import ALL, Parts, Row, brief, heading, named, table
+from tokengap.model.units import count, duration
+from tokengap.tools.report import changes
+from tokengap.tools.report.document import Band, Document, Figure, Group
+from tokengap.tools.report.layout import LEVEL_STYLES, Parts, Row, brief, heading, named, remark, table
 from tokengap.tools.report.measures import MEANINGS
 from tokengap.tools.terminal.output import safe
 
+REMARKS_FIRST = 4  # about the baseline, on the first screen
 _UNITS = {"output_tokens": "tokens", "input_tokens": "tokens", "chunks": "chunks", "concurrency": "at once"}
 _STATISTICS = ("p50", "p95", "p99", "max")
 _LOW_STATISTICS = ("p50", "p5", "p1", "min")
@@ -45,6 +47,8 @@ def figures(report: Document) -> Parts:
             yield table(
                 ["", "per", "weight", "n", *_STATISTICS, "output", "load"], _figure_rows(group), range(3)
             )
+    if report.all.figures:
+        yield _meanings(report.all)
 
 
 def _band(band: Band | None) -> str:
@@ -61,7 +65,8 @@ def breakdowns(report: Document) -> Parts:
         ("TBT against output length (per chunk, weighted by gap)", whole.tbt_by_output_length),
         ("TTFT against input length (per request, weighted by request)", whole.ttft_by_input_length),
     ):
-        if rows := [[_band(each.band), f"{each.requests:,}", *_cells(each)] for each in bands]:
+        if sum(bool(each.band) for each in bands) > 1:  # one band compares nothing
+            rows = [[_band(each.band), f"{each.requests:,}", *_cells(each)] for each in bands]
             yield heading(f"{title}, {name}")
             yield table(["", "streams", "n", *_STATISTICS, "output", "load"], rows)
 
@@ -90,49 +95,27 @@ def estimates(report: Document) -> Parts:
     yield from map(Text, notes)
 
 
-def _change(row: Change) -> Row:
-    title = MEANINGS[row.figure].title if row.figure in MEANINGS else row.figure.replace("_", " ")
-    change = Text("-")
-    if row.change is not None:
-        worse = (row.change > 0) != (row.figure in ("fluidity", "goodput"))
-        change = Text(f"{row.change:+.1%}", "" if abs(row.change) < 0.05 else "red" if worse else "green")
-    shares = row.statistic == "share"
-    sides = (
-        percent(side) if shares and side is not None else _value(side, row.unit)
-        for side in (row.before, row.after)
-    )
-    return [title, row.statistic, *sides, change]
-
-
-def changes(comparison: Comparison) -> Parts:
-    groups = named(comparison.all, comparison.models)
-    if len(comparison.models) == 1 and (comparison.only_before or comparison.only_after):
-        groups.insert(0, (ALL, comparison.all))
-    for name, group in groups:
-        if not group.changes:
-            continue
+def comparison(report: Document) -> Parts:
+    if (remarks := changes.remarks(report))[REMARKS_FIRST:]:
+        yield heading("Against the baseline")
+        yield from map(remark, remarks)
+    for each in changes.tables(report):
+        name = "all models together" if each.model is None else safe(each.model)
         yield heading(
-            "Before and after for {}: {before:,} and {after:,} streams".format(name, **group.streams)
+            "Before and after for {}: {before:,} and {after:,} streams".format(name, **each.streams)
         )
-        yield table(["", "", "before", "after", "change"], map(_change, group.changes), range(2))
-        for condition, seen in group.median_conditions.items():
-            line = f"Median {condition.replace('_', ' ')}: {seen.before:.0f} before, {seen.after:.0f} after"
-            yield (
-                Text(line, "dim")
-                if seen.alike
-                else Text(f"{line}; this alone can move the figures", "yellow")
-            )
-    for side, models in (("before", comparison.only_before), ("after", comparison.only_after)):
-        if models:
-            yield Text(f"Only {side}: {safe(', '.join(models))}")
+        rows: list[Row] = [
+            [r.figure, r.before, r.after, Text(r.change, LEVEL_STYLES[r.level])] for r in each.rows
+        ]
+        yield table(["", "before", "after", "change"], rows, (0, 3))
+        yield from map(remark, each.notes)
 
 
-def legend(report: Document) -> Parts:
-    if report.all.figures:
-        yield heading("Measured at the proxy, so a buffer after it does not show")
-        rows = [(MEANINGS[name].title, MEANINGS[name].measured) for name in report.all.figures]
-        rows.append(("output", "median length of those answers, in tokens (tok) or else chunks (ch)"))
-        rows.append(("load", "median number of requests running as those began"))
-        made = table(["", ""], rows, range(2))
-        made.show_header = False
-        yield made
+def _meanings(whole: Group) -> Text:
+    meanings = " ".join(f"{MEANINGS[name].title}: {MEANINGS[name].measured}." for name in whole.figures)
+    return Text(
+        f"\nAll are measured at the proxy, so a buffer after it does not show. {meanings} n: the number of"
+        " samples. output: the median length of the answers, in tokens (tok) or chunks (ch). load: the median"
+        " number of requests that were running when each began.",
+        "dim",
+    )

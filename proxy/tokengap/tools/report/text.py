@@ -1,83 +1,121 @@
-"""A report for people to read. It shows what the document holds, and judges nothing itself."""
+"""A report as text. It shows what the document holds, and judges nothing itself."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 
 from rich.padding import Padding
 from rich.text import Text
 
 from tokengap.model.record import Record
-from tokengap.model.summary import Blocker, Figures, Finding, Period
-from tokengap.model.terms import REASONS, Cause, Result, Verdict
-from tokengap.model.units import count, duration, iso_time, percent, span
-from tokengap.tools.report import notes, tables
-from tokengap.tools.report.budgets import ROUNDED
-from tokengap.tools.report.document import Budget, Document, Listing, Slice
+from tokengap.model.summary import Blocker, Finding, Period
+from tokengap.model.terms import Result
+from tokengap.model.units import count, duration, iso_time, percent
+from tokengap.tools.report import notes, sections, tables
+from tokengap.tools.report.answer import PERIODS, Answer, answer
+from tokengap.tools.report.document import Document, Listing
 from tokengap.tools.report.filters import options
-from tokengap.tools.report.layout import Parts, Row, brief, heading, named, table
+from tokengap.tools.report.layout import LEVEL_STYLES, Parts, Row, heading, remark, table
 from tokengap.tools.report.sums import OTHER_MODELS
-from tokengap.tools.terminal import engines
-from tokengap.tools.terminal.output import VERDICT_STYLES, safe
-from tokengap.tools.terminal.parts import hanging, prose, served_well, state
-from tokengap.wording.engines import verdict
+from tokengap.tools.report.tables import REMARKS_FIRST
+from tokengap.tools.terminal.output import safe
+from tokengap.tools.terminal.parts import details, hanging, prose, result_of, served_well
 
 STEPS = 30
-PERIODS = 10
-VALUES = 30
-CURVES = 3
-_SPEED_STYLES = {"slower": "bold red", "faster": "green", "same": "", "unknown": "yellow"}
-_MARK_STYLES = {"pass": "green", "fail": "bold red", "unknown": "yellow"}
-_LEVEL_STYLES = {"bad": "bold red", "warning": "yellow", "good": "green", "idle": "dim"}
 
 
-def _listed(counts: Mapping[str, int]) -> str:
-    return ", ".join(f"{number:,} {name}" for name, number in counts.items())
+def _logs(report: Document) -> Parts:
+    sides = [("", report), *([("Baseline ", report.baseline)] if report.baseline else [])]
+    for label, side in sides:
+        for log in side.logs:
+            yield Text(f"{label}{safe(log['name'])}: {count(log['records'], 'record')}", "dim")
 
 
-def _logs(report: Document, label: str = "") -> Parts:
-    for log in report.logs:
-        yield Text(f"{label}{safe(log['name'])}: {count(log['records'], 'record')}")
-    yield from (Text(safe(trouble), "yellow") for trouble in notes.troubles(report))
+def _warnings(report: Document) -> Parts:
+    yield from (prose(each, "yellow") for each in notes.warnings(report))
 
 
-def _overview(report: Document) -> Parts:
-    yield from _logs(report)
-    if report.all.requests:
-        period = f"{report.first_request} to {report.last_request}"
-        yield Text(f"{count(report.all.requests, 'request')} to models, {period}")
+def _harms(report: Document) -> dict[str, int]:
+    whole = report.all
+    harms = {str(result): many for result, many in whole.results.items() if result is not Result.GOOD}
+    harms |= {"timed out": whole.goodput.timed_out, "denied": whole.goodput.denied}
+    return {name: many for name, many in harms.items() if many}
 
 
-def _goodput(report: Document) -> Parts:
-    whole = report.all.goodput
-    if whole.shut_out:
-        others = f"; {whole.good:,} of {count(whole.callers, 'other')} were served well" * bool(whole.callers)
-        denied = f"{count(whole.shut_out, 'request')} denied in an outage"
-        yield Text.assemble(heading("Goodput: "), (denied, "bold red"), others)
-    elif whole.callers:
-        served = f" of {count(whole.callers, 'request')} were served well"
-        yield Text.assemble(heading("Goodput: "), served_well(whole), served)
-    else:
-        return
-    harms = [result for result in Result if result is not Result.GOOD and report.all.results[result]]
-    rows: list[Row] = [
-        [
-            safe(each.model),
-            served_well(each.goodput),
-            percent(each.goodput.objective),
-            Text("pass", "green") if each.goodput.met else Text("FAIL", "bold red"),
-            f"{each.goodput.callers:,}",
-            *(f"{each.results[harm]:,}" if each.results[harm] else "-" for harm in harms),
-            *[f"{each.goodput.timed_out:,}"] * bool(whole.timed_out),
-        ]
-        for each in report.diagnosis.models
-        if each.goodput.callers or each.goodput.shut_out
-    ]
-    yield table(
-        ["", "goodput", "objective", "", "callers", *harms, *["timed out"] * bool(whole.timed_out)], rows
-    )
+def _served(report: Document) -> Text:
+    goodput, harms = report.all.goodput, sorted(_harms(report).items(), key=lambda each: -each[1])
+    rest = f" Not served well: {', '.join(f'{many:,} {name}' for name, many in harms)}." if harms else ""
+    if goodput.shut_out:
+        others = f" {goodput.good:,} of {count(goodput.callers, 'other request')} were served well."
+        outage = f"No. {count(goodput.shut_out, 'request')} denied in an outage."
+        return Text.assemble((outage, "bold red"), others * bool(goodput.callers))
+    if not goodput.callers:
+        return Text(f"No request could be judged.{rest}")
+    share = f"{percent(goodput.good, goodput.callers)} of {count(goodput.callers, 'request')}"
+    against = f"the objective is {percent(goodput.objective)}"
+    if not goodput.met and (goodput.share or 0) >= goodput.objective:
+        against = "at least one model misses its objective"
+    word = ("Yes", "bold green") if goodput.met else ("No", "bold red")
+    return Text.assemble(word, f". Goodput is {share}, and {against}.{rest}")
+
+
+def _answer_rows(report: Document, found: Answer) -> Iterator[tuple[str, Text]]:
+    headline = found.headline
+    yield "Served well", _served(report)
+    if headline.level != "good":
+        label = "Why not" if report.all.goodput.met is False else "But" if report.all.goodput.met else "Why"
+        yield label, Text("\n").join([prose(headline.text, "bold"), *_culprits(headline)])
+    if headline.advice:
+        yield "Note" if headline.level == "good" else "What to do", prose(headline.advice)
+    if listing := _listing(headline):
+        yield "List them", listing
+    if found.periods and not isinstance(headline, Period):
+        when = notes.during(found.periods[0].since, found.periods[0].until)
+        yield (
+            "Bad periods",
+            Text(
+                f"The worst of {len(report.periods)} is from {when}."
+                if found.periods[1:]
+                else f"One, from {when}."
+            ),
+        )
+    if found.room:
+        yield "Room left", remark(found.room)
+    if remarks := found.against_baseline:
+        rest = [Text(f"and {len(remarks) - REMARKS_FIRST} more", "dim")] if remarks[REMARKS_FIRST:] else []
+        yield "Baseline", Text("\n").join([*map(remark, remarks[:REMARKS_FIRST]), *rest])
+
+
+def first_screen(report: Document) -> Parts:
+    """Say whether requests were served well, why not, what to do, and how much room is left."""
+    if report.first_request and report.last_request:
+        requests = f"{count(report.all.requests, 'request')} for {count(len(report.models), 'model')}"
+        yield Text(f"{requests}, {notes.during(report.first_request, report.last_request)}\n")
+    yield hanging(*((Text(label, "bold"), text) for label, text in _answer_rows(report, answer(report))))
+    if warnings := list(_warnings(report)):
+        yield Text()
+        yield from warnings
+
+
+def _models(report: Document) -> Parts:
+    harms = _harms(report)
+    rows: list[Row] = []
+    for each in report.diagnosis.models:
+        goodput = each.goodput
+        own = {"timed out": goodput.timed_out, "denied": goodput.denied}
+        own |= {str(result): many for result, many in each.results.items()}
+        mark = {True: Text("pass", "green"), False: Text("FAIL", "bold red"), None: Text()}[goodput.met]
+        if goodput.callers or goodput.denied:
+            judged: Row = [served_well(goodput), percent(goodput.objective), mark, f"{goodput.callers:,}"]
+            rows.append([safe(each.model), *judged, *(f"{own[h]:,}" if own[h] else "-" for h in harms)])
+    if len(rows) > 1:
+        yield heading("By model")
+        yield table(["", "served well", "objective", "", "judged", *harms], rows)
 
 
 def _blocker(blocker: Blocker) -> Text:
-    facts = [f"held up {blocker.callers:,}", *map("=".join, (blocker.tags or {}).items())]
+    facts = [
+        f"delayed {count(blocker.callers or 0, 'request')}",
+        *map("=".join, (blocker.tags or {}).items()),
+    ]
     if blocker.input_tokens:
         facts.append(count(blocker.input_tokens, "input token"))
     if blocker.upstream_id:
@@ -85,190 +123,50 @@ def _blocker(blocker: Blocker) -> Text:
     return Text(safe(f"  {blocker.id}: {', '.join(facts)}"))
 
 
-def _lines(finding: Finding) -> Iterator[Text]:
-    yield prose(finding.text, "bold" if finding.level == "bad" else "")
-    chosen, period = options(finding.where), ""
+def _culprits(finding: Finding) -> Iterator[Text]:
     if isinstance(finding, Period):
-        period = f"--since {finding.since} --until {finding.until}\n"
         yield from map(_blocker, finding.blockers)
     elif finding.requests:
-        yield Text(safe(f"Behind: {' '.join(finding.requests)}"))
-    if finding.advice:
-        yield prose(finding.advice)
-    if chosen and OTHER_MODELS not in chosen:  # no option can choose that row
-        yield Text(f"--list {period}{safe(chosen)}", "dim")
+        yield Text(safe(f"Caused by {', '.join(finding.requests)}."))
+
+
+def _listing(finding: Finding) -> Text | None:
+    """Return the options that list the requests of a finding. No option can choose the other models."""
+    chosen = options(finding.where)
+    period = f"--since {finding.since} --until {finding.until}\n" if isinstance(finding, Period) else ""
+    return Text(f"--list {period}{safe(chosen)}", "dim") if chosen and OTHER_MODELS not in chosen else None
 
 
 def _findings(findings: Iterable[Finding]) -> Parts:
-    rows = ((Text(each.level, _LEVEL_STYLES[each.level]), Text("\n").join(_lines(each))) for each in findings)
+    def lines(each: Finding) -> Text:
+        text = prose(each.text, "bold" if each.level == "bad" else "")
+        return Text("\n").join(
+            filter(None, [text, *_culprits(each), prose(each.advice or ""), _listing(each)])
+        )
+
+    rows = ((Text(each.level, LEVEL_STYLES[each.level]), lines(each)) for each in findings)
     yield Padding(hanging(*rows), (0, 0, 0, 1))
 
 
-def judgement(report: Document) -> Parts:
-    """Say were callers served well, and if not, when, why, and what to do."""
-    yield from _overview(report)
-    yield from _goodput(report)
-    if report.periods:
-        worst = sorted(report.periods, key=lambda each: -(each.callers or 0))[:PERIODS]
-        some = f": the {PERIODS} worst; --json has more" if len(report.periods) > PERIODS else ""
-        yield heading(f"Bad periods{some}")
-        yield from _findings(each for each in report.periods if each in worst)
-    elif report.all.goodput.callers:
-        yield Text.assemble(heading("Bad periods: "), "none stands out")
-    yield heading("Findings, over the whole time")
-    yield from _findings(report.diagnosis.findings)
-    if report.comparison and report.comparison.engines:
-        yield heading("Is it slower than the baseline?")
-        yield from (prose(verdict(each), _SPEED_STYLES[each.verdict]) for each in report.comparison.engines)
-
-
-def _room(report: Document) -> Parts:
-    if room := engines.room(report.engines):
-        yield heading("Room left")
-        yield room
-    for each in [each for each in report.engines if not each.unknown][:CURVES]:
-        yield heading(f"Predicted for {safe(engines.label(each))}, with this mix of requests")
-        yield engines.curve(each)
-        yield engines.basis(each)
-
-
-def _slices(title: str, slices: Iterable[tuple[str, Slice]]) -> Parts:
-    def row(name: str, each: Slice) -> Row:
-        spreads = (
-            duration(spread.get(at)) for spread in (each.ttft_ms, each.tbt_ms) for at in ("p50", "p99")
-        )
-        return [
-            name,
-            brief(each.requests),
-            served_well(each.goodput),
-            *spreads,
-            f"{each.concurrency:,}",
-            duration(sum(each.stall_ms.values()) or None),
-            each.harm.replace("/", " ") if each.harm else "denied" if each.denied else "",
-        ]
-
-    names = [title, "n", "goodput", "TTFT p50", "p99", "TBT p50", "p99", "load", "stalls", "commonest harm"]
-    yield table(names, (row(*each) for each in slices), (0, 9))
-
-
-def _split(report: Document) -> Parts:
-    if by := report.by:
-        some = f": the {VALUES} most harmed of {len(by.values):,}" if len(by.values) > VALUES else ""
-        yield heading(f"By {safe(by.name)}{some}")
-        yield from _slices("", ((safe(each.name) or "(none)", each) for each in by.values[:VALUES]))
-
-
-def _over_time(report: Document) -> Parts:
-    if len(steps := report.all.steps) > 1:
-        name = named(report.all, report.models)[0][0]
-        yield heading(
-            f"Over time, {name}: requests by when they began, in steps of {span(report.step_seconds)}"
-        )
-        start = len("2026-12-25T") if steps[0].name[:10] == steps[-1].name[:10] else len("2026-")
-        end = -len(":00Z" if report.step_seconds >= 60 else "Z")
-        yield from _slices("UTC", ((each.name[start:end].replace("T", " "), each) for each in steps))
-
-
-def _budget(row: Budget, usual: Budget) -> Text:
-    if row.value_ms is None:
-        return Text("no samples", "dim")
-    word = {"pass": "pass", "fail": "FAIL", "unknown": "close"}[row.result]
-    own = f" ({duration(row.budget_ms)})" if usual.by_model and not row.by_model else ""
-    return Text(f"{duration(row.value_ms)} {word}{own}", _MARK_STYLES[row.result])
-
-
-def _budgets(report: Document) -> Parts:
-    whole = report.all
-    hidden = report.periods and report.result != "fail"
-    but = " over the whole time, but see the bad periods" if hidden else ""
-    yield Text.assemble(heading("Budgets: "), (report.result.upper(), _MARK_STYLES[report.result]), but)
-    groups = [(name, group) for name, group in named(whole, report.models) if group.streams]
-    rows: list[Row] = [
-        ["budget", "", *("by model" if row.by_model else duration(row.budget_ms) for row in whole.budgets)]
-    ]
-    rows += (
-        [name, brief(group.streams), *map(_budget, group.budgets, whole.budgets)] for name, group in groups
-    )
-    if groups:
-        yield table(
-            ["", "streams", *(f"{row.figure.upper()} {row.statistic}" for row in whole.budgets)], rows
-        )
-    else:
-        yield Text("No stream gave a sample of TTFT or TBT.")
-    if any(row.reason == ROUNDED for _, group in groups for row in group.budgets):
-        yield Text(f"close: {ROUNDED}, and the budget is within that rounding.")
-    if buffered := report.diagnosis.verdicts[Verdict.UPSTREAM_BUFFER]:
-        note = "came through a buffer. That makes most gaps zero and flatters TBT: see max gap."
-        yield Text(f"{count(buffered, 'stream')} {note}", "yellow")
-
-
-def _judged(report: Document) -> list[tuple[str, Figures]]:
-    return named(report.diagnosis, {each.model or "": each for each in report.diagnosis.models})
-
-
-def _stall_rows(name: str, figures: Figures) -> Iterator[Row]:
-    for cause in filter(figures.stall_ms.get, Cause):
-        ms, spent = figures.stall_ms[cause], figures.stall_reason_ms
-        reasons = sorted(filter(spent.get, REASONS.get(cause, ())), key=lambda reason: -spent[reason])
-        yield [
-            name,
-            Text(cause, VERDICT_STYLES[cause]),
-            duration(ms),
-            percent(ms, sum(figures.stall_ms.values())),
-            f"{figures.stalls[cause]:,}",
-            ", ".join(f"{reason} {duration(spent[reason])}" for reason in reasons),
-        ]
-
-
-def _stalls(report: Document) -> Parts:
-    whole = report.all
-    if not whole.streams:
-        return
-    yield heading(
-        f"Stall time by cause: {whole.stalled_streams:,} of {count(whole.streams, 'stream')} stalled"
-    )
-    if rows := [row for each in _judged(report) for row in _stall_rows(*each)]:
-        yield table(["", "cause", "total", "share", "stalls", "reasons"], rows, (0, 1, 5))
-    if worst := report.worst_streams:
-        yield heading("Worst streams")
-        cells = [[*map(safe, (s.id, s.time, s.model, s.verdict)), duration(s.max_gap_ms)] for s in worst]
-        yield table(["id", "time", "model", "verdict", "max gap"], cells, range(4))
-
-
-def _ttft_parts(report: Document) -> Parts:
-    if parts := [part for part, ms in report.diagnosis.ttft_parts_ms.items() if ms]:
-        yield heading("Where the wait for the first token went (server: not explained further)")
-        rows = [
-            [name, *(percent(each.ttft_parts_ms[part], total_ms) for part in parts)]
-            for name, each in _judged(report)
-            if (total_ms := sum(each.ttft_parts_ms.values()))
-        ]
-        yield table(["", *parts], rows)
-
-
-def _counts(report: Document) -> Parts:
-    whole = report.all
-    yield Text()
-    if whole.requests:
-        yield Text(f"Outcomes: {_listed(whole.outcomes)}")
-    if finishes := {str(why): many for why, many in report.diagnosis.finish_reasons.items() if many}:
-        yield Text(f"Finish reasons: {_listed(finishes)}")
-    if verdicts := {str(verdict): streams for verdict, streams in whole.verdicts.items()}:
-        yield Text(f"Verdicts of {count(whole.streams, 'stream')}: {_listed(verdicts)}")
-    yield from (Text(safe(note)) for note in notes.left_out(report))
-
-
-def _comparison(report: Document) -> Parts:
-    if report.baseline and report.comparison:
-        yield Text()
-        yield from _logs(report.baseline, "Baseline ")
-        yield from tables.changes(report.comparison)
+def _periods_and_findings(report: Document) -> Parts:
+    found = answer(report)
+    headline_is_period = isinstance(found.headline, Period)
+    if found.periods:
+        some = f": only the {PERIODS} worst; --json has more" if found.periods_left_out else ""
+        yield heading(f"{'Other bad' if headline_is_period else 'Bad'} periods{some}")
+        yield from _findings(sorted(found.periods, key=lambda each: each.since))
+    elif report.all.goodput.callers and not report.periods:
+        yield Text.assemble(heading("Bad periods: "), "none found")
+    if found.findings:
+        yield heading(f"{'Findings' if headline_is_period else 'Other findings'}, over the whole time")
+        yield from _findings(found.findings)
 
 
 def _request(record: Record) -> Row:
     return [
         *map(safe, (record.id, record.upstream_id or "-", iso_time(record.started), record.model)),
-        state(record),
+        result_of(record),
+        details(record),
         *map(duration, (record.ttft_ms, record.max_gap_ms or None, record.duration_ms)),
     ]
 
@@ -276,29 +174,36 @@ def _request(record: Record) -> Row:
 def requests(report: Document) -> Parts:
     listing = report.listing or Listing(matched=0, requests=[])
     yield from _logs(report)
+    yield from _warnings(report)
     shown = len(listing.requests)
     some = f"The {shown:,} worst of " if shown < listing.matched else ""
     yield heading(
         f"{some}{count(listing.matched, 'request')}{'; --limit shows more' if some else ', worst first'}"
     )
-    names = ["id", "server's id", "began", "model", "result", "TTFT", "max gap", "total"]
-    yield table(names, map(_request, listing.requests), range(5))
+    names = ["id", "server's id", "began", "model", "result", "details", "TTFT", "max gap", "total"]
+    yield table(names, map(_request, listing.requests), range(6))
+
+
+def judgement(report: Document) -> Parts:
+    """Return the first screen, and then each model, bad period and finding."""
+    for section in (first_screen, _models, _periods_and_findings):
+        yield from section(report)
 
 
 def render(report: Document) -> Parts:
-    yield from judgement(report)
     for section in (
-        _room,
-        _split,
-        _over_time,
-        _budgets,
-        _stalls,
-        _ttft_parts,
-        _counts,
+        judgement,
+        sections.split,
+        tables.comparison,
+        tables.estimates,
+        sections.room,
+        sections.over_time,
+        sections.budgets,
+        sections.stalls,
+        sections.ttft_parts,
         tables.figures,
         tables.breakdowns,
-        tables.estimates,
-        _comparison,
-        tables.legend,
+        sections.counts,
+        _logs,
     ):
         yield from section(report)

@@ -13,19 +13,19 @@ from tokengap.model.record import Record
 from tokengap.model.terms import Cause, Outcome, Reason, Verdict
 
 MAX_RECORDS = 20_000  # of all models together
-SPELLS, LEAST_IN_A_SPELL = 40, 10
-SLOWER = 1.5  # a spell whose median is this many times the model's is a departure
+PARTS, LEAST_IN_A_PART = 40, 10  # the log's time is cut into so many parts, of so many streams
+SLOWER = 1.5  # a part whose median is this many times the model's is not usual
 NOISE_MS = 5  # unless it is slower by no more than this
-OUTLIER = 3.0  # one stream departs only if it is at least this many times the median
-# Outliers are the model's nature if they come in most spells, and are common. Late first tokens need a
-# quarter of that share, since prompts differ so much.
+OUTLIER = 3.0  # one stream is an outlier only if it is at least this many times the median
+# Outliers count as usual if they occur in the share RECURRING of the parts, and in the share COMMON of the
+# streams. Late first tokens need only a quarter of COMMON, since prompts differ so much.
 RECURRING, COMMON = 0.75, 0.2
 
 Figure = Callable[[Record], float | None]
 
 
 class RandomPart:
-    """It keeps all requests of a short log, and a random part of each model's from a long one."""
+    """All requests of a short log, or a random sample of each model's requests in a long log."""
 
     def __init__(self) -> None:
         self.models: defaultdict[str, list[Record]] = defaultdict(list)
@@ -64,23 +64,23 @@ def longest_gap_ms(record: Record) -> float | None:
 
 
 def usual(records: list[Record]) -> list[Record]:
-    """Leave out the spells in which the model was slower than its norm, and then the streams that were."""
-    spells = list(_spells(sorted(filter(is_sound, records), key=lambda record: record.started)))
+    """Leave out the times in which the model was slower than usual, and then single slow streams."""
+    parts = list(_parts(sorted(filter(is_sound, records), key=lambda record: record.started)))
     for figure in (ttft_ms, pace_ms, longest_gap_ms):
-        medians = [median(values) if (values := _values(each, figure)) else 0.0 for each in spells]
-        # Each spell has one vote, since an overload has the most requests. Incidents only ever slow a model.
+        medians = [median(values) if (values := _values(each, figure)) else 0.0 for each in parts]
+        # Each part has one vote, since an overload has the most requests. Incidents only ever slow a model.
         known = sorted(filter(None, medians))
         most = SLOWER * known[len(known) // 3] + NOISE_MS if known else 0.0
-        spread = _spread(spells, figure)
-        spells = [spell for spell, own in zip(spells, medians, strict=True) if own <= most * spread]
-    kept = [record for spell in spells for record in spell]
+        spread = _spread(parts, figure)
+        parts = [part for part, own in zip(parts, medians, strict=True) if own <= most * spread]
+    kept = [record for part in parts for record in part]
     long_prompt = OUTLIER * median([record.input_tokens or 0 for record in kept] or [0])
     for figure, least_share in ((ttft_ms, COMMON / 4), (pace_ms, COMMON), (longest_gap_ms, COMMON)):
-        fence = _fence(_values(kept, figure))
-        hit = sum(any(value > fence for value in _values(spell, figure)) for spell in spells)
-        over = sum(value > fence for value in _values(kept, figure))
-        if hit < RECURRING * len(spells) or over <= max(1, least_share * len(kept)):
-            kept = [r for r in kept if (figure(r) or 0) <= fence or _is_explained(r, figure, long_prompt)]
+        limit = _outlier_limit(_values(kept, figure))
+        hit = sum(any(value > limit for value in _values(part, figure)) for part in parts)
+        over = sum(value > limit for value in _values(kept, figure))
+        if hit < RECURRING * len(parts) or over <= max(1, least_share * len(kept)):
+            kept = [r for r in kept if (figure(r) or 0) <= limit or _is_explained(r, figure, long_prompt)]
     return kept
 
 
@@ -98,34 +98,34 @@ def _values(records: list[Record], figure: Figure) -> list[float]:
     return [value for record in records if (value := figure(record))]
 
 
-def _spells(records: list[Record]) -> Iterator[list[Record]]:
-    """Cut the records into equal lengths of time. One with too few goes on until it has enough."""
+def _parts(records: list[Record]) -> Iterator[list[Record]]:
+    """Cut the records into equal lengths of time. A part with too few records is made longer."""
     if not records:
         return
-    first, spell = records[0].started, list[Record]()
-    length = (records[-1].started - first) / SPELLS or 1.0
+    first, part = records[0].started, list[Record]()
+    length = (records[-1].started - first) / PARTS or 1.0
     for _, group in groupby(records, lambda record: (record.started - first) // length):
-        spell += group
-        if len(spell) >= LEAST_IN_A_SPELL:
-            yield spell
-            spell = []
-    if spell:
-        yield spell
+        part += group
+        if len(part) >= LEAST_IN_A_PART:
+            yield part
+            part = []
+    if part:
+        yield part
 
 
-def _spread(spells: list[list[Record]], figure: Figure) -> float:
-    """Return how far chance can move a spell's median, as a factor, from how the spells' own streams vary."""
+def _spread(parts: list[list[Record]], figure: Figure) -> float:
+    """Return how far chance can move a part's median, as a factor, from how the parts' own streams vary."""
     factors = [
         min(high / low, 100) ** (3 / len(values) ** 0.5)
-        for spell in spells
-        if len(values := _values(spell, figure)) > 1
+        for part in parts
+        if len(values := _values(part, figure)) > 1
         for low, _, high in [quantiles(values, method="inclusive")]
     ]
     return float(median(factors)) if factors else 1.0
 
 
-def _fence(values: list[float]) -> float:
-    """Return the value above which a stream is an outlier, on a scale of ratios as times have it."""
+def _outlier_limit(values: list[float]) -> float:
+    """Return the value above which a stream is an outlier. Times are compared by their ratios."""
     if len(values) < 4:
         return max(values, default=0.0)
     middle, low = median(values), quantiles(values, method="inclusive")[0]

@@ -1,4 +1,4 @@
-"""The few requests that a report names, out of any number."""
+"""Keep the few worst requests out of any number."""
 
 import heapq
 from collections.abc import Callable
@@ -12,7 +12,7 @@ Rank = Callable[[Record], tuple[float, ...]]  # the higher, the worse
 
 
 def by_harm(record: Record) -> tuple[float, ...]:
-    """After the harmed come those with no result, and then the rest, each by their longest wait."""
+    """Harmed requests come first, then those without a result, then the rest. Longer waits come first."""
     return (
         badness(record),
         record.result is None,
@@ -43,5 +43,5 @@ class Worst:
             heapq.heapreplace(self._heap, (*key, self.seen, copy(record)))
 
     def records(self) -> list[Record]:
-        """The worst comes first."""
+        """Return the kept records, the worst first."""
         return [entry[-1] for entry in sorted(self._heap, reverse=True)]

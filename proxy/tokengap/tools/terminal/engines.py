@@ -23,11 +23,12 @@ def label(engine: Engine) -> str:
 
 def _table(engines: Sequence[Engine]) -> Table:
     made = parts.table("ENGINES", "REQ/S", "CAPACITY", "USED", "BUSY", "LIMITED BY", right=range(1, 5))
+    made.columns[0].no_wrap, made.columns[0].overflow = False, "fold"  # names may differ only at their end
     for each in engines:
         (low, high), full = each.capacity_range or (0, 0), fullness(each)
         capacity = each.capacity_per_second
         made.add_row(
-            parts.name(label(each), 28),
+            Text(safe(label(each))),
             rate(each.requests_per_second or 0),
             f"{rate(capacity)} ({rate(low)}-{rate(high)})" if capacity else "none",
             Text(f"{full:.0%}" if capacity else "-", "red" if full > 1 else "yellow" * (full >= NEARLY_FULL)),
@@ -45,7 +46,7 @@ def _unknown(engines: Sequence[Engine]) -> Iterator[Text]:
 
 
 def room(engines: Sequence[Engine], most: int | None = None) -> Group | None:
-    """The fullest come first."""
+    """List the engines in their given order, which has the fullest first."""
     known = [each for each in engines if not each.unknown]
     shown: list[RenderableType] = []
     if known:
@@ -63,13 +64,13 @@ def pace_parts(engine: Engine) -> str:
 
 
 def curve(engine: Engine) -> Table:
-    """Each row is a predicted rate. Today and the capacity are marked on the nearest rows."""
+    """Each row is a predicted rate. The log's average and the capacity are marked on the nearest rows."""
 
     def bar(share: float, style: str) -> Text:
         return Text("#" * round(BAR_COLUMNS * min(1.0, share)), style)
 
     points, marks = engine.predicted, [""] * len(engine.predicted)
-    for name, at in (("today", engine.requests_per_second), ("capacity", engine.capacity_per_second)):
+    for name, at in (("average", engine.requests_per_second), ("capacity", engine.capacity_per_second)):
         if at:
             distances = [abs(each.requests_per_second - at) for each in points]
             marks[distances.index(min(distances))] += f"< {name} {rate(at)} "
@@ -88,13 +89,13 @@ def curve(engine: Engine) -> Table:
 
 
 def basis(engine: Engine) -> Text:
-    """Say what the prediction rests on."""
+    """Say what the prediction is based on."""
     limit = LIMITS[engine.limited_by or "slow"]
     beyond = f"Beyond the capacity, {limit}." if engine.capacity_per_second else f"At any load, {limit}."
     estimated = " Tokens were estimated from bytes and chunks." * engine.tokens_estimated
     return Text(
         f"{beyond} A step takes {duration(engine.step_ms)}, plus {duration(engine.context_ms_per_1k_tokens)}"
         f" per 1,000 tokens of context and {duration(engine.prefill_ms_per_1k_tokens)} per 1,000 of prompt."
-        f" That fits {engine.samples:,} streams with a median error of {percent(engine.error or 0)}."
+        f" These costs fit {engine.samples:,} streams with a median error of {percent(engine.error or 0)}."
         f"{estimated}"
     )

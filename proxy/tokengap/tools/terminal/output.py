@@ -1,4 +1,4 @@
-"""Plain when piped, coloured on a terminal, and never interpreting text that came from a request."""
+"""Output is plain when piped, and coloured on a terminal. Text from a request is never interpreted."""
 
 import io
 import sys

@@ -1,4 +1,4 @@
-"""Pieces that `top` and `show` both draw."""
+"""Pieces that `top`, `show` and `report` draw."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeVar
@@ -21,7 +21,7 @@ Name = TypeVar("Name", bound=str)
 
 
 def prose(sentence: str, style: str = "") -> Text:
-    """Backticks stay, since they are all that marks code when the output is piped."""
+    """Backticks stay, because nothing else marks code when the output is piped."""
     text = Text(safe(sentence), style)
     text.highlight_regex(r"`[^`]*`", "not dim cyan")
     return text
@@ -39,17 +39,29 @@ def _main_reason(record: Record, verdict: Verdict) -> Reason | None:
     return max(own, key=spent.__getitem__, default=None)
 
 
+def result_of(record: Record) -> Text:
+    """Return the result alone, as `top --result` and `report --where result=` take it."""
+    style = "dim" if not record.result else "green" if record.result is Result.GOOD else "red"
+    return Text(record.result or "-", style)
+
+
 def state(record: Record) -> Text:
-    """Say how it went, or how it is going."""
+    """Say in one text how a request went, or how it is going."""
+    harmed = record.result not in (None, Result.GOOD) and not record.overdue
+    return Text(", ").join(filter(None, [result_of(record) if harmed else None, details(record)]))
+
+
+def details(record: Record) -> Text:
+    """Say what the result does not: a timeout, the verdict, and an unusual outcome or status."""
     if record.overdue:
         what = "no first token" if record.waiting else "stalled"
         what = what if record.meant_as_stream else "no answer"
         return Text(f"{what} for {duration(record.silent_ms)}", "red")
     harmed = record.result not in (None, Result.GOOD)
-    words = [Text(str(record.result), "red")] if harmed else []
-    if record.timeout_ms:
-        words.append(Text(f"timeout of {duration(record.timeout_ms)}", "red"))
-    if record.verdict and not (words and (record.verdict is Verdict.SMOOTH or only_closed(record))):
+    words = [Text(f"timeout of {duration(record.timeout_ms)}", "red")] if record.timeout_ms else []
+    if record.verdict and not (
+        (harmed or words) and (record.verdict is Verdict.SMOOTH or only_closed(record))
+    ):
         words.append(cause(record.verdict, _main_reason(record, record.verdict)))
     if record.error_status:
         words.append(Text(f"{record.error_status} inside a 200", "dim"))
@@ -58,24 +70,32 @@ def state(record: Record) -> Text:
     elif (record.status or 0) >= 400:
         words.append(Text(f"HTTP {record.status}", "dim"))
     unjudged = "unmeasured" if record.unmeasured else "no output" if record.stream else "not a stream"
-    return Text(", ").join(words) or Text(unjudged, "dim")
+    return Text(", ").join(words) or Text("" if harmed else unjudged, "dim")
 
 
 def served_well(goodput: Goodput) -> Text:
-    if goodput.shut_out:  # the share is of the callers who came before that
+    if goodput.shut_out:  # the share would count only the requests from before the outage
         return Text("denied", "bold red")
     style = {True: "green", False: "bold red", None: ""}[goodput.met]
     return Text(percent(goodput.good, goodput.callers) if goodput.callers else "-", style)
 
 
-def name(value: str, width: int) -> Text:
-    text = Text(safe(value))
-    text.truncate(width, overflow="ellipsis")
+def name(value: str, width: int, among: Iterable[str] = ()) -> Text:
+    """Shorten a name by cutting a part out. The cut falls where it keeps the most of `among` different."""
+
+    def cut(text: str, start: int) -> str:
+        return text if len(text) <= width else f"{text[:start]}…{text[len(text) - (width - 1 - start) :]}"
+
+    names = set(among)
+    starts = sorted(range(width), key=lambda start: abs(start - width // 3))
+    best = max(starts, key=lambda start: len({cut(each, start) for each in names})) if value[width:] else 0
+    text = Text(safe(cut(value, best)))
+    text.truncate(width, overflow="ellipsis")  # some characters take two columns
     return text
 
 
 def shares(parts_ms: Mapping[Name, float], each: int = 1) -> str:
-    """The largest comes first. Times are divided by `each`."""
+    """List the parts of a time, the largest first. Each time is divided by `each`."""
     whole, ranked = sum(parts_ms.values()), sorted(parts_ms.items(), key=lambda part: -part[1])
     return ", ".join(f"{part} {duration(ms / each)} ({percent(ms, whole)})" for part, ms in ranked if ms)
 
@@ -102,7 +122,7 @@ def hanging(*rows: tuple[Text, Text]) -> Table:
 
 
 def findings(found: Iterable[Finding], *, with_advice: bool = True) -> Table:
-    """The headline always has its advice."""
+    """The first finding always comes with its advice."""
     rows = []
     for position, finding in enumerate(found):
         text = prose(finding.text, "" if position else "bold")
@@ -120,7 +140,7 @@ def advice(sentences: Iterable[str]) -> Table | None:
 
 
 def spaced(*blocks: RenderableType | None) -> Group:
-    """Return those that exist, with an empty line between."""
+    """Return the blocks that exist, with an empty line between them."""
     return Group(*[part for block in blocks if block is not None for part in ("", block)][1:])
 
 
@@ -128,19 +148,19 @@ def requests(title: str, records: Sequence[Record], unix_time: float, width: int
     if not records:
         return Text(f"{title}: none", "dim")
     wide = width >= WIDE_COLUMNS
-    made = table(
-        title, "AGO", "MODEL", "RESULT", "TTFT", "MAX GAP", *["CHUNKS", "TOTAL"] * wide, right=(1, 4, 5, 6, 7)
-    )
-    states = [state(record) for record in records]
-    # The model's name gives way and then the result, so that ids and figures are never cut.
-    room = width - 50 - 18 * wide
-    for_model = max(8, min(40, room - max(map(len, states))))
-    for record, words in zip(records, states, strict=True):
-        words.truncate(max(8, room - for_model), overflow="ellipsis")
+    figures = ["TTFT", "MAX GAP", *["CHUNKS", "TOTAL"] * wide]
+    made = table(title, "AGO", "MODEL", "RESULT", "DETAILS", *figures, right=(1, 5, 6, 7, 8))
+    told, models = [details(record) for record in records], {record.model for record in records}
+    # The model's name is cut first and then the details. Ids, results and figures are never cut.
+    room = width - 48 - 18 * wide - max(len("RESULT"), *(len(record.result or "") for record in records))
+    for_model = min(max(map(len, [*models, "MODEL"])), max(8, room - max(map(len, told))))
+    for record, words in zip(records, told, strict=True):
+        words.truncate(max(len("DETAILS"), room - for_model), overflow="ellipsis")
         made.add_row(
             safe(record.id),
             Text(span(unix_time - record.ended), "dim"),
-            name(record.model, for_model),
+            name(record.model, for_model, models),
+            result_of(record),
             words,
             duration(record.ttft_ms),
             Text(duration(record.max_gap_ms or None), "bold" if record.stall_count else ""),
@@ -150,7 +170,7 @@ def requests(title: str, records: Sequence[Record], unix_time: float, width: int
 
 
 def print_trimmed(out: Console, renderable: RenderableType) -> None:
-    """Print without the spaces that pad table cells, in what the output's encoding can hold."""
+    """Print without spaces at the ends of lines. Replace what the output's encoding cannot hold."""
     for segments in out.render_lines(renderable, pad=False):
         line = Text.assemble(*((segment.text, segment.style or "") for segment in segments))
         line.rstrip()

@@ -1,4 +1,4 @@
-"""Say how far the reading has got, on standard error, and only once it has taken a while."""
+"""Show the progress of a long read on standard error. A short read shows nothing."""
 
 import os
 from collections.abc import Callable, Iterator, Sequence
