@@ -140,7 +140,7 @@ def as_written(text: str) -> Record | None:
 
 
 def parse(text: str, line: str, shipper: Shipper) -> Parsed:
-    """Decode a text that `line` holds, or raise NotARecord."""
+    """Decode a text that was found in `line`, or raise NotARecord."""
     if record := as_written(text):
         return Parsed(record, [], [])
     try:

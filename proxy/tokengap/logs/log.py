@@ -60,7 +60,7 @@ class LogReader:
         try:
             for line in lines:
                 self.lines += 1
-                # A line with an escape may also hold the original line, which no shipper has changed.
+                # A line with an escape may also contain the original line, which no shipper has changed.
                 if "\\" not in line and (record := as_written(line)):
                     self.records += 1
                     yield record

@@ -21,7 +21,7 @@ from typing import Any, NamedTuple
 
 from tokengap.model.units import iso_time
 
-# As in our log and Docker's; Elasticsearch and Logstash; Vector and Cloud Logging; Fluent Bit; Splunk.
+# As in our log and Docker's; Elasticsearch and Logstash; Vector and Cloud Logging; Fluent Bit; VictoriaLogs.
 STAMP_KEYS = ("time", "@timestamp", "timestamp", "date", "_time")
 KEEP_TIME = "have it keep `time`: `Time_Keep On` in Fluent Bit, or `keep_time_key true` in Fluentd"
 NO_TIME = f'no "time"; if a log shipper removed it, {KEEP_TIME}'
@@ -68,7 +68,7 @@ def _number(value: Any) -> float:
 
 
 class Shipper:
-    """What one log's shipper does. A key that once held the time of the line always does."""
+    """The shipper of one log. If a key has the time of the line once, it is taken to have it always."""
 
     def __init__(self) -> None:
         self._line_keys: set[str] = set()

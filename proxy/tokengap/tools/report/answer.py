@@ -29,7 +29,7 @@ class Answer(Struct, kw_only=True):
 
 
 def answer(report: Document) -> Answer:
-    """A month that meets its objective may hold an outage. Then the worst period is the headline."""
+    """A month that meets its objective may contain an outage. Then the worst period is the headline."""
     findings = report.diagnosis.findings
     periods = sorted(report.periods, key=lambda each: -(each.callers or 0))[:PERIODS]
     headline = periods[0] if periods and findings[0].level != "bad" else findings[0]

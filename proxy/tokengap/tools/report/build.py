@@ -33,7 +33,7 @@ NAMED = 10  # models and tags, in a message
 
 
 class Reading:
-    """One pass over some logs. It raises LogError if they hold nothing to summarise."""
+    """One pass over some logs. It raises LogError if they have nothing to summarise."""
 
     def __init__(
         self,

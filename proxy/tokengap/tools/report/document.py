@@ -1,4 +1,4 @@
-"""What a report holds. Its JSON is what `--json` prints, and the text and the HTML page are drawn from it."""
+"""The content of a report. `--json` prints it, and the text and the HTML page are drawn from it."""
 
 from typing import Any, Literal
 

@@ -1,4 +1,4 @@
-"""A report as text. It shows what the document holds, and judges nothing itself."""
+"""A report as text. It shows the document, and judges nothing itself."""
 
 from collections.abc import Iterable, Iterator
 

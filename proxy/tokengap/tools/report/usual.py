@@ -129,5 +129,5 @@ def _outlier_limit(values: list[float]) -> float:
     if len(values) < 4:
         return max(values, default=0.0)
     middle, low = median(values), quantiles(values, method="inclusive")[0]
-    # Only the lower half tells the spread, since the upper half may hold the outliers.
+    # Only the lower half tells the spread, since the upper half may contain the outliers.
     return max(OUTLIER, min(middle / low, 10) ** 5) * middle + NOISE_MS

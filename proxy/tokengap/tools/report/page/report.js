@@ -126,7 +126,7 @@ const main = fill(document.querySelector("main"),
 );
 // Nothing is folded, so that a search and a printer both find all of it.
 for (const folded of main.querySelectorAll("details")) folded.open = true;
-// The panels link to any request, and this file holds only a few.
+// The panels link to any request, and this file has only a few.
 for (const link of main.querySelectorAll("a[href]")) {
   if (!document.getElementById(link.getAttribute("href").slice(1))) link.replaceWith(...link.childNodes);
 }

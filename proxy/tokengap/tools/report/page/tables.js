@@ -45,7 +45,7 @@ export function requestTable(records) {
     ["Started (UTC)", "note.started", (record) => utc(record.time).slice(0, -4).split(" ").map((part) => [h("span", null, part), " "])],
     ["Model", "name", modelName],
     ["How it went", "verdict", badges],
-    ["Start to end", "picture", outline],
+    ["Start to end", "picture", (record) => outline(record)],
     ["Chunks", "number", (record) => number(record.chunks || null)],
     ["TTFT", "number", (record) => duration(record.ttft_ms)],
     ["Max gap", "number", (record) => h(record.stall_count ? "strong" : "span", null, duration(record.gap_ms?.max))],
