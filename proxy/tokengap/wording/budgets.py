@@ -1,27 +1,30 @@
-"""The budget that a finding is about, and the doubt about a default that a model has never met."""
+"""The words for a missed budget, and for a default budget that a model has never met."""
 
 from tokengap.judge.missed import Missed
 from tokengap.model.budgets import LIMITS, Budgets
-from tokengap.model.units import duration
+from tokengap.model.summary import Figures, Percentile
+from tokengap.model.units import count, duration
 
 SUGGEST = (
-    "If the model is meant to be this slow, give it budgets of its own:"
-    " `tokengap report LOG --suggest-budgets` prints them from the file of `--log`."
+    "If this speed is normal for the model, give it budgets of its own. Run the proxy with `--log LOG`, and"
+    " `tokengap report LOG --suggest-budgets` prints budgets that fit."
 )
 CHANGED = "The budgets were changed in this window, and earlier requests keep their results."
-WAIT = "Choose a shorter window, or wait for them to leave it."
+WAIT = "Choose a shorter window, or wait until the earlier requests have left the window."
 BUDGET_FOR = {
     "ttft_p50": "for the median time to first token",
     "ttft_p99": "for the first token",
     "tbt_p50": "for the median time between tokens",
     "tbt_p99": "for p99 time between tokens",
     "tpot": "for the time per token",
-    "max_gap": "for the longest gap",
+    "max_gap": "for the longest gap in a stream",
 }
 
+_SAMPLES = {"ttft": "first token", "tbt": "gap"}
 
-def amount(missed: Missed) -> str:
-    """Models may have different ones."""
+
+def _amount(missed: Missed) -> str:
+    """Return the budget, or a range if the models have different budgets."""
     return " to ".join(dict.fromkeys(duration(each * 1000) for each in (missed.least, missed.most)))
 
 
@@ -33,13 +36,34 @@ def budget_labels(budgets: Budgets) -> dict[str, str]:
 
 
 def stated(missed: Missed) -> str:
-    return f"The {'default ' * missed.default}budget {BUDGET_FOR[missed.limit.name]} is {amount(missed)}."
+    flag = f"`--{missed.limit.setting.replace('_', '-')}`"
+    budget = f"{'default ' * missed.default}budget {BUDGET_FOR[missed.limit.name]}"
+    return f"The {budget} is {_amount(missed)} ({flag})."
+
+
+def _over_budget(missed: Missed, models: list[Figures]) -> list[Percentile]:
+    return [own for each in models if (own := each.budgets[missed.limit.name]).met is False]
+
+
+def percentile(missed: Missed, models: list[Figures]) -> str:
+    """For example: p99 is 3.2 s (budget 2 s). Of several models, it gives the highest value."""
+    over = _over_budget(missed, models)
+    worst = max(over, key=lambda each: each.value_ms or 0)
+    bound = "at least " if worst.beyond_buckets else "up to " * (len(over) > 1)
+    return f"p{missed.limit.percent} is {bound}{duration(worst.value_ms)} (budget {_amount(missed)})"
+
+
+def samples_over(missed: Missed, models: list[Figures]) -> str:
+    """For example: Of 741 first tokens, 123 took longer than 2 s."""
+    over = _over_budget(missed, models)
+    samples = count(sum(each.samples for each in over), _SAMPLES[missed.limit.figure])
+    return f"Of {samples}, {sum(each.over or 0 for each in over):,} took longer than {_amount(missed)}"
 
 
 def doubt(missed: Missed, models: str) -> str:
-    """`models` names those that have never met it."""
-    has, it = ("has", "it") if len(missed.never_met) == 1 else ("have", "them")
+    """`models` names the models that have never met the default budget."""
+    has = "has" if len(missed.never_met) == 1 else "have"
     budget = (
         f"the default budget of {duration(missed.default_seconds * 1000)} {BUDGET_FOR[missed.limit.name]}"
     )
-    return f"{models} {has} never met {budget}, which may not fit {it}."
+    return f"{models} {has} never met {budget}, so that budget may be too strict."

@@ -1,4 +1,4 @@
-"""The buffers that are known, and what to do about each. Every view's advice about a buffer comes from here.
+"""The known buffers, and what to do about each. Every view takes its advice about a buffer from here.
 
 A fix is a clause, to follow a semicolon. `Backticks` mark what to type.
 """
@@ -17,7 +17,7 @@ class Buffer(NamedTuple):
 
     @property
     def hint(self) -> str:
-        """Return the fix, for when it is only a suspect."""
+        """Return the fix, worded for a buffer that is only suspected."""
         return f"if it is {self.name}, {self.fix}"
 
 
@@ -25,15 +25,15 @@ NGINX = Buffer(
     "nginx",
     "nginx",
     (Reason.SIZE, Reason.WHOLE),
-    "Bursts of 4096 bytes, or 16 KB with TLS. With `gzip on`, the whole answer.",
+    "Bursts of 4096 bytes, or 16 KB with TLS. With `gzip on`, the whole answer at once.",
     "try `proxy_buffering off`",
 )
 SECOND_NGINX = Buffer(
     "nginx",
     "a second nginx",
     (),
-    "The same, although the server sends `X-Accel-Buffering: no`. The first nginx drops that header.",
-    f"{NGINX.fix} on it, or `proxy_pass_header X-Accel-Buffering` on the first",
+    "Like nginx, although the server sends `X-Accel-Buffering: no`. The first nginx drops that header.",
+    f"{NGINX.fix} on that nginx, or `proxy_pass_header X-Accel-Buffering` on the first one",
 )
 HAPROXY = Buffer(
     "haproxy", "HAProxy", (Reason.TIMER,), "A burst every 220 ms or so.", "try `option http-no-delay`"
@@ -42,56 +42,56 @@ CADDY = Buffer(
     "caddy",
     "Caddy",
     (Reason.WHOLE,),
-    "With `encode` in Caddy 2.6, the whole answer, compressed, if its first read is over 512 bytes.",
-    "drop `encode` for this route, or try Caddy 2.11.2 or later",
+    "With `encode` in Caddy 2.6, the whole answer at once, compressed, if the first read is over 512 bytes.",
+    "remove `encode` from this route, or try Caddy 2.11.2 or later",
 )
 TRAEFIK = Buffer(
     "traefik",
     "Traefik",
     (Reason.WHOLE,),
-    "The whole answer and its head. It leaves no mark of its own.",
-    "take the `buffering` middleware off this route",
+    "The headers and the whole answer at once. No header shows that it is Traefik.",
+    "remove the `buffering` middleware from this route",
 )
 ENVOY = Buffer(
     "envoy",
     "Envoy",
     (Reason.WHOLE,),
-    "The whole answer and its head. Its defaults stream, so a filter does it.",
-    "take off the filter that reads the whole body: ext_proc with `response_body_mode: BUFFERED`, Lua's"
+    "The headers and the whole answer at once. Envoy streams by default, so a filter is the cause.",
+    "remove the filter that reads the whole body: ext_proc with `response_body_mode: BUFFERED`, Lua's"
     " `body()`, or a Wasm plugin",
 )
 STARLETTE = Buffer(
     "starlette",
     "Starlette",
     (Reason.WHOLE,),
-    "The whole answer, compressed.",
+    "The whole answer at once, compressed.",
     "remove `GZipMiddleware`, or try Starlette 0.46 or later (1.11.2 for NDJSON)",
 )
 STREAM_INTERVAL = Buffer(
     "vllm",
-    "a server that merges on purpose",
+    "a server that is set to merge tokens",
     (Reason.MERGED,),
     "The same number of tokens in every event.",
     "set vLLM's or SGLang's `--stream-interval` to 1",
 )
 FRONT_END = Buffer(
     "vllm",
-    "a server's front end that falls behind its engine",
+    "an API server that cannot keep up with its engine",
     (Reason.MERGED,),
-    "A silence now and then, and the backlog in one event.",
-    "give its API process more CPU, or raise vLLM's `--api-server-count`",
+    "An occasional stall, and then all the waiting tokens in one event.",
+    "give the API process more CPU, or raise vLLM's `--api-server-count`",
 )
 GATEWAY = Buffer(
     "gateway",
-    "a gateway that re-chunks",
+    "a gateway that merges events",
     (Reason.MERGED,),
     "Fewer and longer events than the server sent, or only one.",
-    "turn off its output filter or guardrail, or let that pass text on as it comes",
+    "turn off its output filter or guardrail, or set the filter to stream",
 )
-IN_FRONT = (NGINX, SECOND_NGINX, HAPROXY, CADDY, TRAEFIK, ENVOY, GATEWAY)  # these can lie after the proxy too
+IN_FRONT = (NGINX, SECOND_NGINX, HAPROXY, CADDY, TRAEFIK, ENVOY, GATEWAY)  # can be on either side of us
 KNOWN = (STREAM_INTERVAL, FRONT_END, *IN_FRONT, STARLETTE)
 
-COMPRESSION_FIX = "turn off compression there for text/event-stream and application/x-ndjson"
+COMPRESSION_FIX = "turn off that hop's compression for text/event-stream and application/x-ndjson"
 _SUSPECTS = {
     Reason.SIZE: "a response buffer of a fixed size",
     Reason.TIMER: "a flush interval, or something that batches chunks",
@@ -102,8 +102,8 @@ _SUSPECTS = {
 
 
 def fix_for(shape: Reason | None) -> str:
-    """Return a fix that names no product, for a buffer of which at most the shape is known."""
-    return f"look there for {_SUSPECTS[shape]}"
+    """Return a fix that names no product. It depends only on the shape of the bursts, if that is known."""
+    return f"check that hop for {_SUSPECTS[shape]}"
 
 
 def usual_fixes(shape: Reason | None = None, among: tuple[Buffer, ...] = KNOWN) -> str:
@@ -114,5 +114,5 @@ def usual_fixes(shape: Reason | None = None, among: tuple[Buffer, ...] = KNOWN) 
 
 def advice(shape: Reason | None = None) -> str:
     """Return sentences about a buffer between the model and the proxy."""
-    find = "Find the hop with `tokengap probe MODEL_URL HOP_URL`"
-    return f"{find}, and {fix_for(shape)}. {usual_fixes(shape)}"
+    find = "To find the hop that buffers, run `tokengap probe MODEL_URL HOP_URL`."
+    return f"{find} Then {fix_for(shape)}. {usual_fixes(shape)}"

@@ -1,18 +1,18 @@
-"""The timeouts that products have by default, by which a timeout's length suggests its source."""
+"""The default timeouts of common products. The length of a timeout suggests which product set it."""
 
 from typing import Literal, NamedTuple
 
 
 class DefaultTimeout(NamedTuple):
     seconds: float
-    name: str  # follows "the default of"
-    counts: Literal["age", "silence", "head"]  # the whole request, any silence, or the wait for the head
-    fix: str  # a clause, to follow "If it is that,"
-    in_sdk: bool = False  # so the proxy in front of a server is unlikely to have it behind itself
+    name: str  # follows "For"
+    counts: Literal["age", "silence", "head"]  # the whole request, any silence, or the wait for headers
+    fix: str  # a clause, to follow the name
+    in_sdk: bool = False  # a client library has it, so it is unlikely to be upstream of this proxy
 
 
 _RAISE = "raise it"
-_STREAM = "stream the answer, or send a keep-alive, since it cannot be raised"
+_STREAM = "stream the answer or send a keep-alive, because the timeout cannot be raised"
 
 DEFAULTS = (  # by length, and for each length the commonest first
     DefaultTimeout(5, "httpx's read timeout", "silence", "pass a longer `timeout`", in_sdk=True),

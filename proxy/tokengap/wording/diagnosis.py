@@ -1,4 +1,4 @@
-"""What every view presents of many requests: figures and findings. It is red if the first finding is bad."""
+"""The figures and findings that every view shows. A view is red if the first finding is bad."""
 
 from collections.abc import Iterable, Sequence
 from typing import get_args
@@ -13,7 +13,7 @@ from tokengap.model.budgets import Budgets
 from tokengap.model.engine import Engine
 from tokengap.model.summary import Diagnosis, Finding, Level
 from tokengap.model.traffic import Models, Traffic
-from tokengap.wording.engines import SAME_OVERLOAD, engine_findings
+from tokengap.wording.engines import engine_findings, same_overload
 from tokengap.wording.findings import all_is_well, finding
 
 
@@ -31,16 +31,16 @@ def diagnose(
     found, told = list(more), list[Engine]()
     for each in concluded:
         overloaded = overloaded_behind(each, engines)
-        worded = finding(each, overall, overloaded)
-        if overloaded in told and any(worded.advice == other.advice for other in found):  # say it only once
+        worded = finding(each, overall, by_model, overloaded)
+        if overloaded and overloaded in told and any(worded.advice == other.advice for other in found):
             each.missed = [missed._replace(never_met=[]) for missed in each.missed]
-            worded = replace(finding(each, overall), advice=SAME_OVERLOAD)
+            worded = replace(finding(each, overall, by_model), advice=same_overload(overloaded))
         found.append(worded)
         told += filter(None, [overloaded])
     found += engine_findings(list(engines), told)
     found.sort(key=lambda each: get_args(Level).index(each.level))
     state = all_is_well(overall)
     if not found or (found[0].level != "bad" and state.level == "good"):
-        # Where every objective is met, that comes before the few who were harmed.
+        # If every objective is met, say that first, and then tell of the few harmed requests.
         found = sorted([*found, state], key=lambda each: each.callers is not None)
     return Diagnosis(**asdict(overall), findings=found, models=list(by_model.values()), tags=tags)

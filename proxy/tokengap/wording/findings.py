@@ -1,10 +1,12 @@
-"""Each conclusion about traffic, as a finding that says what happened and what to try."""
+"""Turn each conclusion about traffic into a finding, which says what happened and what to try."""
+
+from collections.abc import Mapping
 
 from tokengap.judge.conclusions import Conclusion, Topic
 from tokengap.model.engine import Engine
 from tokengap.model.judgement import Harm, Timeout
 from tokengap.model.summary import Figures, Finding
-from tokengap.model.terms import BLOCKING, OTHER, UNKNOWN_MODEL, Cause, Result
+from tokengap.model.terms import BLOCKING, OTHER, UNKNOWN_MODEL, Cause, Result, Unmeasured
 from tokengap.model.units import count, duration, percent
 from tokengap.wording import advice, budgets, engines, timeouts
 from tokengap.wording.advice import CULPRITS, Words, quoted
@@ -12,53 +14,37 @@ from tokengap.wording.advice import CULPRITS, Words, quoted
 NAMED_MODELS = 3
 _FIGURES = {"ttft": "Time to first token", "tbt": "Time between tokens"}
 _WHEN: dict[object, str] = {
-    "lately": "Nearly all of the latest requests are denied. With the earlier ones: ",
+    "lately": "Nearly all of the latest requests were denied. Over the whole time: ",
     "earlier": "For a time, nearly all requests were denied. Over the whole time: ",
 }
 
 
-def finding(found: Conclusion, overall: Figures, overloaded: Engine | None = None) -> Finding:
-    """`overall` has the figures of the traffic that it was concluded from. `overloaded` explains it."""
+def finding(
+    found: Conclusion, overall: Figures, by_model: Mapping[str, Figures], overloaded: Engine | None = None
+) -> Finding:
+    """The figures are of the traffic that `found` is about. `overloaded` is the engine that caused it."""
     callers: int | None = found.count
-    harm, of_models = found.harm or Harm(), _of(found.models)
+    harm = found.harm or Harm()
     match found.topic:
         case Topic.HARM | Topic.DENIALS:
-            says, fix = what_befell(found)
+            says, fix = what_happened(found)
             text = f"{_WHEN.get(found.shut_out and found.shut_out.when, '')}{found.count:,} of {says}"
         case Topic.REFUSED_PROTOCOL if found.setup_fault:
             says, fix = advice.SETUP_FAULTS[found.setup_fault]
             text = f"This proxy refused {count(found.count, 'connection')} that {says}"
         case Topic.FAILED_CALLS:
-            calls = count(found.among, "call")
-            text = f"{found.count:,} of {calls}{of_models} failed (embeddings or the like)"
+            requests = f"{count(found.among, 'request')}{_for_models(found.models)}"
+            text = f"{found.count:,} of {requests} that generate no text, such as embeddings, failed"
             fix = advice.words(Harm(Result.FAILED)).advice
         case Topic.TAG:
-            tag, harmed = found.selection.filters["tag"], overall.goodput.callers - overall.goodput.good
-            text = (
-                f"{quoted(tag)} holds {percent(found.count, harmed)} of the harm: {found.count:,} of its"
-                f" {count(found.among, 'request')}, against {harmed - found.count:,} of the other"
-                f" {overall.goodput.callers - found.among:,}"
-            )
-            fix = f"Look at what sets this {quoted(tag.partition('=')[0])} apart from the rest."
+            text, fix = _of_tag(found, overall)
         case Topic.PERCENTILE:
-            missed = " and ".join(f"p{e.limit.percent} ({budgets.amount(e)})" for e in found.missed)
-            text = f"{_FIGURES[found.missed[0].limit.figure]}{of_models} is over its budget at {missed}"
-            steadily_slow = harm.cause and (found.missed[0].limit.percent == 50 or not harm.reason)
-            callers, fix = (
-                None,
-                advice.for_harm(Harm(Result.SLOW) if steadily_slow else harm, found.circumstance),
-            )
-            if harm.cause and harm.cause is not Cause.MODEL:
-                fix = f"Before looking at the model, deal with {CULPRITS[harm.cause]}."
+            callers, (text, fix) = None, _of_percentiles(found, harm, by_model)
         case Topic.STALL_TIME if harm.cause:
-            spent_ms, total_ms = overall.stall_ms[harm.cause], sum(overall.stall_ms.values())
-            part = "all" if spent_ms == total_ms else f"{percent(spent_ms, total_ms)} of"
-            text = f"{CULPRITS[harm.cause].capitalize()} caused {part} the stall time ({duration(spent_ms)})"
-            text += f", in {found.count:,} of {count(found.among, 'stream')}" if found.count else ""
             callers, fix = 0 if found.minor else None, advice.words(harm).advice
+            text = _of_stall_time(found, harm.cause, overall)
         case _:
-            text = f"{count(found.count, 'stream')} passed through unmeasured"
-            callers, fix = 0 if found.minor else None, "Open one of them: it says why."
+            callers, (text, fix) = 0 if found.minor else None, _of_unmeasured(found, overall)
     text, fix = with_cause(f"{text}.", fix, found, overloaded)
     return Finding(
         level=found.level,
@@ -71,25 +57,30 @@ def finding(found: Conclusion, overall: Figures, overloaded: Engine | None = Non
     )
 
 
-def what_befell(found: Conclusion) -> Words:
-    """It says of a harm or of denials what follows "20 of" or "50% of the"."""
-    callers = count(found.among, "request")
+def what_happened(found: Conclusion) -> Words:
+    """Describe a harm or denials, in words that follow "20 of" or "50% of the"."""
+    requests = count(found.among, "request")
     if harm := found.harm:
-        verbs = {"were": "was", "are": "is"} if found.count == 1 else {"were": "were", "are": "are"}
-        says, fix = _of_timeout(harm.timeout, found) if harm.timeout else _of_harm(harm, found)
-        return Words(f"{callers}{_of(found.models)} {says.format_map(verbs)}", fix)
+        says, fix = _of_harm(harm, found)
+        return Words(f"{requests}{_for_models(found.models)} {_with_verbs(says, found.count)}", fix)
     statuses, tag = found.picked.by(lambda j: j.client_error), found.selection.filters.get("tag")
-    whose = f" with {quoted(tag)}" if tag else _of(found.models) or " for models that have not been served"
-    says = f"{callers}{whose} got {' or '.join(map(str, sorted(statuses)))}"
+    whose = f" with {quoted(tag)}" if tag else _for_models(found.models) or " for models that never answered"
+    says = f"{requests}{whose} got {' or '.join(map(str, sorted(statuses)))}"
     if not found.picked.number(lambda j: j.status == j.client_error):
-        says += " inside a response that began well"
+        says += " as an error inside a 200 response"
     if found.setup_fault:
         why, fix = advice.SETUP_FAULTS[found.setup_fault]
         return Words(f"{says}, {why}", fix)
     return Words(says, advice.for_client_error(max(sorted(statuses), key=statuses.__getitem__)))
 
 
+def _with_verbs(says: str, requests: int) -> str:
+    return says.format(were="was", are="is") if requests == 1 else says.format(were="were", are="are")
+
+
 def _of_harm(harm: Harm, found: Conclusion) -> Words:
+    if harm.timeout:
+        return _of_timeout(harm.timeout, found)
     says = advice.words(harm.kind).says
     if detail := advice.of_detail(harm, found.circumstance):
         says += f", {'mostly ' * (len(found.picked.by(lambda j: j.harm)) > 1)}{detail.says}"
@@ -103,22 +94,77 @@ def _of_timeout(timeout: Timeout, found: Conclusion) -> Words:
         says += f". {retries:,} of them {'was a retry' if retries == 1 else 'were retries'}"
     fix = timeouts.advice(timeout.side, timeout.seconds, signs)
     if found.call_seconds:
-        says += f". Its answered calls take at most about {duration(found.call_seconds * 1000)}"
-        fix = f"So these may have hung: first check that the model server still answers. If it does: {fix}"
+        says += f". Requests that got an answer took at most about {duration(found.call_seconds * 1000)}"
+        fix = f"The model server may have stopped answering, so check that first. If it still answers: {fix}"
     return Words(says, fix)
+
+
+def _of_tag(found: Conclusion, overall: Figures) -> Words:
+    tag, goodput = found.selection.filters["tag"], overall.goodput
+    harmed = goodput.callers - goodput.good
+    says = (
+        f"{quoted(tag)} has {percent(found.count, harmed)} of all harmed requests: {found.count:,} of its"
+        f" {count(found.among, 'request')}, against {harmed - found.count:,} of the other"
+        f" {goodput.callers - found.among:,}"
+    )
+    harms = found.picked.by(lambda j: j.harm)
+    commonest = max(sorted(harms, key=str), key=harms.__getitem__)
+    what = "{were} cut off by a timeout" if commonest.timeout else advice.words(commonest.kind).says
+    if detail := advice.of_detail(commonest):
+        what += f", {detail.says}"
+    says += (
+        f". Its most common harm: {count(harms[commonest], 'request')} {_with_verbs(what, harms[commonest])}"
+    )
+    compare = quoted(f"tokengap report LOG --by {tag.partition('=')[0]}")
+    return Words(
+        says,
+        "Check whether these requests use another model or replica than the rest, have longer prompts, or"
+        f" come many at once. {compare} compares the values of this tag.",
+    )
+
+
+def _of_percentiles(found: Conclusion, harm: Harm, by_model: Mapping[str, Figures]) -> Words:
+    figures = [by_model[name] for name in found.models]
+    values = ", and ".join(budgets.percentile(each, figures) for each in found.missed)
+    says = f"{_FIGURES[found.missed[0].limit.figure]}{_for_models(found.models)} is over its budget: {values}"
+    says += f". {budgets.samples_over(found.missed[-1], figures)}"
+    if harm.cause is Cause.MODEL and (found.missed[0].limit.percent == 50 or not harm.reason):
+        harm, origins = Harm(Result.SLOW), [f"caused by {CULPRITS[Cause.MODEL]}"]  # every step is slow
+    else:
+        cause = Cause.UPSTREAM_BUFFER if harm.result is Result.BUFFERED else harm.cause
+        detail = advice.of_detail(harm, found.circumstance)
+        origins = ([f"caused by {CULPRITS[cause]}"] if cause else []) + ([detail.says] if detail else [])
+    if origins:
+        says += f". The delay was mainly {', '.join(origins)}"
+    return Words(says, advice.for_harm(harm, found.circumstance))
+
+
+def _of_stall_time(found: Conclusion, cause: Cause, overall: Figures) -> str:
+    spent_ms, total_ms = overall.stall_ms[cause], sum(overall.stall_ms.values())
+    text = f"{CULPRITS[cause].capitalize()} caused {duration(spent_ms)} of stalls"
+    text += f" in {found.count:,} of {count(found.among, 'stream')}" if found.count else ""
+    return f"{text}. That is {percent(spent_ms, total_ms)} of all stall time"
+
+
+def _of_unmeasured(found: Conclusion, overall: Figures) -> Words:
+    commonest = max(Unmeasured, key=overall.unmeasured.__getitem__)
+    why, fix = advice.UNMEASURED[commonest]
+    streams = f"{count(found.count, 'stream')} {_with_verbs('{were}', found.count)}"
+    mainly = "mainly " * (overall.unmeasured[commonest] < found.count)
+    return Words(f"{streams} forwarded but not measured, {mainly}because {why}", fix)
 
 
 def with_cause(text: str, fix: str, found: Conclusion, overloaded: Engine | None) -> Words:
     """Add the budget that was missed. An overload, or a doubt about that budget, comes first."""
     stated = [budgets.stated(each) for each in found.missed if found.topic is Topic.HARM]
     if overloaded and found.harm:
-        load, cure = engines.overload(overloaded, found.harm)
-        return Words(" ".join([load, text, *stated]), cure)
+        load, remedy = engines.overload(overloaded, found.harm)
+        return Words(" ".join([load, text, *stated]), remedy)
     if doubtful := [each for each in found.missed if each.never_met and not each.changed]:
         doubt = budgets.doubt(doubtful[-1], _listed(doubtful[-1].never_met) or "The model")
-        return Words(f"{doubt} {text}", f"{budgets.SUGGEST} Otherwise: {fix}")
+        return Words(f"{doubt} {text}", f"{budgets.SUGGEST} If it should be faster: {fix}")
     if found.topic is Topic.HARM and any(each.changed for each in found.missed):
-        return Words(f"{text} {budgets.CHANGED}", f"{budgets.WAIT} If this stays: {fix}")
+        return Words(f"{text} {budgets.CHANGED}", f"{budgets.WAIT} If the finding stays: {fix}")
     if found.harm == Harm(when="start") and found.missed[0].untried:
         fix = f"{fix} {budgets.SUGGEST}"
     return Words(" ".join([text, *stated]), fix)
@@ -131,7 +177,7 @@ def _listed(names: list[str]) -> str:
     return " and ".join(filter(None, (", ".join(named[:-1]), *named[-1:])))
 
 
-def _of(names: list[str]) -> str:
+def _for_models(names: list[str]) -> str:
     return f" for {listed}" if (listed := _listed(names)) else ""
 
 
@@ -142,12 +188,13 @@ def all_is_well(overall: Figures) -> Finding:
     if goodput.callers:
         were = "was" if goodput.good == 1 else "were"
         text = f"{goodput.good:,} of {count(goodput.callers, 'request')} {were} served well."
-        unstreamed = 'Gaps are measured in streamed answers: ask with `"stream": true`.'
+        unstreamed = 'No answer was streamed, so no gaps were measured. To stream, send `"stream": true`.'
         return Finding(level="good", text=text, advice=advice.AFTER_THE_PROXY if timed else unstreamed)
     if timed:
-        return Finding(level="good", text="Within budget so far; no answer has ended yet.")
+        return Finding(level="good", text="The running streams are within budget. No answer has ended yet.")
     if requests:
-        return Finding(level="idle", text=f"{count(requests, 'request')}, but no answer to judge.")
+        text = f"{count(requests, 'request')} ended, but there was no generated answer to judge."
+        return Finding(level="idle", text=text)
     return Finding(
         level="idle",
         text="No request has ended in this window.",

@@ -1,6 +1,6 @@
-"""When did it go wrong, for whom, and behind which requests?
+"""Describe each bad period: when it was, which requests were harmed, and which requests caused that.
 
-`judge/periods.py` finds the bad times. Here the traffic of each is judged like any other, and put into words.
+`judge/periods.py` finds the times. Here the traffic of each period is judged like any other traffic.
 """
 
 from collections import Counter
@@ -23,12 +23,12 @@ from tokengap.model.terms import Cause
 from tokengap.model.traffic import EVERYONE, Models, ModelTraffic, ShutOut, Traffic
 from tokengap.model.units import count, iso_time, percent
 from tokengap.wording.advice import quoted
-from tokengap.wording.findings import what_befell, with_cause
+from tokengap.wording.findings import what_happened, with_cause
 
-_UNSEEN = {  # by whether it was seen to begin, and to end
-    (False, True): "It may have begun earlier.",
-    (True, False): "It may not be over.",
-    (False, False): "It may have begun earlier, and may not be over.",
+_UNSEEN = {  # by whether the period's start was seen, and whether its end was
+    (False, True): "The problem may have begun earlier.",
+    (True, False): "The problem may not be over.",
+    (False, False): "The problem may have begun earlier, and may not be over.",
 }
 
 
@@ -37,8 +37,8 @@ class Source(NamedTuple):
 
     ticks: History
     models: Models  # the whole traffic of the same requests
-    describe_blocker: Callable[[str, int], Blocker]  # by its id, and the number that it harmed
-    # It is given a model, its last denials and their seconds. Other requests may not have ended yet.
+    describe_blocker: Callable[[str, int], Blocker]  # takes its id, and how many requests it harmed
+    # Takes a model, the number of its last denials, and their span in seconds. Other requests may still run.
     denies_all: Callable[[str, int, float], bool]
     dated: bool  # times need their date
 
@@ -54,7 +54,7 @@ class _Clock(NamedTuple):
     tick_seconds: int
 
     def during(self, interval: Interval) -> str:
-        """A long time is given to the minute."""
+        """Write the interval's start and end. A long interval is rounded to minutes."""
         unit = 60 if interval.end - interval.start >= 600 or self.tick_seconds >= 60 else 1
         (day, start), (last_day, end) = (
             iso_time(at)[: -len(":00Z" if unit == 60 else "Z")].split("T")
@@ -94,7 +94,7 @@ def _period(times: list[BadTime], source: Source, engines: list[Engine]) -> Peri
         found = about_denials(outage, own, list(own), bad=True)
     else:
         return None
-    (says, advice), selection, harmed = what_befell(found), found.selection, kinds.total() or found.count
+    (says, advice), selection, harmed = what_happened(found), found.selection, kinds.total() or found.count
     harmed = max(harmed, found.count)  # a timeout also ends requests that had another harm first
     part = f"{harmed:,} ({percent(harmed, found.among)}) of the"
     what = f"{part} {says}"
@@ -107,11 +107,13 @@ def _period(times: list[BadTime], source: Source, engines: list[Engine]) -> Peri
     by_prefill = any(each.cause is Cause.MODEL for each in kinds)
     blockers = [source.describe_blocker(*each) for each in worst_blockers(traffic) if by_prefill]
     if blockers:
-        which = "One request" if len(blockers) == 1 else f"These {len(blockers)} requests"
-        sentences.append(f"{which} held up {sum(each.callers or 0 for each in blockers):,} of them.")
+        listed = "The request" if len(blockers) == 1 else f"The {len(blockers)} requests"
+        stalled = count(sum(each.callers or 0 for each in blockers), "other")
+        sentences.append(f"{listed} listed below stalled {stalled}.")
     if len(times) == 1 and first.worst.share >= 2 * whole.share:
         sentences.append(
-            f"At its worst, from {clock.during(first.worst)}, it hit {percent(first.worst.share)}."
+            f"The worst part was from {clock.during(first.worst)}, with {percent(first.worst.share)} of"
+            " requests affected."
         )
     sentences += filter(None, [_UNSEEN.get((first.began, first.ended))])
     at_peak = [with_peaks_of(each, iso_time(whole.start), iso_time(whole.end)) for each in engines]
@@ -133,7 +135,7 @@ def _period(times: list[BadTime], source: Source, engines: list[Engine]) -> Peri
 
 
 def _tags(kind: Kind, traffic: Traffic, harmed: int, names: Iterable[str], models: Models) -> Iterator[str]:
-    """It names a tag's value that most of the harmed had, and that is not merely common."""
+    """Name each tag value that most harmed requests had, unless it is about as common in all traffic."""
     hit, overall = Counter[str](), Traffic.sum(models[name].traffic for name in names)
     for (tag, judgement), requests in traffic.tagged.items():
         hit[tag] += requests * is_of(judgement, kind)
@@ -141,5 +143,5 @@ def _tags(kind: Kind, traffic: Traffic, harmed: int, names: Iterable[str], model
     for tag, its_harmed in sorted(hit.items()):
         share, usual = its_harmed / harmed, callers[tag] / overall.number(lambda j: j.is_caller)
         if its_harmed >= FEW_CALLERS and share >= max(0.75, 1.5 * usual):
-            had = f"{percent(share)} of those hit had {quoted(tag)}"
-            yield f"{had}, against {percent(usual)} of callers overall."
+            had = f"{percent(share)} of the affected requests had {quoted(tag)}"
+            yield f"{had}, against {percent(usual)} of all requests."

@@ -1,4 +1,4 @@
-"""A timeout in words: what it counted, where it lies, and the products that have it by default."""
+"""The words for a timeout: what it measured, where it is set, and which products have it by default."""
 
 from collections.abc import Collection
 
@@ -14,7 +14,7 @@ _COUNTS = {
     "start": {"age", "silence", "head"},
 }
 _PLACES = {
-    "client": "in the callers' SDK, and in each hop between them and this proxy",
+    "client": "in the client's SDK, and in each hop between the client and this proxy",
     "upstream": "in each hop between this proxy and the model server, and in the server",
 }
 
@@ -24,15 +24,16 @@ def length(seconds: float) -> str:
 
 
 def says(side: Side, seconds: float, signs: Collection[TimeoutSign]) -> str:
-    """It follows "20 of 40 callers", with verbs in braces."""
-    where = "on the callers' side of this proxy" if side == "client" else "upstream of this proxy"
-    when = "of silence" if "silence" in signs and "age" not in signs else "from the request"
+    """Return words that follow "20 of 40 requests", with verbs in braces."""
+    where = "on the client's side of this proxy" if side == "client" else "upstream of this proxy"
+    silence = "silence" in signs and "age" not in signs
+    when = f"after {length(seconds)} of silence" if silence else f"{length(seconds)} after the request began"
     early = ", before any output" if set(signs) == {"start"} else ""
-    return f"{{were}} cut off by a timeout {where}, after {length(seconds)} {when}{early}"
+    return f"{{were}} cut off by a timeout {where}, {when}{early}"
 
 
 def _suspects(side: Side, seconds: float, signs: Collection[TimeoutSign]) -> list[DefaultTimeout]:
-    """Return those of this length that could have ended all of these requests."""
+    """Return the default timeouts of this length that could have ended all of these requests."""
     return [
         each
         for each in DEFAULTS
@@ -45,6 +46,6 @@ def _suspects(side: Side, seconds: float, signs: Collection[TimeoutSign]) -> lis
 def advice(side: Side, seconds: float, signs: Collection[TimeoutSign]) -> str:
     look = f"Look for a timeout of {length(seconds)} {_PLACES[side]}"
     if not (suspects := _suspects(side, seconds, signs)):
-        return f"{look}. Raise it above the time that the longest answers take."
-    fixes = "; ".join(f"{each.name} (if so, {each.fix})" for each in suspects)
-    return f"{look}. That is the default of {fixes}."
+        return f"{look}. Raise that timeout above the time that the longest answers take."
+    fixes = " ".join(f"For {each.name}, {each.fix}." for each in suspects)
+    return f"{look}. It may be a default of that length. {fixes}"
