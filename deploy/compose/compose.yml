@@ -3,7 +3,7 @@
 name: tokengap
 
 x-tokengap: &tokengap
-  # Each service builds its own copy, from one cache, so that nothing is ever pulled under our name.
+  # Each service builds the image, from one cache, so Docker never pulls another image named tokengap.
   build: ../..
   read_only: true
   cap_drop: [ALL]

@@ -35,7 +35,7 @@ static_resources:
       typed_extension_protocol_options:
         envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
           "@type": type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
-          # HTTP/1.1, whatever the caller speaks. tokengap does not speak HTTP/2.
+          # Use HTTP/1.1, whatever the client uses. tokengap does not accept HTTP/2.
           explicit_http_config: {http_protocol_options: {}}
           # The default is an hour. Envoy must close an idle connection before tokengap's --idle-timeout does.
           common_http_protocol_options: {idle_timeout: 600s}

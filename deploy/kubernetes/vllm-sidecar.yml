@@ -12,7 +12,7 @@ spec:
     metadata:
       labels: {app.kubernetes.io/name: vllm}
     spec:
-      # The proxy drains for 10 + 120 s, vLLM outlives that by 5 s, and then has 25 s to exit.
+      # The proxy drains for 10 + 120 s, and vLLM runs 5 s longer. vLLM then has 25 s to exit.
       terminationGracePeriodSeconds: 160
       automountServiceAccountToken: false
       # A Service named vllm would set VLLM_PORT, which vLLM reads as a setting.

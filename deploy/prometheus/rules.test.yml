@@ -22,7 +22,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, job: tokengap, model: m, result: refused}
             exp_annotations:
-              summary: "Only 70% of m callers are served well. Leading result: refused."
+              summary: "Only 70% of requests for m are served well. Main harm: refused."
               runbook_url: docs/runbook.md#tokengapgoodputlow
       - {alertname: TokengapGoodputLow, eval_time: 25m}
 
@@ -39,7 +39,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, job: tokengap, model: m, result: hanging}
             exp_annotations:
-              summary: "Only 50% of m callers are served well. Leading result: hanging."
+              summary: "Only 50% of requests for m are served well. Main harm: hanging."
               runbook_url: docs/runbook.md#tokengapgoodputlow
       - {alertname: TokengapGoodputLow, eval_time: 21m}
 
@@ -56,7 +56,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, job: tokengap, model: m, result: failed}
             exp_annotations:
-              summary: "Only 20% of m callers are served well. Leading result: failed."
+              summary: "Only 20% of requests for m are served well. Main harm: failed."
               runbook_url: docs/runbook.md#tokengapgoodputlow
       - {alertname: TokengapGoodputLow, eval_time: 17m}
 
@@ -84,7 +84,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, job: tokengap, model: m, result: failed}
             exp_annotations:
-              summary: "Only 0% of m callers are served well. Leading result: failed."
+              summary: "Only 0% of requests for m are served well. Main harm: failed."
               runbook_url: docs/runbook.md#tokengapgoodputlow
       - {alertname: TokengapGoodputLow, eval_time: 41m}
 
@@ -101,7 +101,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, job: tokengap, model: m}
             exp_annotations:
-              summary: Only 75% of m callers were served well in the last 1h.
+              summary: Only 75% of requests for m were served well in the last 1h.
               runbook_url: docs/runbook.md#tokengapgoodputslowburn
       - {alertname: TokengapGoodputSlowBurn, eval_time: 106m}
 
@@ -134,7 +134,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, job: tokengap, model: m}
             exp_annotations:
-              summary: "100% of the requests for m are denied with a 4xx. Look for an expired key, a model that is gone, or a signed Host header."
+              summary: "100% of the requests for m are denied with a 4xx. Look for an expired API key, a model that was removed, or AWS signing of the Host header."
               runbook_url: docs/runbook.md#tokengaprequestsdenied
       - {alertname: TokengapRequestsDenied, eval_time: 21m}
 
@@ -152,7 +152,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, job: tokengap, model: other}
             exp_annotations:
-              summary: "100% of the requests for other are denied with a 4xx. Look for an expired key, a model that is gone, or a signed Host header."
+              summary: "100% of the requests for other are denied with a 4xx. Look for an expired API key, a model that was removed, or AWS signing of the Host header."
               runbook_url: docs/runbook.md#tokengaprequestsdenied
       - {alertname: TokengapRequestsDenied, eval_time: 25m}
 
@@ -178,7 +178,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, job: tokengap, model: all}
             exp_annotations:
-              summary: "100% of the requests for all are denied with a 4xx. Look for an expired key, a model that is gone, or a signed Host header."
+              summary: "100% of the requests for all are denied with a 4xx. Look for an expired API key, a model that was removed, or AWS signing of the Host header."
               runbook_url: docs/runbook.md#tokengaprequestsdenied
       - {alertname: TokengapRequestsDenied, eval_time: 25m}
 
@@ -197,7 +197,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, job: tokengap, model: m}
             exp_annotations:
-              summary: "100% of the requests for m are denied with a 4xx. Look for an expired key, a model that is gone, or a signed Host header."
+              summary: "100% of the requests for m are denied with a 4xx. Look for an expired API key, a model that was removed, or AWS signing of the Host header."
               runbook_url: docs/runbook.md#tokengaprequestsdenied
       - {alertname: TokengapRequestsDenied, eval_time: 22m}
 
@@ -231,7 +231,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, job: tokengap, model: m, side: client}
             exp_annotations:
-              summary: "A timeout on the client side ended 25 requests for m in the last 5m. The admin page gives its length."
+              summary: "A timeout on the client side ended 25 requests for m in the last 5m. The admin page shows how long that timeout is, and where to look for it."
               runbook_url: docs/runbook.md#tokengaptimeouts
       - {alertname: TokengapTimeouts, eval_time: 25m}
       - alertname: TokengapGoodputLow
@@ -239,7 +239,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, job: tokengap, model: m, result: timeout}
             exp_annotations:
-              summary: "Only 50% of m callers are served well. Leading result: timeout."
+              summary: "Only 50% of requests for m are served well. Main harm: timeout."
               runbook_url: docs/runbook.md#tokengapgoodputlow
 
   - name: a page states the budget that was missed, while two replicas disagree on it
@@ -255,7 +255,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, job: tokengap, model: m, result: slow_start, ttft_p99_budget: 2 s (the default)}
             exp_annotations:
-              summary: "Only 0% of m callers are served well. Leading result: slow_start. The budget for the first token is 2 s (the default)."
+              summary: "Only 0% of requests for m are served well. Main harm: slow_start. The budget for the first token is 2 s (the default)."
               runbook_url: docs/runbook.md#tokengapgoodputlow
     promql_expr_test:
       - {expr: count(ALERTS), eval_time: 5m, exp_samples: [{labels: "{}", value: 1}]}
@@ -271,7 +271,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, job: tokengap, model: m}
             exp_annotations:
-              summary: "8 calls to m that are not streamed have waited far longer than its calls take."
+              summary: "8 requests for m that are not streamed have waited far longer than usual. Test the model server with `tokengap probe MODEL_URL`."
               runbook_url: docs/runbook.md#tokengapcallshung
       - {alertname: TokengapCallsHung, eval_time: 21m}
 
@@ -286,7 +286,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, job: tokengap, url: "https://llm.example/v1"}
             exp_annotations:
-              summary: "Something between the proxy and https://llm.example/v1 buffers answers. For nginx, try `proxy_buffering off`. For HAProxy, try `option http-no-delay`. For Caddy, drop `encode` for this route, or try Caddy 2.11.2 or later. For Traefik, take the `buffering` middleware off this route. For Envoy, take off the filter that reads the whole body: ext_proc with `response_body_mode: BUFFERED`, Lua's `body()`, or a Wasm plugin."
+              summary: "A hop between the proxy and https://llm.example/v1 buffers answers. For nginx, try `proxy_buffering off`. For HAProxy, try `option http-no-delay`. For Caddy, remove `encode` from this route, or try Caddy 2.11.2 or later. For Traefik, remove the `buffering` middleware from this route. For Envoy, remove the filter that reads the whole body: ext_proc with `response_body_mode: BUFFERED`, Lua's `body()`, or a Wasm plugin."
               runbook_url: docs/runbook.md#tokengappathbuffered
       - {alertname: TokengapPathBuffered, eval_time: 21m}
 
@@ -302,7 +302,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, job: tokengap, url: "https://llm.example/v1"}
             exp_annotations:
-              summary: "No canary gets through https://llm.example/v1. The admin page says why: check the ingress, DNS and certificate."
+              summary: "The proxy's test request (canary) to https://llm.example/v1 fails. The admin page says why. Check the ingress, DNS and certificate."
               runbook_url: docs/runbook.md#tokengappathdown
       - {alertname: TokengapPathDown, eval_time: 21m}
 
@@ -317,7 +317,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, job: tokengap, instance: a}
             exp_annotations:
-              summary: "The proxy at a refused its new configuration, and would not start with it."
+              summary: "The proxy at a refused its new settings, and still uses the old ones. A restart would fail. Its standard error names the mistake."
               runbook_url: docs/runbook.md#tokengapreloadfailed
       - {alertname: TokengapReloadFailed, eval_time: 21m}
 
@@ -335,7 +335,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, job: tokengap, protocol: http2}
             exp_annotations:
-              summary: "tokengap refused 30 connections that spoke http2. Check the mesh or load balancer in front."
+              summary: "tokengap refused 30 connections that used the wrong protocol (http2). Check the mesh or load balancer in front of the proxy."
               runbook_url: docs/runbook.md#tokengapprotocolrefused
       - {alertname: TokengapProtocolRefused, eval_time: 25m}
 
@@ -375,7 +375,7 @@ tests:
           - &model_stalls
             exp_labels: {severity: critical, job: tokengap, model: m, cause: model}
             exp_annotations:
-              summary: "p99 time between tokens of m is 915ms, over budget. Leading cause: model."
+              summary: "p99 time between tokens for m is 915ms, over its budget. Main cause: model."
               runbook_url: docs/runbook.md#tokengaptbtp99overbudget
       - {alertname: TokengapTbtP99OverBudget, eval_time: 25m}
 
@@ -400,7 +400,7 @@ tests:
           - *model_stalls
           - exp_labels: {severity: critical, job: tokengap, model: m, cause: upstream_buffer}
             exp_annotations:
-              summary: "p99 time between tokens of m is 915ms, over budget. Leading cause: upstream_buffer."
+              summary: "p99 time between tokens for m is 915ms, over its budget. Main cause: upstream_buffer."
               runbook_url: docs/runbook.md#tokengaptbtp99overbudget
 
   - name: gaps over the budget but under the stall threshold have no cause, and still fire
@@ -422,7 +422,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, job: tokengap, model: m, cause: none}
             exp_annotations:
-              summary: "p99 time between tokens of m is 915ms, over budget. Leading cause: none."
+              summary: "p99 time between tokens for m is 915ms, over its budget. Main cause: none."
               runbook_url: docs/runbook.md#tokengaptbtp99overbudget
 
   - name: one replica's bad p99 is not the service's, when another carries most of the gaps
@@ -484,7 +484,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, job: tokengap, model: m}
             exp_annotations:
-              summary: Median time between tokens of m is 50ms, over budget.
+              summary: Median time between tokens for m is 50ms, over its budget.
               runbook_url: docs/runbook.md#tokengaptbtmedianoverbudget
       - {alertname: TokengapTbtP99OverBudget, eval_time: 16m}
       - {alertname: TokengapTbtMedianOverBudget, eval_time: 25m}
@@ -515,7 +515,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, job: tokengap, model: m}
             exp_annotations:
-              summary: p99 time to first token of m is 2.9s, over budget.
+              summary: p99 time to first token for m is 2.9s, over its budget.
               runbook_url: docs/runbook.md#tokengapttftp99overbudget
       - {alertname: TokengapTtftMedianOverBudget, eval_time: 16m}
       - {alertname: TokengapTtftP99OverBudget, eval_time: 25m}
@@ -540,7 +540,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, job: tokengap, model: m}
             exp_annotations:
-              summary: Median time to first token of m is 750ms, over budget.
+              summary: Median time to first token for m is 750ms, over its budget.
               runbook_url: docs/runbook.md#tokengapttftmedianoverbudget
       - {alertname: TokengapTtftP99OverBudget, eval_time: 16m}
       - {alertname: TokengapTtftMedianOverBudget, eval_time: 25m}
@@ -579,7 +579,7 @@ tests:
         values: 0+0x60 100+100x69 7000+0x9
       - series: tokengap_stall_seconds_bucket{job="tokengap", instance="a", model="m", cause="model", le="1.0"}
         values: 0+0x140
-      # Far more stalls come from a buffer, but none is a freeze.
+      # Far more stalls come from a buffer, but none is a long stall.
       - series: tokengap_stall_seconds_count{job="tokengap", instance="a", model="m", cause="upstream_buffer"}
         values: 0+5000x140
       - series: tokengap_stall_seconds_bucket{job="tokengap", instance="a", model="m", cause="upstream_buffer", le="1.0"}
@@ -595,7 +595,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, job: tokengap, model: m, cause: model}
             exp_annotations:
-              summary: "100% of m streams in the last 1h froze for over 1s. Leading cause: model."
+              summary: "100% of streams for m in the last 1h had a stall of over 1s. Main cause: model."
               runbook_url: docs/runbook.md#tokengapfreezesfastburn
       # The hour is still bad; the short window clears it.
       - {alertname: TokengapFreezesFastBurn, eval_time: 135m}
@@ -618,7 +618,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, job: tokengap, model: m, cause: upstream_buffer}
             exp_annotations:
-              summary: "10% of m streams in the last 6h froze for over 1s. Leading cause: upstream_buffer."
+              summary: "10% of streams for m in the last 6h had a stall of over 1s. Main cause: upstream_buffer."
               runbook_url: docs/runbook.md#tokengapfreezesslowburn
       - {alertname: TokengapFreezesFastBurn, eval_time: 60m}
       - {alertname: TokengapFreezesSlowBurn, eval_time: 75m}
@@ -645,7 +645,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, job: tokengap, model: m}
             exp_annotations:
-              summary: 100% of m streams are held by a buffer between the model server and the proxy.
+              summary: 100% of streams for m are held by a buffer between the model and the proxy. To find it, run `tokengap probe MODEL_URL HOP_URL`.
               runbook_url: docs/runbook.md#tokengapupstreambuffering
       - {alertname: TokengapTbtP99OverBudget, eval_time: 16m}
       - {alertname: TokengapUpstreamBuffering, eval_time: 25m}
@@ -666,7 +666,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, job: tokengap, model: m}
             exp_annotations:
-              summary: 50% of m requests fail upstream.
+              summary: 50% of requests for m fail upstream. Read the model server's log.
               runbook_url: docs/runbook.md#tokengapupstreamerrors
       - {alertname: TokengapUpstreamErrors, eval_time: 25m}
 
@@ -688,7 +688,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, job: tokengap, model: m}
             exp_annotations:
-              summary: Streams of m are hung now, the oldest for 1m 45s.
+              summary: Streams for m are hanging. The longest has been silent for 1m 45s. Test the model server with `tokengap probe MODEL_URL`.
               runbook_url: docs/runbook.md#tokengapstreamshung
       - {alertname: TokengapStreamsHung, eval_time: 15m}
 
@@ -707,7 +707,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, job: tokengap}
             exp_annotations:
-              summary: 8 requests to tokengap are waiting, and nothing has been answered for 5m.
+              summary: 8 requests to tokengap are waiting, and upstream has answered nothing for 5m. Test the model server with `tokengap probe MODEL_URL`.
               runbook_url: docs/runbook.md#tokengaprequestsstuck
       - {alertname: TokengapRequestsStuck, eval_time: 21m}
 
@@ -724,7 +724,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, job: tokengap, instance: b, cause: proxy}
             exp_annotations:
-              summary: The proxy at b itself caused 100 stalls in the last 5m.
+              summary: The proxy at b itself caused 100 stalls in the last 5m. Check its CPU limit and throttling.
               runbook_url: docs/runbook.md#tokengapproxystalling
       - {alertname: TokengapProxyStalling, eval_time: 25m}
 
@@ -779,6 +779,6 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, job: tokengap, model: m}
             exp_annotations:
-              summary: 100% of m streams are relayed but not measured.
+              summary: 100% of streams for m are forwarded but not measured. The admin page says why.
               runbook_url: docs/runbook.md#tokengapstreamsunmeasured
       - {alertname: TokengapStreamsUnmeasured, eval_time: 25m}

@@ -66,7 +66,10 @@ def timed_out(side):
 
 OUTAGES = [
     Scenario(
-        "half hear nothing and leave", GOOD * 20 + unanswered(2.5) * 20, low("abandoned"), "left|gave up"
+        "half hear nothing and leave",
+        GOOD * 20 + unanswered(2.5) * 20,
+        low("abandoned"),
+        "abandoned by the client",
     ),
     Scenario("all get 429", answered(429) * 40, low("refused"), "capacity|quota"),
     Scenario("all get 429 from the start", answered(429) * 40, low("refused", "other"), "quota", served=()),
@@ -172,7 +175,7 @@ OUTAGES = [
         "a gateway in front cuts long answers",
         [GOOD, cut_at(15.001)] * 6,
         low("timeout"),
-        "^6 of 12 .* timeout on the callers' side .* 15 s .* Envoy's route timeout",
+        "^6 of 12 .* timeout on the client's side .* 15 s .* Envoy's route timeout",
     ),
     Scenario(
         "a gateway in front cuts before a first token that is within its budget",
@@ -197,7 +200,7 @@ OUTAGES = [
         "the model hangs until a gateway behind gives up",
         broken_off(CUT, silence=60) * 8,
         low("failed"),
-        "^8 of 8 .* fell silent",
+        "^8 of 8 .* went silent",
     ),
     Scenario(
         "tokens slow down",
@@ -216,7 +219,7 @@ OUTAGES = [
         "the server hangs, and its callers time out",
         answered(200, seconds=2) * 6 + unanswered(30, stream=False) * 10,
         timed_out("client"),
-        "answered calls take at most about 2 s.* may have hung",
+        "got an answer took at most about 2 s.* may have stopped answering",
     ),
     Scenario("rate limits come inside a 200", RATE_LIMIT * 10, low("refused")),
     Scenario(

@@ -152,17 +152,16 @@ def test_what_runs_now_is_the_chosen_models(agreed):
 def test_percentiles_are_laid_on_whoever_made_the_samples_over_budget(agreed):
     calls = stream(10, stall=1) * 8 + stream(80, burst=80) * 6 + stream(2, ttft=2.6) * 3 + stream(2) * 30
     findings = agreed(calls).pages[""][0].figures["findings"]
-    advice = {each["text"]: each["advice"] for each in findings if "p99" in each["text"]}
-    assert "buffer" not in advice["Time between tokens for `m` is over its budget at p99 (150 ms)."]
-    assert "buffer" not in advice["Time to first token for `m` is over its budget at p99 (2 s)."]
+    said = [f"{each['text']} {each['advice']}" for each in findings if "its budget at p99" in each["text"]]
+    assert ["buffer" in each for each in said] == [False, False]
 
 
 @pytest.mark.parametrize(
     ("slow", "advice"),
     [
-        (stream(10, stall=1) * 12, "time per token with the load"),
-        (stream(60, burst=15) * 4, "deal with a buffer"),
-        (stream(150, burst=150) * 3, "Find the hop"),
+        (stream(10, stall=1) * 12, "time per token rises with the load"),
+        (stream(60, burst=15) * 4, "To find the hop"),
+        (stream(150, burst=150) * 3, "To find the hop"),
     ],
 )
 def test_the_advice_on_a_percentile_passes_over_buffers_that_are_within_it(agreed, slow, advice):

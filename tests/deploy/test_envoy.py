@@ -24,7 +24,7 @@ def test_an_envoy_that_speaks_http2_to_us_is_an_outage(start, simulator):
     assert {ask(envoy, post()).status // 100 for _ in range(6)} == {5}
     wait_for(lambda: len(proxy.records()) >= 6)
     headline = proxy.summary()["findings"][0]
-    assert (headline["level"], "spoke HTTP/2" in headline["text"]) == ("bad", True)
+    assert (headline["level"], "used HTTP/2" in headline["text"]) == ("bad", True)
     assert proxy.metric("refused_protocols_total", protocol="http2") >= 6
     assert run("report", "--check", proxy.log).returncode == 1
 
@@ -38,4 +38,4 @@ def test_envoy_is_not_blamed_for_another_hops_buffer(start, simulator, place):
     wait_for(lambda: ask(outer, post(f"{CHAT}?tokens=1")).status == 200)
     answer = json.loads(run("probe", outer.url, "--tokens=40", "--json").stdout)
     assert (answer["finding"]["shape"], answer["finding"].get("product")) == ("whole", None)
-    assert ("look behind it" in answer["finding"]["evidence"][-1]) == (place == "behind")
+    assert ("look between it and the model" in answer["finding"]["evidence"][-1]) == (place == "behind")

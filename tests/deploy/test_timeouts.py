@@ -68,17 +68,17 @@ def test_the_envoy_that_we_ship_lets_a_long_answer_pass_on_both_sides(seen):
     [
         (
             "envoy-in-front",
-            "callers' side of this proxy, after 15 s from the request.",
+            "client's side of this proxy, 15 s after the request began.",
             "Envoy's route timeout",
         ),
         (
             "envoy-in-front-thinking",
-            "after 15 s from the request, before any output",
+            "15 s after the request began, before any output",
             "Envoy's route timeout",
         ),
-        ("envoy-behind", "upstream of this proxy, after 15 s from the request.", "Envoy's route timeout"),
-        ("nginx-in-front-thinking", "callers' side of this proxy, after 8 s", "in each hop"),
-        ("nginx-behind-thinking", "upstream of this proxy, after 8 s", "in each hop"),
+        ("envoy-behind", "upstream of this proxy, 15 s after the request began.", "Envoy's route timeout"),
+        ("nginx-in-front-thinking", "client's side of this proxy, 8 s after", "in each hop"),
+        ("nginx-behind-thinking", "upstream of this proxy, 8 s after", "in each hop"),
     ],
 )
 def test_a_timeout_is_the_headline_with_its_length_and_side(seen, name, says, suspect):
@@ -99,5 +99,5 @@ def test_the_model_is_not_blamed_for_the_second_that_envoy_takes_to_close(seen):
 
 def test_a_hang_leads_and_the_timeout_that_ended_it_comes_second(seen):
     first, second, *_ = findings(seen, "nginx-behind-hung")
-    assert "fell silent" in first["text"]
+    assert "went silent" in first["text"]
     assert "after 8 s of silence" in second["text"]

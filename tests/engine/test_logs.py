@@ -66,8 +66,9 @@ def test_an_overload_says_that_load_rose_and_what_would_cure_it():
     found, engine = first_finding("overload"), engine_of("overload")
     [peak] = engine["peaks"]
     assert peak["from_per_second"] < 3 < 8 < peak["per_second"]
-    assert found["text"].startswith("The load of `llama-70b-sim` rose from 2.2 to 9.2 requests a second")
-    assert found["advice"].startswith("At most 2,048 prompt tokens a step would keep gaps under 2")
+    assert found["text"].startswith("The load on `llama-70b-sim` rose from 2.2 to 9.2 requests a second")
+    assert found["advice"].startswith("Limit prefill to 2,048 tokens a step")
+    assert "would keep gaps under 2" in found["advice"]
     assert "--max-num-seqs" not in str(report_of("overload")["diagnosis"])  # it is full, whatever it admits
     assert max(engine["pace_parts_ms"], key=engine["pace_parts_ms"].get) == "prefill"
     stalled = [each for each in report_of("overload")["list"]["requests"] if each["result"] == "stalled"]
@@ -93,14 +94,14 @@ def test_a_queue_for_the_kv_cache_is_told_from_a_slow_engine():
     assert engine["limited_by"] == "admission"
     assert engine["admission"]["context_tokens"] == pytest.approx(28_800, rel=0.1)
     assert engine["step_ms"] == pytest.approx(16, rel=0.1)
-    assert "queue for room in its KV cache" in found["text"]
+    assert "wait for room in its KV cache" in found["text"]
     assert "--gpu-memory-utilization" in found["advice"]
 
 
 def test_a_slower_deploy_is_found_though_its_plain_figures_are_better():
     done = run("report", path_of("deploy"), "--baseline", path_of("light"), "--max-regression=10%")
     assert done.returncode == 1
-    assert 25 < int(re.search(r"is (\d+)% slower at equal work", done.stderr)[1]) < 35
+    assert 25 < int(re.search(r"is (\d+)% slower for the same work", done.stderr)[1]) < 35
     assert "the median prompt's length by -80%" in " ".join(done.stdout.split())
 
 
@@ -109,7 +110,7 @@ def test_a_replica_at_half_speed_is_named_within_budget(tmp_path):
     slow = moved(lines_of("half-speed"), START, tags={"replica": "b"})
     document = report(written(tmp_path / "log", fast + slow), "--tbt-p99-budget=1s")
     assert document["result"] == "pass"
-    assert texts(document)[0].startswith("`llama-70b-sim` on `b` is slower than its twins: 10")
+    assert "on `b` is slower than the other replicas of this model. It is 10" in texts(document)[0]
     assert [each["replica"] for each in document["engines"] if "than_twins" in each] == ["b"]
 
 
@@ -119,14 +120,14 @@ def test_an_engine_that_became_slower_is_named_and_has_its_new_costs(tmp_path):
     assert engine["than_before"]["change"] == pytest.approx(0.25, abs=0.05)
     assert engine["step_ms"] == pytest.approx(20, rel=0.05)
     assert START + 90 < began({"time": engine["changed_at"]}) < START + 130
-    assert any("is slower than it was until" in each for each in texts(document))
+    assert any("became slower after" in each for each in texts(document))
 
 
 def test_the_terminal_marks_today_and_the_limit():
     shown = run("report", path_of("light")).stdout
     assert "< today 2.4" in shown
     assert "< capacity" in shown
-    assert "cannot be seen before it is reached" in shown
+    assert "is seen only when it is reached" in shown
 
 
 @pytest.mark.parametrize(

@@ -42,9 +42,7 @@ def test_a_summary_has_the_engines_of_its_model(admins):
 def test_top_compares_the_engines_of_several_proxies(admins):
     shown = " ".join(run("top", *(f"--admin={each.url}" for each in admins[:2])).stdout.split())
     slow = admins[1].url.removeprefix("http://")
-    assert f"{slow}` is slower than its twins" in shown
-    assert shown.count("slower than its twins") == 1
+    assert f"{slow}` is slower than the other replicas" in shown
+    assert shown.count("slower than the other replicas") == 1
     assert "ENGINES REQ/S CAPACITY" in shown
-    assert "is unknown. Its tokens come several" in " ".join(
-        run("top", "--admin", admins[2].url).stdout.split()
-    )
+    assert "is unknown. Tokens come several" in " ".join(run("top", "--admin", admins[2].url).stdout.split())

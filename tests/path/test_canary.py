@@ -61,13 +61,13 @@ def test_a_canary_that_flows_is_up_and_not_buffered(reads):
         (by_size(STEADY, 4096), OURS | {"Server": "nginx"}, 320, "4096 bytes", "proxy_buffering off"),
         (by_size(STEADY, 16384), OURS | {"Server": "nginx"}, 1280, "with TLS", "proxy_buffering off"),
         (by_count(STEADY, 11), {n.lower(): v for n, v in OURS.items()}, 200, "like HAProxy", "http-no-delay"),
-        (by_count(STEADY, CHUNKS), OURS, 2980, "whole answer", "For Traefik, take the `buffering`"),
+        (by_count(STEADY, CHUNKS), OURS, 2980, "whole answer", "For Traefik, remove the `buffering`"),
         (
             [(3.0, gzip.compress(by_count(STEADY, CHUNKS)[0][1]))],
             OURS | {"Content-Encoding": "gzip"},
             2980,
             "compressed",
-            "turn off compression",
+            "turn off that hop's compression",
         ),
         (
             [(TIMES[n + 14], event(*TIMES[n : n + 15])) for n in range(0, CHUNKS, 15)],
@@ -89,7 +89,7 @@ def test_a_buffer_is_measured_and_given_its_fix(reads, headers, hold_ms, text, f
 
 def test_nginx_is_blamed_with_a_doubt_until_a_real_stream_has_shown_the_servers_headers():
     run = came(by_size(STEADY, 4096), OURS | {"Server": "nginx", HEADER: "unseen"})
-    assert "No real stream has passed yet" in path(run).fix
+    assert "Until a real stream passes" in path(run).fix
 
 
 @pytest.mark.parametrize(

@@ -37,7 +37,7 @@ def test_idle_connections_cannot_lock_a_request_out(start, upstream):
     with running:
         server.send(chunk(WORD))
         assert next(running.chunks()) == WORD
-    wait_for(lambda: "idle connections are being closed" in proxy.stderr)
+    wait_for(lambda: "closing idle connections" in proxy.stderr)
 
 
 @pytest.mark.parametrize("version", [ssl.TLSVersion.TLSv1_2, ssl.TLSVersion.TLSv1_3], ids=["1.2", "1.3"])

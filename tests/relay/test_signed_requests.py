@@ -70,7 +70,7 @@ def test_the_replaced_host_is_named_everywhere_and_the_key_is_not_blamed(start, 
     shown = run("show", record["id"], "--log", proxy.log).stdout
     for text in (proxy.summary()["findings"][0]["advice"], shown, proxy.stderr):
         assert "SigV4" in text
-        assert "Check that the key" not in text
+        assert "Check that the API key" not in text
 
 
 def test_the_way_that_the_docs_give_works(relay, bedrock):

@@ -19,7 +19,7 @@ INGRESSES = {  # the program, settings that stream, settings that buffer, and th
     "nginx": (Nginx, "proxy_buffering off;", "", "proxy_buffering off"),
     "nginx gzip": (Nginx, GZIP + "proxy_buffering off;", GZIP, "proxy_buffering off"),
     "haproxy": (HaProxy, "option http-no-delay", "", "option http-no-delay"),
-    "caddy": (Caddy, "", "encode gzip", "drop `encode`"),
+    "caddy": (Caddy, "", "encode gzip", "remove `encode`"),
     "traefik": (Traefik, "compress", "buffering", "`buffering` middleware"),
     "envoy": (Envoy, "compressor buffer", "lua", "Lua's `body()`"),
 }

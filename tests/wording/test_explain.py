@@ -51,14 +51,17 @@ def told(record):
             ],
         ),
         (record(verdict="upstream_buffer", ttft_ms=3000.0), ["Nothing came for 3 s", "came at once"]),
-        (record(), ["good: The stream was smooth", "buffer after this proxy"]),
+        (record(), ["good: The stream was smooth", "the clients may buffer"]),
         (record(hold_ms={"max": 120}), ["No stalls, but some output was held", "120 ms"]),
         (
             record(**SLOW, upstream_ttft_ms=4999.0, input_tokens=9000, concurrency=8),
             ["Slow to start", "9,000 input tokens", "queue"],
         ),
         (record(**SLOW, upstream_ttft_ms=200.0), ["Upstream took only 200 ms"]),
-        (record(**SLOW, ttft_parts_ms={"upload": 4000, "server": 1000}), ["4 s uploading", "caller's link"]),
+        (
+            record(**SLOW, ttft_parts_ms={"upload": 4000, "server": 1000}),
+            ["4 s uploading", "client's network link"],
+        ),
         (running(60_000), ["bad: Stalled for 60 s"]),
         (running(300), ["warning: Stalled for 300 ms"]),
         (running(100), ["Smooth so far"]),
@@ -90,9 +93,9 @@ def test_a_model_stall_behind_a_buffer_is_shared_between_them(others):
     said = told(record([both, *[stall("upstream_buffer", 1000, buffering_ms=980)] * others]))
     assert "he model produced nothing for 2 s of a 2.98 s gap" in said
     assert "2 s from the model" in said
-    assert f"{'2.98 s' if others else '980 ms'} from a buffer before this proxy" in said
-    assert "Look at the model server" in said
-    assert said.count("Find the hop") == 1
+    assert f"{'2.98 s' if others else '980 ms'} from a buffer between the model and this proxy" in said
+    assert "Check the model server" in said
+    assert said.count("To find the hop") == 1
 
 
 def test_our_own_part_of_a_model_stall_is_not_laid_on_a_buffer():
@@ -161,7 +164,7 @@ STORIES = {  # a record, what its story must say, and what it must not
     ),
     "not streamed, and left": (
         without_output(**LEFT),
-        ["on an answer that is not streamed", "Raise the caller's timeout"],
+        ["on an answer that is not streamed", "Raise the client's timeout"],
         ["queue", "budget"],
     ),
     "the client's timeout": (
@@ -217,7 +220,7 @@ def test_a_hang_comes_before_the_timeout_that_ended_it():
     story = explain(hung, Budgets())
     first, second = story.advice
     assert story.headline == "Upstream cut the answer short"
-    assert first.startswith("Ask the model server directly")
+    assert first.startswith("Test the model server directly")
     assert "proxy_read_timeout" in second
 
 

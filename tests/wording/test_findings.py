@@ -59,7 +59,7 @@ def test_refusals_are_an_outage_about_capacity():
 
 def test_streams_held_whole_outweigh_one_short_stall():
     diagnosis = diagnose(models_of([HELD] * 20 + [record([stall(gap_ms=200)])]))
-    assert "held by a buffer before this proxy, until the answer was whole" in diagnosis.findings[0].text
+    assert diagnosis.findings[0].text.endswith("the model and this proxy, until the answer was complete.")
     assert (diagnosis.stall_ms["upstream_buffer"], diagnosis.stall_ms["model"]) == (60_000, 200)
 
 
@@ -135,13 +135,17 @@ def test_a_prefill_finding_names_the_guilty_and_leads_to_the_harmed():
 
 
 @pytest.mark.parametrize(("healthy_elsewhere", "named"), [(50, True), (0, False)])
-def test_a_tag_is_named_for_holding_the_harm_and_not_for_holding_the_traffic(healthy_elsewhere, named):
+def test_a_tag_is_named_for_most_of_the_harm_and_not_for_most_of_the_traffic(healthy_elsewhere, named):
     records = [record([stall()], tags={"replica": "r`2"})] * 10 + [
         record([stall()], tags={"replica": "r1"})
     ] * 5
     records += [record(tags={"replica": "r1"})] * healthy_elsewhere
     texts = [finding.text for finding in diagnose(models_of(records)).findings]
-    assert any(text.startswith("`replica=r\u02cb2` holds 67% of the harm") for text in texts) == named
+    expected = (
+        "`replica=r\u02cb2` has 67% of all harmed requests: 10 of its 10 requests, against 5 of the other 55."
+        " Its most common harm: 10 requests were stalled by the model."
+    )
+    assert [text for text in texts if "replica" in text] == [expected] * named
 
 
 @pytest.mark.parametrize(("over", "met"), [(1, True), (2, False)])
@@ -156,19 +160,46 @@ def test_a_percentile_is_judged_exactly_and_is_never_above_the_largest_sample(ov
 
 
 @pytest.mark.parametrize(
-    ("cause", "advice"), [("model", "time per token"), ("proxy", "deal with this proxy")]
+    ("cause", "culprit", "advice"),
+    [("model", "the model", "time per token"), ("proxy", "this proxy", "`--workers`")],
 )
-def test_a_missed_percentile_points_at_whoever_holds_the_streams(cause, advice):
+def test_a_missed_percentile_gives_its_samples_and_its_cause(cause, culprit, advice):
     models = models_of([record([stall(cause, 200)])] * 10)
     gaps = models["m"].traffic.histogram(("tbt_seconds", ""), (0.04, 0.15, 1.0))
     gaps.add_all([0.2] * 10)
-    assert advice in diagnose(models).findings[0].advice
+    finding = diagnose(models).findings[0]
+    assert finding.text == (
+        "Time between tokens for `m` is over its budget at p50 (40 ms) and p99 (150 ms). 10 of 10 gaps (100%)"
+        f" took longer than 150 ms, and the budget allows 1%. The delay was mainly caused by {culprit}."
+    )
+    assert advice in finding.advice
+
+
+def test_a_percentile_of_several_models_counts_only_those_that_miss_it():
+    models = models_of([record(model=name) for name in "abc"], {"b": Budgets(ttft_p50_budget=1.0)})
+    for name, seconds in {"a": 0.6, "b": 1.5, "c": 0.1}.items():
+        waits = models[name].traffic.histogram(("ttft_seconds", ""), (0.5, 0.6, 1.0, 1.5, 2.0))
+        waits.add_all([seconds] * 30)
+    [text] = [each.text for each in diagnose(models).findings if "Time to first token" in each.text]
+    assert "for `a` and `b` is over its budget at p50 (500 ms to 1 s)." in text
+    assert "60 of 60 first tokens (100%) took longer than 500 ms to 1 s, and the budget allows 50%." in text
+
+
+def test_a_missed_budget_is_given_with_its_flag():
+    assert headline([record([stall()])] * 5).text.endswith("in a stream is 500 ms (`--max-gap-budget`).")
+
+
+def test_stalls_that_harm_nobody_are_given_with_their_time_and_share():
+    records = [record([stall(gap_ms=300)])] * 3 + [record([stall("client", 100)])]
+    texts = [each.text for each in diagnose(models_of(records)).findings]
+    assert "The model caused 900 ms of stalls in 3 of 4 streams. That is 90% of all stall time." in texts
 
 
 def test_failing_embeddings_are_an_outage_and_a_failing_health_check_is_not():
     failing = {"api": "other", "status": 500, "outcome": "upstream_error"}
     assert (
-        said([without_output(**failing)] * 9) == "bad: 9 of 9 calls for `m` failed (embeddings or the like)."
+        said([without_output(**failing)] * 9)
+        == "bad: 9 of 9 requests for `m` that generate no text, such as embeddings, failed."
     )
     assert headline([without_output(method="GET", **failing)] * 9).level == "idle"
 
@@ -177,5 +208,6 @@ def test_nothing_to_judge_is_not_green():
     assert headline([]).level == headline([without_output(api="other", method="GET")]).level == "idle"
     assert (
         said([without_output(stream=True, unmeasured="encoding")] * 9)
-        == "warning: 9 streams passed through unmeasured."
+        == "warning: 9 streams were forwarded but not measured, because this proxy could not read the"
+        " compression."
     )

@@ -4,9 +4,9 @@ upstream: ""
 # No image is published. Build the Dockerfile, push it to your registry, and name it here.
 image:
   repository: localhost/tokengap
-  tag: ""  # the chart's appVersion
+  tag: ""  # by default, the chart's appVersion
   pullPolicy: IfNotPresent
-  pullSecrets: []  # names
+  pullSecrets: []  # the names of Secrets
 
 replicas: 2
 
@@ -33,11 +33,12 @@ tagKey:
   secretName: ""
   key: key
 
-# Canaries show whether the ingress buffers. The proxy answers them itself, so they use no GPU.
+# A canary is a test request that shows whether the ingress buffers. The proxy sends it and answers it itself,
+# so it uses no GPU.
 canary:
-  urls: []  # as your users reach the proxy, such as https://llm.example.com/v1
+  urls: []  # the public URLs that clients use, such as https://llm.example.com/v1
   every: 1m
-  # A Secret with any random token. The URLs need it.
+  # A Secret with any random token. It is required if `urls` is set.
   token:
     secretName: ""
     key: token
@@ -54,7 +55,7 @@ adminToken:
   secretName: ""
   key: token
 
-# For clients. It never exposes the admin port, which has a headless Service of its own.
+# The Service for clients. It never exposes the admin port, which has a headless Service of its own.
 service:
   type: ClusterIP
   port: 8470
@@ -73,7 +74,7 @@ autoscaling:
   enabled: false
   minReplicas: 2
   maxReplicas: 10
-  # Of the CPU request. A new replica takes only new connections, so scale early.
+  # A percentage of the CPU request. A new replica takes only new connections, so scale early.
   targetCPUUtilization: 60
 
 # Lets anyone reach the proxy, and only these NetworkPolicy peers reach the admin port.
@@ -91,7 +92,7 @@ serviceMonitor:
 prometheusRule:
   enabled: false
   labels: {}
-  # Only the few alerts to start with, of which one incident raises one.
+  # If true, install only a small set of alerts to start with. One incident raises only one of them.
   essential: false
   # Where people who are paged can read the runbook. Until you host a copy, this is its path in the source.
   runbookUrl: docs/runbook.md

@@ -1,4 +1,4 @@
-# Written by `tokengap rules`. To change a number, see its --thresholds.
+# Written by `tokengap rules`. To change a number, run it with --thresholds FILE.
 apiVersion: 1
 groups:
 - orgId: 1
@@ -163,7 +163,7 @@ groups:
     labels:
       severity: "critical"
     annotations:
-      summary: "{{ if $values.A }}Only {{ $values.A.Value | humanizePercentage }} of {{ $labels.model }} callers are served well. Leading result: {{ $labels.result }}.{{ if eq $labels.result \"slow_start\" \"abandoned\" \"hanging\" }}{{ with $labels.ttft_p99_budget }} The budget for the first token is {{ . }}.{{ end }}{{ end }}{{ if eq $labels.result \"stalled\" \"abandoned\" \"hanging\" }}{{ with $labels.max_gap_budget }} The budget for the longest gap is {{ . }}.{{ end }}{{ end }}{{ if eq $labels.result \"slow\" }}{{ with $labels.tpot_budget }} The budget for the time per token is {{ . }}.{{ end }}{{ end }}{{ else }}This rule's query failed, or returned nothing.{{ end }}"
+      summary: "{{ if $values.A }}Only {{ $values.A.Value | humanizePercentage }} of requests for {{ $labels.model }} are served well. Main harm: {{ $labels.result }}.{{ if eq $labels.result \"slow_start\" \"abandoned\" \"hanging\" }}{{ with $labels.ttft_p99_budget }} The budget for the first token is {{ . }}.{{ end }}{{ end }}{{ if eq $labels.result \"stalled\" \"abandoned\" \"hanging\" }}{{ with $labels.max_gap_budget }} The budget for the longest gap in a stream is {{ . }}.{{ end }}{{ end }}{{ if eq $labels.result \"slow\" }}{{ with $labels.tpot_budget }} The budget for the time per token is {{ . }}.{{ end }}{{ end }}{{ else }}This rule's query failed, or returned nothing.{{ end }}"
       runbook_url: "docs/runbook.md#tokengapgoodputlow"
   - uid: "tokengap-goodput-slow-burn"
     title: "TokengapGoodputSlowBurn"
@@ -257,7 +257,7 @@ groups:
     labels:
       severity: "warning"
     annotations:
-      summary: "{{ if $values.A }}Only {{ $values.A.Value | humanizePercentage }} of {{ $labels.model }} callers were served well in the last 1h.{{ else }}This rule's query failed, or returned nothing.{{ end }}"
+      summary: "{{ if $values.A }}Only {{ $values.A.Value | humanizePercentage }} of requests for {{ $labels.model }} were served well in the last 1h.{{ else }}This rule's query failed, or returned nothing.{{ end }}"
       runbook_url: "docs/runbook.md#tokengapgoodputslowburn"
   - uid: "tokengap-requests-denied"
     title: "TokengapRequestsDenied"
@@ -469,7 +469,7 @@ groups:
     labels:
       severity: "critical"
     annotations:
-      summary: "{{ if $values.A }}{{ $values.A.Value | humanizePercentage }} of the requests for {{ $labels.model }} are denied with a 4xx. Look for an expired key, a model that is gone, or a signed Host header.{{ else }}This rule's query failed, or returned nothing.{{ end }}"
+      summary: "{{ if $values.A }}{{ $values.A.Value | humanizePercentage }} of the requests for {{ $labels.model }} are denied with a 4xx. Look for an expired API key, a model that was removed, or AWS signing of the Host header.{{ else }}This rule's query failed, or returned nothing.{{ end }}"
       runbook_url: "docs/runbook.md#tokengaprequestsdenied"
   - uid: "tokengap-tag-denied"
     title: "TokengapTagDenied"
@@ -539,7 +539,7 @@ groups:
     labels:
       severity: "warning"
     annotations:
-      summary: "{{ if $values.A }}A timeout on the {{ $labels.side }} side ended {{ $values.A.Value | printf \"%.0f\" }} requests for {{ $labels.model }} in the last 5m. The admin page gives its length.{{ else }}This rule's query failed, or returned nothing.{{ end }}"
+      summary: "{{ if $values.A }}A timeout on the {{ $labels.side }} side ended {{ $values.A.Value | printf \"%.0f\" }} requests for {{ $labels.model }} in the last 5m. The admin page shows how long that timeout is, and where to look for it.{{ else }}This rule's query failed, or returned nothing.{{ end }}"
       runbook_url: "docs/runbook.md#tokengaptimeouts"
   - uid: "tokengap-protocol-refused"
     title: "TokengapProtocolRefused"
@@ -594,7 +594,7 @@ groups:
     labels:
       severity: "critical"
     annotations:
-      summary: "{{ if $values.A }}{{ $labels.job }} refused {{ $values.A.Value | printf \"%.0f\" }} connections that spoke {{ $labels.protocol }}. Check the mesh or load balancer in front.{{ else }}This rule's query failed, or returned nothing.{{ end }}"
+      summary: "{{ if $values.A }}{{ $labels.job }} refused {{ $values.A.Value | printf \"%.0f\" }} connections that used the wrong protocol ({{ $labels.protocol }}). Check the mesh or load balancer in front of the proxy.{{ else }}This rule's query failed, or returned nothing.{{ end }}"
       runbook_url: "docs/runbook.md#tokengapprotocolrefused"
   - uid: "tokengap-ttft-median-over-budget"
     title: "TokengapTtftMedianOverBudget"
@@ -643,7 +643,7 @@ groups:
     labels:
       severity: "warning"
     annotations:
-      summary: "{{ if $values.A }}Median time to first token of {{ $labels.model }} is {{ $values.A.Value | humanizeDuration }}, over budget.{{ with $labels.ttft_p50_budget }} The budget for the median time to first token is {{ . }}.{{ end }}{{ else }}This rule's query failed, or returned nothing.{{ end }}"
+      summary: "{{ if $values.A }}Median time to first token for {{ $labels.model }} is {{ $values.A.Value | humanizeDuration }}, over its budget.{{ with $labels.ttft_p50_budget }} The budget for the median time to first token is {{ . }}.{{ end }}{{ else }}This rule's query failed, or returned nothing.{{ end }}"
       runbook_url: "docs/runbook.md#tokengapttftmedianoverbudget"
   - uid: "tokengap-ttft-p99-over-budget"
     title: "TokengapTtftP99OverBudget"
@@ -692,7 +692,7 @@ groups:
     labels:
       severity: "critical"
     annotations:
-      summary: "{{ if $values.A }}p99 time to first token of {{ $labels.model }} is {{ $values.A.Value | humanizeDuration }}, over budget.{{ with $labels.ttft_p99_budget }} The budget for the first token is {{ . }}.{{ end }}{{ else }}This rule's query failed, or returned nothing.{{ end }}"
+      summary: "{{ if $values.A }}p99 time to first token for {{ $labels.model }} is {{ $values.A.Value | humanizeDuration }}, over its budget.{{ with $labels.ttft_p99_budget }} The budget for the first token is {{ . }}.{{ end }}{{ else }}This rule's query failed, or returned nothing.{{ end }}"
       runbook_url: "docs/runbook.md#tokengapttftp99overbudget"
   - uid: "tokengap-tbt-median-over-budget"
     title: "TokengapTbtMedianOverBudget"
@@ -741,7 +741,7 @@ groups:
     labels:
       severity: "warning"
     annotations:
-      summary: "{{ if $values.A }}Median time between tokens of {{ $labels.model }} is {{ $values.A.Value | humanizeDuration }}, over budget.{{ with $labels.tbt_p50_budget }} The budget for the median time between tokens is {{ . }}.{{ end }}{{ else }}This rule's query failed, or returned nothing.{{ end }}"
+      summary: "{{ if $values.A }}Median time between tokens for {{ $labels.model }} is {{ $values.A.Value | humanizeDuration }}, over its budget.{{ with $labels.tbt_p50_budget }} The budget for the median time between tokens is {{ . }}.{{ end }}{{ else }}This rule's query failed, or returned nothing.{{ end }}"
       runbook_url: "docs/runbook.md#tokengaptbtmedianoverbudget"
   - uid: "tokengap-tbt-p99-over-budget"
     title: "TokengapTbtP99OverBudget"
@@ -802,7 +802,7 @@ groups:
     labels:
       severity: "critical"
     annotations:
-      summary: "{{ if $values.A }}p99 time between tokens of {{ $labels.model }} is {{ $values.A.Value | humanizeDuration }}, over budget.{{ with $labels.tbt_p99_budget }} The budget for p99 time between tokens is {{ . }}.{{ end }} Leading cause: {{ $labels.cause }}.{{ else }}This rule's query failed, or returned nothing.{{ end }}"
+      summary: "{{ if $values.A }}p99 time between tokens for {{ $labels.model }} is {{ $values.A.Value | humanizeDuration }}, over its budget.{{ with $labels.tbt_p99_budget }} The budget for p99 time between tokens is {{ . }}.{{ end }} Main cause: {{ $labels.cause }}.{{ else }}This rule's query failed, or returned nothing.{{ end }}"
       runbook_url: "docs/runbook.md#tokengaptbtp99overbudget"
   - uid: "tokengap-freezes-fast-burn"
     title: "TokengapFreezesFastBurn"
@@ -881,7 +881,7 @@ groups:
     labels:
       severity: "critical"
     annotations:
-      summary: "{{ if $values.A }}{{ $values.A.Value | humanizePercentage }} of {{ $labels.model }} streams in the last 1h froze for over 1s. Leading cause: {{ $labels.cause }}.{{ else }}This rule's query failed, or returned nothing.{{ end }}"
+      summary: "{{ if $values.A }}{{ $values.A.Value | humanizePercentage }} of streams for {{ $labels.model }} in the last 1h had a stall of over 1s. Main cause: {{ $labels.cause }}.{{ else }}This rule's query failed, or returned nothing.{{ end }}"
       runbook_url: "docs/runbook.md#tokengapfreezesfastburn"
   - uid: "tokengap-freezes-slow-burn"
     title: "TokengapFreezesSlowBurn"
@@ -960,7 +960,7 @@ groups:
     labels:
       severity: "warning"
     annotations:
-      summary: "{{ if $values.A }}{{ $values.A.Value | humanizePercentage }} of {{ $labels.model }} streams in the last 6h froze for over 1s. Leading cause: {{ $labels.cause }}.{{ else }}This rule's query failed, or returned nothing.{{ end }}"
+      summary: "{{ if $values.A }}{{ $values.A.Value | humanizePercentage }} of streams for {{ $labels.model }} in the last 6h had a stall of over 1s. Main cause: {{ $labels.cause }}.{{ else }}This rule's query failed, or returned nothing.{{ end }}"
       runbook_url: "docs/runbook.md#tokengapfreezesslowburn"
   - uid: "tokengap-upstream-buffering"
     title: "TokengapUpstreamBuffering"
@@ -1023,7 +1023,7 @@ groups:
     labels:
       severity: "critical"
     annotations:
-      summary: "{{ if $values.A }}{{ $values.A.Value | humanizePercentage }} of {{ $labels.model }} streams are held by a buffer between the model server and the proxy.{{ else }}This rule's query failed, or returned nothing.{{ end }}"
+      summary: "{{ if $values.A }}{{ $values.A.Value | humanizePercentage }} of streams for {{ $labels.model }} are held by a buffer between the model and the proxy. To find it, run `tokengap probe MODEL_URL HOP_URL`.{{ else }}This rule's query failed, or returned nothing.{{ end }}"
       runbook_url: "docs/runbook.md#tokengapupstreambuffering"
   - uid: "tokengap-upstream-errors"
     title: "TokengapUpstreamErrors"
@@ -1086,7 +1086,7 @@ groups:
     labels:
       severity: "critical"
     annotations:
-      summary: "{{ if $values.A }}{{ $values.A.Value | humanizePercentage }} of {{ $labels.model }} requests fail upstream.{{ else }}This rule's query failed, or returned nothing.{{ end }}"
+      summary: "{{ if $values.A }}{{ $values.A.Value | humanizePercentage }} of requests for {{ $labels.model }} fail upstream. Read the model server's log.{{ else }}This rule's query failed, or returned nothing.{{ end }}"
       runbook_url: "docs/runbook.md#tokengapupstreamerrors"
   - uid: "tokengap-streams-hung"
     title: "TokengapStreamsHung"
@@ -1151,7 +1151,7 @@ groups:
     labels:
       severity: "critical"
     annotations:
-      summary: "{{ if $values.A }}Streams of {{ $labels.model }} are hung now, the oldest for {{ $values.A.Value | humanizeDuration }}.{{ else }}This rule's query failed, or returned nothing.{{ end }}"
+      summary: "{{ if $values.A }}Streams for {{ $labels.model }} are hanging. The longest has been silent for {{ $values.A.Value | humanizeDuration }}. Test the model server with `tokengap probe MODEL_URL`.{{ else }}This rule's query failed, or returned nothing.{{ end }}"
       runbook_url: "docs/runbook.md#tokengapstreamshung"
   - uid: "tokengap-calls-hung"
     title: "TokengapCallsHung"
@@ -1183,7 +1183,7 @@ groups:
     labels:
       severity: "critical"
     annotations:
-      summary: "{{ if $values.A }}{{ $values.A.Value | printf \"%.0f\" }} calls to {{ $labels.model }} that are not streamed have waited far longer than its calls take.{{ else }}This rule's query failed, or returned nothing.{{ end }}"
+      summary: "{{ if $values.A }}{{ $values.A.Value | printf \"%.0f\" }} requests for {{ $labels.model }} that are not streamed have waited far longer than usual. Test the model server with `tokengap probe MODEL_URL`.{{ else }}This rule's query failed, or returned nothing.{{ end }}"
       runbook_url: "docs/runbook.md#tokengapcallshung"
   - uid: "tokengap-requests-stuck"
     title: "TokengapRequestsStuck"
@@ -1221,7 +1221,7 @@ groups:
     labels:
       severity: "critical"
     annotations:
-      summary: "{{ if $values.A }}{{ $values.A.Value | printf \"%.0f\" }} requests to {{ $labels.job }} are waiting, and nothing has been answered for 5m.{{ else }}This rule's query failed, or returned nothing.{{ end }}"
+      summary: "{{ if $values.A }}{{ $values.A.Value | printf \"%.0f\" }} requests to {{ $labels.job }} are waiting, and upstream has answered nothing for 5m. Test the model server with `tokengap probe MODEL_URL`.{{ else }}This rule's query failed, or returned nothing.{{ end }}"
       runbook_url: "docs/runbook.md#tokengaprequestsstuck"
   - uid: "tokengap-path-buffered"
     title: "TokengapPathBuffered"
@@ -1253,7 +1253,7 @@ groups:
     labels:
       severity: "critical"
     annotations:
-      summary: "{{ if $values.A }}Something between the proxy and {{ $labels.url }} buffers answers. For nginx, try `proxy_buffering off`. For HAProxy, try `option http-no-delay`. For Caddy, drop `encode` for this route, or try Caddy 2.11.2 or later. For Traefik, take the `buffering` middleware off this route. For Envoy, take off the filter that reads the whole body: ext_proc with `response_body_mode: BUFFERED`, Lua's `body()`, or a Wasm plugin.{{ else }}This rule's query failed, or returned nothing.{{ end }}"
+      summary: "{{ if $values.A }}A hop between the proxy and {{ $labels.url }} buffers answers. For nginx, try `proxy_buffering off`. For HAProxy, try `option http-no-delay`. For Caddy, remove `encode` from this route, or try Caddy 2.11.2 or later. For Traefik, remove the `buffering` middleware from this route. For Envoy, remove the filter that reads the whole body: ext_proc with `response_body_mode: BUFFERED`, Lua's `body()`, or a Wasm plugin.{{ else }}This rule's query failed, or returned nothing.{{ end }}"
       runbook_url: "docs/runbook.md#tokengappathbuffered"
   - uid: "tokengap-path-down"
     title: "TokengapPathDown"
@@ -1285,7 +1285,7 @@ groups:
     labels:
       severity: "critical"
     annotations:
-      summary: "{{ if $values.A }}No canary gets through {{ $labels.url }}. The admin page says why: check the ingress, DNS and certificate.{{ else }}This rule's query failed, or returned nothing.{{ end }}"
+      summary: "{{ if $values.A }}The proxy's test request (canary) to {{ $labels.url }} fails. The admin page says why. Check the ingress, DNS and certificate.{{ else }}This rule's query failed, or returned nothing.{{ end }}"
       runbook_url: "docs/runbook.md#tokengappathdown"
   - uid: "tokengap-proxy-stalling"
     title: "TokengapProxyStalling"
@@ -1317,7 +1317,7 @@ groups:
     labels:
       severity: "critical"
     annotations:
-      summary: "{{ if $values.A }}The proxy at {{ $labels.instance }} itself caused {{ $values.A.Value | printf \"%.0f\" }} stalls in the last 5m.{{ else }}This rule's query failed, or returned nothing.{{ end }}"
+      summary: "{{ if $values.A }}The proxy at {{ $labels.instance }} itself caused {{ $values.A.Value | printf \"%.0f\" }} stalls in the last 5m. Check its CPU limit and throttling.{{ else }}This rule's query failed, or returned nothing.{{ end }}"
       runbook_url: "docs/runbook.md#tokengapproxystalling"
   - uid: "tokengap-down"
     title: "TokengapDown"
@@ -1415,7 +1415,7 @@ groups:
     labels:
       severity: "warning"
     annotations:
-      summary: "{{ if $values.A }}The proxy at {{ $labels.instance }} refused its new configuration, and would not start with it.{{ else }}This rule's query failed, or returned nothing.{{ end }}"
+      summary: "{{ if $values.A }}The proxy at {{ $labels.instance }} refused its new settings, and still uses the old ones. A restart would fail. Its standard error names the mistake.{{ else }}This rule's query failed, or returned nothing.{{ end }}"
       runbook_url: "docs/runbook.md#tokengapreloadfailed"
   - uid: "tokengap-streams-unmeasured"
     title: "TokengapStreamsUnmeasured"
@@ -1451,5 +1451,5 @@ groups:
     labels:
       severity: "warning"
     annotations:
-      summary: "{{ if $values.A }}{{ $values.A.Value | humanizePercentage }} of {{ $labels.model }} streams are relayed but not measured.{{ else }}This rule's query failed, or returned nothing.{{ end }}"
+      summary: "{{ if $values.A }}{{ $values.A.Value | humanizePercentage }} of streams for {{ $labels.model }} are forwarded but not measured. The admin page says why.{{ else }}This rule's query failed, or returned nothing.{{ end }}"
       runbook_url: "docs/runbook.md#tokengapstreamsunmeasured"

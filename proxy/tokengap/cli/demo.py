@@ -18,15 +18,22 @@ from tokengap.tools.terminal.output import json_option
 @click.option(
     "--duration", metavar="DURATION", help="Stop after this long, such as 30s.  [default: until Ctrl-C]"
 )
-@click.option("--listen", "where", metavar="ADDRESS", default=SETTINGS["listen"].default)
-@click.option("--admin-listen", metavar="ADDRESS", default=SETTINGS["admin_listen"].default)
+@click.option(
+    "--listen", "where", metavar="ADDRESS", default=SETTINGS["listen"].default, help="The proxy's address."
+)
+@click.option(
+    "--admin-listen",
+    metavar="ADDRESS",
+    default=SETTINGS["admin_listen"].default,
+    help="The address of the page and the metrics.",
+)
 @click.option("--log", metavar="PATH", help="Append the proxy's log here, for `tokengap report`.")
 @json_option
 def command(duration: str | None, where: str, admin_listen: str, log: str | None, as_json: bool) -> None:
     """See the proxy name the cause of faults that are injected on purpose.
 
     It runs a simulated LLM server, the real proxy and steady traffic. It injects a model stall, an
-    upstream buffer, a frozen worker and a stuck client in turn, and prints the proxy's verdict on each.
+    upstream buffer, a frozen worker and a client that stops reading, and prints whom the proxy blames.
     Then come an agent's run, an ingress that buffers, a long prompt, a slow team and rising load.
     """
     try:
@@ -39,5 +46,5 @@ def command(duration: str | None, where: str, admin_listen: str, log: str | None
     flags = {"listen": where, "admin_listen": admin_listen, "log": log}
     settings, ports = prepare(flags | proxy_flags(simulator, ingress), {})
     logging.basicConfig(format="tokengap: %(message)s")
-    logging.getLogger("tokengap.canary").disabled = True  # the demo tells of it itself
+    logging.getLogger("tokengap.canary").disabled = True  # the demo prints the canary's results itself
     sys.exit(uvloop.run(Demo(settings, ports, as_json=as_json).run(simulator, ingress, seconds or None)))

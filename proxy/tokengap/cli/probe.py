@@ -29,34 +29,37 @@ _INTERRUPTED = 130  # click would exit with 1, which means buffering
     "--api",
     type=click.Choice(list(apis.APIS)),
     metavar="NAME",
-    help=f"One of {', '.join(apis.APIS)}. By default the one that the URL's path names, or chat.",
+    help=f"One of {', '.join(apis.APIS)}. By default the URL's path decides, or else it is chat.",
 )
-@click.option("--model", metavar="NAME", help="By default the first that a hop lists.")
+@click.option("--model", metavar="NAME", help="The model to ask. By default the first one that a hop lists.")
 @click.option("--header", "-H", multiple=True, metavar="'NAME: VALUE'", help="Send this header. Repeatable.")
 @click.option(
     "--api-key-env", metavar="VARIABLE", help="Send the key in this environment variable to every URL."
 )
 @click.option("--body", metavar="JSON|@FILE", help="Send this request in place of the built-in one.")
-@click.option("--tokens", default="100", metavar="N", help="Length of the answer to ask for.")
+@click.option("--tokens", default="100", metavar="N", help="Ask for an answer of this many tokens.")
 @click.option(
-    "--runs", metavar="N", help="Requests to each URL. By default 2, and up to 4 where they disagree."
+    "--runs", metavar="N", help="Requests to each URL. By default 2, or up to 4 if the results differ."
 )
 @click.option(
     "--admin", metavar="URL", help="The admin port of a tokengap on the path, to measure each side of it."
 )
 @admin_client.token_option
 @click.option(
-    "--canary-token", metavar="TOKEN", help="Have a tokengap with this token answer, in place of the model."
+    "--canary-token",
+    metavar="TOKEN",
+    help="Do not use the model: ask the tokengap that has this --canary-token for a test stream.",
 )
 @click.option("--stall-threshold", default="150ms", metavar="DURATION", help="A longer gap is a stall.")
-@click.option("--timeout", default="60s", metavar="DURATION", help="Limit on each request.")
+@click.option("--timeout", default="60s", metavar="DURATION", help="Time limit for each request.")
 @click.option("--ca-file", metavar="FILE", help="Trust these PEM certificates in place of the system's.")
 @click.option("--insecure", "-k", is_flag=True, help="Do not verify certificates.")
 @output.json_option
 def command(as_json: bool, **typed: Any) -> None:
     """Stream a request through each URL, and name the first hop that buffers it.
 
-    List the URLs from the model outwards. Each is a base URL, or an API's full URL. Nothing needs to be
+    A hop is anything between the client and the model server, such as a gateway or an ingress. List the model
+    server's URL first, and the public URL last. Each is a base URL, or an API's full URL. Nothing needs to be
     deployed, and the model generates a short answer for each request.
 
     \b

@@ -11,22 +11,39 @@ FORMATS = {"prometheus": rule_files.for_prometheus, "grafana": rule_files.for_gr
 
 
 @click.command()
-@click.option("--format", "form", type=click.Choice(list(FORMATS)), default="prometheus", show_default=True)
-@click.option("--essential", is_flag=True, default=None, help="Only the few alerts to start with.")
-@click.option("--selector", metavar="MATCHERS", help='Which targets are tokengap, such as job="edge".')
-@click.option("--runbook-url", metavar="URL", help="Where people who are paged can read the runbook.")
-@click.option("--datasource-uid", "grafana_datasource_uid", metavar="UID", help="For Grafana's alerts.")
 @click.option(
-    "--thresholds", "file", type=click.File(encoding="utf-8-sig"), help="A TOML file with those to change."
+    "--format",
+    "form",
+    type=click.Choice(list(FORMATS)),
+    default="prometheus",
+    show_default=True,
+    help="The program that evaluates the alerts.",
 )
-@click.option("--print-thresholds", is_flag=True, help="Print the default thresholds, explained, instead.")
-@click.option("--print-metrics", is_flag=True, help="Print the names of the metrics that they need instead.")
+@click.option(
+    "--essential", is_flag=True, default=None, help="Print only a small set of alerts to start with."
+)
+@click.option("--selector", metavar="MATCHERS", help='The scrape targets to watch, such as job="edge".')
+@click.option("--runbook-url", metavar="URL", help="Where people who are paged can read the runbook.")
+@click.option(
+    "--datasource-uid",
+    "grafana_datasource_uid",
+    metavar="UID",
+    help="The data source that Grafana's alerts query.",
+)
+@click.option(
+    "--thresholds",
+    "file",
+    type=click.File(encoding="utf-8-sig"),
+    help="A TOML file with the thresholds to change.",
+)
+@click.option("--print-thresholds", is_flag=True, help="Print the default thresholds, with comments.")
+@click.option("--print-metrics", is_flag=True, help="Print the names of the metrics that the alerts need.")
 def command(
     form: str, file: TextIO | None, print_thresholds: bool, print_metrics: bool, **flags: object
 ) -> None:
     """Print the alerts, as Prometheus rules or for Grafana.
 
-    They read each model's budgets from the proxy's metrics, so a change of budget needs no new rules.
+    The alerts read each model's budgets from the proxy's metrics, so a change of budget needs no new rules.
     By default they watch every job with "tokengap" in its name.
 
     \b
@@ -40,7 +57,7 @@ def command(
     except UnicodeDecodeError:
         raise click.UsageError("the --thresholds file is not UTF-8; save it as UTF-8") from None
     except ValueError as error:
-        raise click.UsageError(f"bad thresholds: {error}; --print-thresholds shows sound ones") from None
+        raise click.UsageError(f"bad thresholds: {error}; see --print-thresholds for valid ones") from None
     if print_metrics:
         click.echo("\n".join(needed_metrics(limits)))
     else:

@@ -23,7 +23,7 @@ logger = logging.getLogger("tokengap")
 
 
 def _option(setting: Setting) -> click.Option:
-    """Values stay text here, so that `load` can report all the mistakes together."""
+    """Declare a flag. Its value stays text here, so that `load` can report all the mistakes together."""
     if not setting.metavar:
         return click.Option([f"{setting.flag}/--no-{setting.flag[2:]}"], default=None, help=setting.help)
     shown = f"  [default: {setting.default.replace(',', ', ')}]" if setting.default else ""
@@ -43,14 +43,15 @@ def _last_of_each(flags: dict[str, Any]) -> dict[str, Any]:
 
 
 def _warn_of_forward_proxy(settings: Settings, environ: Mapping[str, str]) -> None:
-    """To obey the variable unasked would reroute a set-up that works."""
+    """Warn that HTTP_PROXY and the like are ignored. Obeying them could reroute a working set-up."""
     host = settings.upstream.address.host
     local = not host or host in ("localhost", "::1") or host.startswith("127.")
     if not (local or settings.upstream_proxy or proxy_bypass_environment(host)):
         for name in environ:
             if name.lower() in ("http_proxy", "https_proxy", "all_proxy") and environ[name]:
                 logger.warning(
-                    "%s is set, but upstream is reached directly; to use a proxy, give --upstream-proxy", name
+                    "%s is set, but upstream is reached directly; to use that proxy, set --upstream-proxy",
+                    name,
                 )
 
 
@@ -71,7 +72,7 @@ def prepare(
     predecessor = Predecessor(sound["listen"]) if sound.get("take_over") and "listen" in sound else None
     inherited, bound = predecessor.sockets if predecessor else {}, {}
     for name in ("listen", "admin_listen"):
-        # Two equal addresses have been reported as such.
+        # If the two addresses are equal, `load` has already reported that.
         if name in sound and not (mistakes and name == "admin_listen" and sound[name] == sound.get("listen")):
             try:
                 bound[name] = inherited.get(str(sound[name])) or listen.bind(
@@ -97,8 +98,8 @@ def prepare(
 def command(config: str | None, **flags: Any) -> None:
     """Run the proxy in front of an LLM server.
 
-    Each setting is also a variable and a key in the config file: --stall-threshold is
-    TOKENGAP_STALL_THRESHOLD and stall_threshold. A flag beats a variable, which beats the file.
+    Each setting is also an environment variable and a key in the config file: --stall-threshold is
+    TOKENGAP_STALL_THRESHOLD and stall_threshold. A flag overrides a variable, which overrides the file.
 
     \b
     Example:

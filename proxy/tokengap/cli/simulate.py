@@ -1,4 +1,4 @@
-"""`tokengap simulate` runs the stand-in LLM server alone."""
+"""`tokengap simulate` runs the simulated LLM server alone."""
 
 from typing import Any
 
@@ -21,9 +21,9 @@ def _option(name: str) -> click.Option:
 
 
 @click.command(params=[_option(name) for name in KNOBS], context_settings={"show_default": True})
-@click.option("--listen", "where", default="127.0.0.1:8471", metavar="ADDRESS")
+@click.option("--listen", "where", default="127.0.0.1:8471", metavar="ADDRESS", help="Where to listen.")
 def command(where: str, **knobs: Any) -> None:
-    """Run a stand-in LLM server, with faults on request.
+    """Run a simulated LLM server that makes the faults that you ask for.
 
     It speaks OpenAI chat, Anthropic Messages and Ollama chat. The options set every answer's defaults.
     A request overrides them in its query string, or in an X-Simulate header of the same form.

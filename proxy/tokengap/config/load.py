@@ -120,7 +120,9 @@ def _keys(table: dict[str, object], where: str, known: Collection[str], mistakes
     for key, value in table.items():
         name = key.replace("-", "_")
         if isinstance(value, dict):
-            mistakes.append(f"{where}[{key}] is a section; remove that line, as only [models.NAME] is one")
+            mistakes.append(
+                f"{where}[{key}] is a section; remove that line, because only [models.NAME] may be a section"
+            )
         elif name in given:
             mistakes.append(f"{where}{key} is set twice; keep one spelling")
         elif name in known:
@@ -143,7 +145,7 @@ def _conflicts(settings: Settings, given: set[str]) -> Iterator[str]:
     if settings.admin_token == "":
         yield "--admin-token is empty; give a token, or leave the setting out"
     if settings.canary_url and "canary_token" not in given:
-        yield "--canary-url needs --canary-token; give every replica the same one"
+        yield "--canary-url needs --canary-token; give every replica the same token"
     if settings.upstream_proxy and upstream and upstream.address.socket_path:
         yield "--upstream-proxy cannot reach a Unix socket; leave it out"
     for side in _CERTIFICATE_SIDES:

@@ -81,7 +81,7 @@ def one_of(*allowed: str) -> Callable[[object], str]:
 
 def token(value: object) -> str:
     if not re.fullmatch(r"[!-~]+", text(value)):
-        raise ValueError("must be ASCII without spaces, and not empty, since it travels in a header")
+        raise ValueError("must be ASCII without spaces, and not empty, because it is sent in a header")
     return text(value)
 
 
@@ -94,7 +94,7 @@ def header(value: object) -> tuple[str, str]:
     ):
         raise ValueError('must be one line of the form "Name: value"')
     if name.lower() in ("content-length", "transfer-encoding"):
-        raise ValueError(f"sets {name}, which follows from the body; leave it out")
+        raise ValueError(f"sets {name}, which tokengap sets from the body; leave it out")
     return name, rest.strip()
 
 
@@ -147,7 +147,7 @@ def tags(value: object) -> tuple[Tag, ...]:
             raise ValueError(f"names the tag {name} twice; give each its own name")
         found[name] = Tag(name, side == "response", header.lower())
     if len(found) > MAX_TAGS:
-        raise ValueError(f"names over {MAX_TAGS} tags; keep those that you will ask about")
+        raise ValueError(f"names over {MAX_TAGS} tags; keep only the tags that you need")
     return tuple(found.values())
 
 
@@ -158,7 +158,7 @@ def _edges(value: object, unit: Callable[[str], float], example: str) -> tuple[f
         try:
             edges.add(unit(str(item)))
         except ValueError:
-            raise ValueError(f'holds "{item}", which is not a bucket edge; try {example}') from None
+            raise ValueError(f'contains "{item}", which is not a bucket edge; try {example}') from None
     if not 0 < len(edges) <= 100 or not all(0 < edge < math.inf for edge in edges):
         raise ValueError(f"needs 1 to 100 finite edges above zero; try {example}")
     return tuple(sorted(edges))
@@ -266,7 +266,7 @@ def upstream(value: object) -> Upstream:
     if not _HOST.fullmatch(host) or host.isdigit() or host in ("http", "https") or port == 0:
         raise not_a_url
     if url.username is not None or re.search(r"@[\w.-]+:\d+(/|$)", url.path):  # a password with a /
-        raise ValueError("holds credentials; remove them, and let callers send Authorization")
+        raise ValueError("contains credentials; remove them, and let clients send Authorization")
     if url.query or url.fragment:
         raise ValueError("has a query or a fragment; end it at the path")
     tls = url.scheme == "https"

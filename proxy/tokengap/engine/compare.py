@@ -47,7 +47,9 @@ def plain_profile(works: Sequence[Work]) -> Profile | None:
 def difference(before: Sequence[Profile], after: Sequence[Profile]) -> Difference:
     """Each side has one profile for each replica. Their paces are averaged."""
     if not (before and after):
-        return Difference(verdict="unknown", unknown="one side has too few streams whose pace was measured")
+        return Difference(
+            verdict="unknown", unknown="one side has too few streams with a measured time per token"
+        )
     load, prompt, answer = (
         _ratio(*(fmean(map(attrgetter(name), side)) for side in (before, after)))
         for name in ("rate", "prompt", "answer")
@@ -64,7 +66,7 @@ def difference(before: Sequence[Profile], after: Sequence[Profile]) -> Differenc
     pace, streams = _by_band(before, after, lambda band: band.pace)
     if not pace:
         return replace(
-            found, unknown="there is no fit, and too few prompts have the same length on both sides"
+            found, unknown="the engine's costs are unknown, and too few prompts have similar lengths"
         )
     margin = math.exp(NOISE + 3.5 * max(each.spread for each in (*before, *after)) / math.sqrt(streams))
     found = _with_verdict(replace(found, basis="prompt_length"), pace, pace / margin, pace * margin)
@@ -73,7 +75,9 @@ def difference(before: Sequence[Profile], after: Sequence[Profile]) -> Differenc
     rose, fell = max(tokens) > ALIKE, min(tokens) < 1 / ALIKE
     doubtful = {"slower": rose, "faster": fell, "same": fell, "unknown": False}[found.verdict]
     if doubtful and not all(each.steady for each in (*before, *after)):
-        return replace(found, verdict="unknown", unknown="there is no fit, and the load differs")
+        return replace(
+            found, verdict="unknown", unknown="the engine's costs are unknown, and the load differs"
+        )
     return found
 
 
@@ -97,7 +101,7 @@ def _by_costs(found: Difference, before: Sequence[Profile], after: Sequence[Prof
     if not (counted_alike and 1 / ALIKE < 1 + (found.prompt_change or 0) < ALIKE):
         step, *_ = ratio(attrgetter("step"))
         if at_equal_work.verdict in ("slower", "faster") and abs(step - 1) < NOTABLE / 2:
-            why = "only the cost of a token has changed, and so have the prompts; a prefix cache can do that"
+            why = "only the speed of prefill changed, and the prompts changed too; a prefix cache can do that"
             return replace(at_equal_work, verdict="unknown", unknown=why)
         return at_equal_work
     prefill = _with_verdict(replace(found, basis="prefill"), *ratio(attrgetter("prefill")))
@@ -140,7 +144,7 @@ def _with_verdict(found: Difference, ratio: float, low: float, high: float) -> D
         verdict = "faster"
     elif low > 1 / (1 + 2 * NOTABLE) and high < 1 + 2 * NOTABLE:
         verdict = "same"
-    why = "the paces vary too much to tell" if verdict == "unknown" else None
+    why = "the time per token varies too much to tell" if verdict == "unknown" else None
     ends = round(low - 1, 3), round(high - 1, 3)
     return replace(found, verdict=verdict, change=_change(ratio), change_range=ends, unknown=why)
 

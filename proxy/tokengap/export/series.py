@@ -103,18 +103,20 @@ def _of_answers(totals: Totals) -> Iterator[Family]:
     used = [(_labels(pair), traffic) for pair, traffic in totals.pairs.items()]
     # An outage that lasts from the start gives no model a label, so its series must be there before it.
     every = used + [(_labels((OTHER, api)), Traffic()) for api in Api if (OTHER, api) not in totals.pairs]
-    help = "Requests for generated output, by how their callers were served."
+    help = "Requests for generated output, by their result: how they were served."
     yield Family("answers_total", help, _table(every, "results", "result"))
     for field, help in (
         ("asked", "Requests for generated output, with a result or without."),
-        ("denied", "Those of them that got 401, 402, 403 or 404."),
+        ("denied", "Requests for generated output that got 401, 402, 403 or 404."),
     ):
         yield Family(
             f"{field}_total", help, [(labels, own.number(attrgetter(field))) for labels, own in every]
         )
     models = _by_model(totals)
     yield Family(
-        "timeouts_total", "Requests that a timeout ended, by its side and their result.", _timeouts(models)
+        "timeouts_total",
+        "Requests that a timeout ended, by the timeout's side and their result.",
+        _timeouts(models),
     )
     finishes = _table(models, "finish_reasons", "reason")
     yield Family("finish_reasons_total", "Answers, by why the server says that they ended.", finishes)
@@ -122,12 +124,12 @@ def _of_answers(totals: Totals) -> Iterator[Family]:
     reasons = [
         (own | {"cause": causes[own["reason"]]}, n) for own, n in _table(used, "stall_reason_ms", "reason")
     ]
-    yield Family("stall_reason_seconds_total", "Stall time for which there is evidence of a reason.", reasons)
+    yield Family("stall_reason_seconds_total", "Time in stalls whose reason is known.", reasons)
     help = "Time to first token, by where it was spent."
     yield Family("ttft_part_seconds_total", help, _table(used, "ttft_parts_ms", "part"))
     for name, help in (
         ("budget_samples", "Samples that a budget applies to."),
-        ("budget_exceeded", "Those of them that were over it."),
+        ("budget_exceeded", "Samples that were over their budget."),
     ):
         counts = [
             (own | {"budget": e.name}, t.sums.get((name, e.name), 0)) for own, t in used for e in LIMITS
@@ -159,7 +161,7 @@ def _of_tags(totals: Totals) -> Iterator[Family]:
     yield Family("tag_answers_total", "Results, by a tag's value.", _table(tagged, "results", "result"))
     for name, help, field in (
         ("tag_asked_total", "Requests for generated output, by a tag's value.", "asked"),
-        ("tag_client_errors_total", "Those of them that got a 4xx other than 429.", "client_error"),
+        ("tag_client_errors_total", "Requests with a 4xx other than 429, by a tag's value.", "client_error"),
     ):
         yield Family(name, help, [(labels, own.number(attrgetter(field))) for labels, own in tagged])
     yield Family(
@@ -196,8 +198,8 @@ def _now(totals: Totals, status: Status) -> Iterator[Family]:
     longest = [(_labels(pair), max(seconds, default=0.0)) for pair, seconds in stalls.items()]
     yield Family("longest_stall_seconds", "Age of the longest stall open now.", longest)
     for name, help, counts in (
-        ("hanging_requests", "Running requests that are past a budget now, or hang unstreamed.", hanging),
-        ("hanging_unstreamed_requests", "Those of them that are not streamed.", calls),
+        ("hanging_requests", "Running requests that have been silent for too long.", hanging),
+        ("hanging_unstreamed_requests", "Hanging requests that are not streamed.", calls),
     ):
         yield Family(name, help, [({"model": model}, counts[model]) for model in _models(totals)])
 
@@ -222,7 +224,7 @@ def _budgets(totals: Totals) -> Iterator[Family]:
     )
     yield Family(
         "model_budget_seconds",
-        "The budgets and the stall threshold that hold for each model.",
+        "The budgets and the stall threshold of each model.",
         [
             ({"model": model, "budget": name}, seconds)
             for model, own in models.items()
@@ -233,7 +235,7 @@ def _budgets(totals: Totals) -> Iterator[Family]:
         ],
     )
     in_words = [({"model": model} | budget_labels(own), 1) for model, own in models.items()]
-    yield Family("model_budget_info", "The same budgets in words, for an alert to quote.", in_words)
+    yield Family("model_budget_info", "Each model's budgets as text, for an alert to quote.", in_words)
     objectives = [({"model": model}, own.good_objective) for model, own in models.items()]
     yield Family("good_objective_ratio", "The share of each model's results that should be good.", objectives)
 
@@ -246,8 +248,13 @@ def _of_engines(totals: Totals, status: Status) -> Iterator[Family]:
     ]
     for name, help, field, unit in (
         ("utilization_ratio", "The share of the engine's time that its load takes.", "utilization", 1),
-        ("requests_per_second", "Its load now.", "requests_per_second", 1),
-        ("capacity_requests_per_second", "The most load that meets the objective.", "capacity_per_second", 1),
+        ("requests_per_second", "The engine's load now.", "requests_per_second", 1),
+        (
+            "capacity_requests_per_second",
+            "The highest load that meets the objective.",
+            "capacity_per_second",
+            1,
+        ),
         ("step_seconds", "The time of a step without any load.", "step_ms", 1000),
     ):
         yield Family(
@@ -258,9 +265,11 @@ def _of_engines(totals: Totals, status: Status) -> Iterator[Family]:
 def _of_paths(status: Status) -> Iterator[Family]:
     paths = [({"url": path.url}, path) for path in status.paths]
     yield Family("path_up", "Whether the latest canary came through.", [(url, p.up) for url, p in paths])
-    yield Family("path_buffered", "Whether a buffer held it.", [(url, p.buffered) for url, p in paths])
+    yield Family(
+        "path_buffered", "Whether a buffer held the latest canary.", [(url, p.buffered) for url, p in paths]
+    )
     holds = [(url, p.hold_ms / 1000) for url, p in paths if p.hold_ms is not None]
-    yield Family("path_hold_seconds", "The longest that any of its chunks was held.", holds)
+    yield Family("path_hold_seconds", "The longest that a chunk of the latest canary was held.", holds)
 
 
 def _own(totals: Totals, status: Status) -> Iterator[Family]:
@@ -289,13 +298,13 @@ def _own(totals: Totals, status: Status) -> Iterator[Family]:
     )
     yield Family(
         "refused_protocols_total",
-        "Connections that were refused because they spoke another protocol.",
+        "Connections that were refused because they used another protocol.",
         [({"protocol": protocol}, faults[protocol]) for protocol in REFUSED_PROTOCOLS],
     )
     if resident := sum(map(_resident_bytes, (os.getpid(), *(worker.pid for worker in instance.workers)))):
         yield Family("process_resident_memory_bytes", "Memory, workers included.", [({}, resident)])
     build = {"version": instance.version, "python": platform.python_version()} | status.build
-    yield Family("build_info", "Version, core, and whose clock stamps arrivals.", [(build, 1)])
+    yield Family("build_info", "The version, the relay core, and the source of arrival times.", [(build, 1)])
 
 
 def _resident_bytes(pid: int) -> int:

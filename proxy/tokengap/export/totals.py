@@ -86,5 +86,5 @@ class Totals:
         if label not in self.limits_reached:
             self.limits_reached.add(label)
             logger.warning(
-                'the label limit is reached: %s have series, and more count as "other"; %s', limit, fix
+                'the label limit is reached: %s have series, and any more count as "other"; %s', limit, fix
             )

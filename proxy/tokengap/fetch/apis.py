@@ -88,7 +88,7 @@ def target(typed: str, api_name: str | None = None) -> Destination:
     """A URL that ends in an API's path is used as it is. Any other is a base URL."""
     base, _, query = typed.partition("#")[0].partition("?")
     if "@" in base.split("://")[-1].partition("/")[0]:
-        raise ValueError("holds credentials; remove them, and use --api-key-env or --header")
+        raise ValueError("contains credentials; remove them, and use --api-key-env or --header")
     server = values.upstream(base)
     path, chosen = server.path, APIS[api_name] if api_name else None
     # Azure and some gateways leave out the /v1.

@@ -41,9 +41,9 @@ OWN_FAULT = Failure(
 )
 
 _TIMEOUTS = {  # by setting: the outcome, the status, and what happened
-    "head_timeout": (Outcome.CLIENT_TIMEOUT, 408, "no whole request head in"),
+    "head_timeout": (Outcome.CLIENT_TIMEOUT, 408, "the request's headers did not arrive within"),
     "client_timeout": (Outcome.CLIENT_TIMEOUT, 408, "the client made no progress for"),
-    "connect_timeout": (Outcome.UPSTREAM_UNREACHABLE, 504, "no connection to upstream in"),
+    "connect_timeout": (Outcome.UPSTREAM_UNREACHABLE, 504, "no connection to upstream within"),
     "first_byte_timeout": (Outcome.UPSTREAM_TIMEOUT, 504, "upstream sent no answer for"),
     "silence_timeout": (Outcome.UPSTREAM_TIMEOUT, 504, "upstream was silent for"),
 }

@@ -115,7 +115,7 @@ class HeadBuffer:
             self._searched = 0
             return head, rest
         if len(data) >= MAX_HEAD_BYTES:
-            raise BadMessage(f"the head is over {MAX_HEAD_BYTES >> 10} KiB", 431)
+            raise BadMessage(f"the headers are over {MAX_HEAD_BYTES >> 10} KiB", 431)
         if data.find(b"\n\n", start) >= 0:
             _refuse_other_protocols(data)  # whose binary bytes can be anything
             raise BadMessage("lines must end in CRLF")

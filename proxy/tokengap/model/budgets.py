@@ -18,19 +18,19 @@ def _budget(default: float | None, help: str, figure: str | None = None, percent
 class Budgets:
     """All are in seconds, except for the objective."""
 
-    good_objective: float = _budget(0.95, "The share of callers who should be served well.")
+    good_objective: float = _budget(0.95, "The share of requests that should be served well.")
     ttft_p50_budget: float = _budget(0.5, "Budget for the median time to first token.", "ttft", 50)
     ttft_p99_budget: float = _budget(
-        2.0, "Budget for p99 time to first token; a later one is slow.", "ttft", 99
+        2.0, "Budget for p99 time to first token. A request with a later first token is harmed.", "ttft", 99
     )
     tbt_p50_budget: float = _budget(0.04, "Budget for the median time between tokens.", "tbt", 50)
     tbt_p99_budget: float = _budget(0.15, "Budget for p99 time between tokens.", "tbt", 99)
     tpot_budget: float | None = _budget(
         None,
-        f"The most time per token in a stream. By default {TPOT_FACTOR} times the median TBT's budget.",
+        f"Budget for a stream's mean time per token. By default it is {TPOT_FACTOR} times --tbt-p50-budget.",
         "tpot",
     )
-    max_gap_budget: float = _budget(0.5, "The longest gap that a caller should see.", "max_gap")
+    max_gap_budget: float = _budget(0.5, "Budget for the longest gap in a stream.", "max_gap")
     stall_threshold: float = _budget(0.15, "A longer time between chunks is a stall.")
     chosen: frozenset[str] = field(default=frozenset(), compare=False)  # those that someone has set
 

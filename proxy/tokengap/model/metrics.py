@@ -39,12 +39,18 @@ METRICS = (
     Metric("buffering_gap_seconds", "The part of each time between chunks that is not the model's.", "gap"),
     Metric("hold_seconds", "Time from a chunk reaching this host to its being sent.", "hold"),
     Metric("stall_seconds", "Gaps over the stall threshold, by main cause.", "gap", "cause", tuple(Cause)),
-    Metric("ttft_seconds", "Time from the request's head to the first chunk being sent.", "request"),
+    Metric("ttft_seconds", "Time from the request's headers to sending the first chunk.", "request"),
     Metric("upstream_ttft_seconds", "Time from asking upstream to the first chunk's arrival.", "request"),
-    Metric("max_gap_seconds", "Longest gap of each stream, one that it was cut in included.", "gap"),
+    Metric("max_gap_seconds", "Longest gap of each stream, including a gap that ended in a cut.", "gap"),
     Metric("tpot_seconds", "Time per output token of each stream whose server reported tokens.", "gap"),
     Metric("fluidity_ratio", "Share of its deadlines that each stream met.", "fluidity"),
-    Metric("request_duration_seconds", "Time from head to end.", "request", "stream", ("true", "false")),
+    Metric(
+        "request_duration_seconds",
+        "Time from the request's headers to its end.",
+        "request",
+        "stream",
+        ("true", "false"),
+    ),
     Metric("request_input_tokens", "Input tokens of each request, as the server reported.", "token"),
     Metric("request_output_tokens", "Output tokens of each request, as the server reported.", "token"),
     Metric("buffering_seconds_total", "Buffering time within stalls.", None, "cause", BUFFERING_CAUSES),
@@ -52,6 +58,6 @@ METRICS = (
     Metric("responses_total", "Finished requests that were sent a status.", None, "code"),
     Metric("streams_total", "Finished, measured streams.", None, "verdict", tuple(Verdict)),
     Metric(
-        "unmeasured_streams_total", "Streams relayed but not understood.", None, "reason", tuple(Unmeasured)
+        "unmeasured_streams_total", "Streams forwarded but not measured.", None, "reason", tuple(Unmeasured)
     ),
 )

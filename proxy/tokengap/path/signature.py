@@ -1,7 +1,7 @@
 """Describe a buffer from its bursts, and name a product only where the response points to one.
 
-A product needs two things: bursts like its own, and a mark of it on the response's head. What the hop
-before also shows, or what a bare server could, is no mark.
+A product is named only if the bursts look like its own and the response's headers show a sign of it. A sign
+does not count if the hop nearer the model shows it too, or if a model server alone could produce it.
 """
 
 import re
@@ -20,7 +20,7 @@ from tokengap.wording import buffers
 
 _NGINX = ("nginx", "openresty", "tengine")
 _ENVOY = ("envoy", "istio-envoy")
-_CAPITALISING = ("llama.cpp", "python", *_NGINX)  # servers that write Content-Type so; uvicorn does not
+_CAPITALISING = ("llama.cpp", "python", *_NGINX)  # these capitalise Content-Type; uvicorn does not
 _TLS_RECORD_BYTES = 16 << 10
 _NGINX_SIZES = {4096: "nginx's default", _TLS_RECORD_BYTES: "nginx's default with TLS"}
 _HAPROXY_PERIOD_MS = (150, 350)  # the kernel's 200 ms, and the wait for the next chunk
@@ -44,17 +44,17 @@ class Signature:
         self.evidence.append(evidence)
 
     def describe(self, held_ms: float) -> str:
-        parts = [self.bursts, f"held up to {duration(held_ms)}", self.like and f"like {self.like}"]
+        parts = [self.bursts, f"held for up to {duration(held_ms)}", self.like and f"like {self.like}"]
         return ", ".join(part for part in parts if part)
 
     @property
     def suspects(self) -> Reason | None:
-        """This is the shape, if nothing more is known."""
+        """Return the shape of the bursts, if no product or more exact fix was found."""
         return self.shape if self.fix == buffers.fix_for(self.shape) else None
 
 
 def identify(runs: Sequence[Run], inner: Recording | None) -> Signature:
-    """`runs` were held. `inner` came through the hop before, and was not."""
+    """Describe the buffer that held `runs`. `inner` is an unbuffered response of a hop nearer the model."""
     recording, before = runs[0].recording, inner or Recording("")
     if (record := runs[0].record).buffer_reason is Reason.MERGED:
         always = 2 * (record.stall_count or 0) >= (record.chunks or 0)
@@ -65,10 +65,10 @@ def identify(runs: Sequence[Run], inner: Recording | None) -> Signature:
     bursts = [releases_of(run.recording.reads, quiet, compressed=bool(recording.encoding)) for run in runs]
     found = _described(shape_of(bursts))
     waits = [each[0].at - run.recording.head_at for run, each in zip(runs, bursts, strict=True)]
-    head_held = median(waits) < 0.05  # many a server holds its own head too, so this only rules out
+    head_held = median(waits) < 0.05  # servers also hold their own headers, so this can only rule a hop out
     head_late = bool(inner and head_held and recording.head_at - inner.head_at > _LATE_HEAD_SECONDS)
     if head_late:
-        found.evidence.append("the head came late")
+        found.evidence.append("the headers came late")
     if found.shape is Reason.TIMER:
         _suspect_haproxy(found, recording, before, head_late)
     else:
@@ -85,7 +85,7 @@ def _is_envoy(recording: Recording) -> bool:
 def _suspect_envoy(found: Signature, recording: Recording, before: Recording, head_held: bool) -> None:
     """Envoy puts its name on every answer, so it must not be blamed for a buffer on either side of it.
 
-    By default it also says how long it waited for upstream's head. A later wait was not behind it.
+    By default it also says how long it waited for upstream's headers. Any further wait was not upstream.
     """
     waited = recording.header("x-envoy-upstream-service-time")
     waited_ms, head_ms = int(waited) if re.fullmatch("[0-9]{1,9}", waited) else None, recording.head_at * 1000
@@ -94,13 +94,15 @@ def _suspect_envoy(found: Signature, recording: Recording, before: Recording, he
     elif waited_ms is None:
         held_there = recording.encoding == before.encoding  # its compressor streams
     elif held_there := head_ms - waited_ms > max(_ROUND_TRIP_MS, head_ms / 4):
-        found.evidence.append(f"Envoy had the head after {duration(waited_ms)}")
+        found.evidence.append(f"Envoy had upstream's headers after {duration(waited_ms)}")
     else:
-        found.evidence.append(f"Envoy itself waited {duration(waited_ms)} for the head, so look behind it")
+        found.evidence.append(
+            f"Envoy itself waited {duration(waited_ms)} for the headers, so look between it and the model"
+        )
     own_spelling = "server" in dict(recording.headers)  # most hops in front of it would capitalise that
     if held_there and own_spelling and not _is_envoy(before):
         found.name(buffers.ENVOY, "a filter in Envoy", f"server: {recording.header('server').lower()}")
-        found.fix += "; if Envoy has none, look at the hop in front of it"
+        found.fix += "; if Envoy has none, look at the next hop towards the client"
 
 
 def _suspect_by_server(found: Signature, recording: Recording, before: Recording, head_held: bool) -> None:
@@ -121,7 +123,7 @@ def _suspect_by_server(found: Signature, recording: Recording, before: Recording
     elif compressed and not head_held and not passed_on:
         if caddy:
             found.name(buffers.CADDY, "Caddy's `encode`", mark)
-        elif ("server", "uvicorn") in recording.headers:  # its own spelling: no hop has rebuilt the head
+        elif ("server", "uvicorn") in recording.headers:  # its own spelling: no hop has rewritten it
             found.name(buffers.STARLETTE, "Starlette's GZipMiddleware", mark)
 
 
@@ -134,7 +136,7 @@ def _like_nginx(found: Signature, recording: Recording, compressed: bool) -> str
 
 
 def _suspect_haproxy(found: Signature, recording: Recording, before: Recording, head_late: bool) -> None:
-    """HAProxy sends no Server header, but it turns header names to lower case, and delays the head."""
+    """HAProxy sends no Server header, but it turns header names to lower case, and delays the headers."""
     least, most = _HAPROXY_PERIOD_MS
     names = [name for name, _ in recording.headers]
     if not least <= (found.period_ms or 0) <= most or "content-type" not in names:
@@ -148,7 +150,7 @@ def _suspect_haproxy(found: Signature, recording: Recording, before: Recording, 
     ):
         found.name(buffers.HAPROXY, "HAProxy's default", "header names were turned to lower case")
     elif head_late:
-        found.name(buffers.HAPROXY, "HAProxy's default", "its period is that of the kernel's timer")
+        found.name(buffers.HAPROXY, "HAProxy's default", "the interval matches the kernel's 200 ms timer")
 
 
 def _described(shape: BufferShape) -> Signature:

@@ -16,9 +16,9 @@ UNREADABLE = "its stream cannot be read ({reason})"
 SENT_AN_ERROR = "the server sent an error after {chunks}"
 CUT = "{failure} after {chunks}"
 NOT_A_STREAM = "its answer is not a stream; check the URL and --api, and that this hop allows streaming"
-KEPT_FROM_RUNNING = "the probe itself was kept from running; try from a machine that is less busy"
+KEPT_FROM_RUNNING = "the probe itself did not get enough CPU; try from a machine that is less busy"
 TIMED_OUT = "only {chunks} came in the time allowed; try a longer --timeout"
-NO_OUTPUT = "its stream held no generated output; check --model and --body"
+NO_OUTPUT = "its stream had no generated output; check --model and --body"
 TOO_SHORT = "the answer ({chunks}) was too short or too quick to judge; ask for more with --tokens or --body"
 _CHECK_TOKEN = (
     f"check that the URL leads to a tokengap with this --canary-token, and that {HEADER} is passed on"
@@ -43,13 +43,13 @@ SHAPES = {
     None: "chunks came in bursts",
 }
 MERGED_INTO = "{before} chunks were merged into {after}"
-HIDDEN_BUFFER_FIX = "probe the hops before the proxy to see which one it is"
+HIDDEN_BUFFER_FIX = "probe the hops between the model and the proxy, to see which one buffers"
 PROXY_FIX = (
     "tokengap itself was short of CPU; check tokengap_loop_lag_seconds, and raise its CPU limit or --workers"
 )
 
-CANARY_CLEAR = "not buffered, held up to {held}"
-CANARY_UNSURE = "unsure: held up to {held}, but only in {share}"
+CANARY_CLEAR = "not buffered, held for up to {held}"
+CANARY_UNSURE = "unsure: held for up to {held}, but only in {share}"
 CANARY_UNSURE_FIX = (
     "one replica of the ingress may buffer; try `tokengap probe URL --canary-token TOKEN --runs 10`"
 )
@@ -67,19 +67,21 @@ def refusal(recording: Recording) -> str:
 
 
 def canary_buffered_fix(shape: Reason | None, product: str | None, fix: str, recording: Recording) -> str:
-    """No model server is on a canary's way, so none is a suspect."""
+    """A canary never reaches the model server, so the fix leaves out the server's own buffers."""
     if shape is Reason.MERGED:
         return buffers.GATEWAY.hint
     if not product:
         return f"{fix}. {buffers.usual_fixes(shape, buffers.IN_FRONT).removesuffix('.')}"
     if product == buffers.NGINX.product and recording.header(HEADER) == "unseen":
-        return f"{fix}. No real stream has passed yet, to show whether the server sends X-Accel-Buffering"
+        return f"{fix}. Until a real stream passes, it is unknown whether the server sends X-Accel-Buffering"
     return fix
 
 
 def canary_down_fix(recording: Recording) -> str:
     if recording.status is None:
-        return "check that this host can reach the URL; name a private authority in SSL_CERT_FILE"
+        return (
+            "check that this host can reach the URL; for a private certificate authority, set SSL_CERT_FILE"
+        )
     if recording.status in (401, 403):
         return f"if the ingress wants a key, give one with --canary-header; otherwise {_CHECK_TOKEN}"
     if 300 <= recording.status < 400:

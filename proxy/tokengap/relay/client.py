@@ -40,7 +40,7 @@ class Clients:
 
     def make_room(self) -> None:
         while self.idle and len(self.all) >= self.most:
-            logger.warning("idle connections are being closed for want of file descriptors (ulimit -n)")
+            logger.warning("closing idle connections, because file descriptors are short; raise ulimit -n")
             next(iter(self.idle)).close_if_idle()
 
     def forget(self, client: "ClientConnection") -> None:

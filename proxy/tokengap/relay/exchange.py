@@ -28,7 +28,7 @@ _SAFE_TO_REPEAT = (b"GET", b"HEAD", b"OPTIONS")
 _UPLOAD_CHECK_SECONDS = 0.25
 _CHECK_TIMES = 100  # in the time between two checks of one stream
 _REFUSAL_SECONDS = 0.5  # a server refuses a client certificate within a round trip
-_VANISHED = "vanished: its host no longer answers"
+_VANISHED = "is gone: its host stopped answering"
 
 logger = logging.getLogger("tokengap")
 
@@ -143,7 +143,7 @@ class Exchange:
                     return
                 response, data = heads.parse_response(found[0]), found[1]
                 if response.status == 101 and not self._request.wants_websocket:
-                    raise heads.BadMessage("it switches protocols unasked")
+                    raise heads.BadMessage("it switches protocols, but the request did not ask for that")
             except heads.BadMessage as error:
                 self.fail(failures.bad_response(str(error)))
                 return

@@ -21,7 +21,7 @@ def recognise(
     if response.status == 403 and _broke_signature(request, response, settings):
         return (
             SetupFault.SIGNED_HOST,
-            "upstream refused a request that was signed with SigV4, and whose Host the proxy had replaced",
+            "upstream refused a request that was signed with SigV4, after the proxy replaced its Host header",
         )
     if response.status == 400 and tls and tls.certificate_asked and _NGINX_PAGE.match(body_start):
         return SetupFault.CLIENT_CERTIFICATE, failures.certificate_refused(settings).message

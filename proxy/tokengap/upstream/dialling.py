@@ -183,7 +183,7 @@ class Dialling:
         if error.errno in _NO_DESCRIPTOR:
             return failures.out_of_descriptors()
         if self._own_ticks >= _TICKS:
-            message = f"the proxy's own queue of TLS handshakes is longer than {limit}; add --workers"
+            message = f"the proxy's own queue of TLS handshakes is longer than {limit}; raise --workers"
             return failures.no_room("overloaded", message)
         if isinstance(error, ssl.SSLCertVerificationError):
             message = f"upstream's certificate is not trusted: {error.verify_message} (see --upstream-ca)"

@@ -100,11 +100,12 @@ UNMEASURED = {  # `says` follows "because"
     ),
 }
 
-_SERVER_LOG = "Read the logs of the model server, and of each hop between it and this proxy."
+_SERVER_LOG = "Read the model server's log, and the log of each hop between that server and this proxy."
 _ASK_DIRECTLY = "Test the model server directly, with `tokengap probe MODEL_URL`."
 _NO_START = (
-    f"{_ASK_DIRECTLY} If the probe waits too, read the server's log: the server may be full, loading a model,"
-    " or not responding. If the probe gets an answer, check the hops between the server and this proxy."
+    f"{_ASK_DIRECTLY} If the probe waits too, check the server's queue and log: it may be full, loading a"
+    " model, or not responding. If the probe gets an answer, check the hops between the server and this"
+    " proxy."
 )
 _NO_MORE = (
     f"{_ASK_DIRECTLY} If the probe gets no tokens, read the server's log and restart the server. If the probe"

@@ -1,9 +1,11 @@
 """The words for a missed budget, and for a default budget that a model has never met."""
 
+from collections.abc import Iterable
+
 from tokengap.judge.missed import Missed
 from tokengap.model.budgets import LIMITS, Budgets
-from tokengap.model.summary import Figures, Percentile
-from tokengap.model.units import count, duration
+from tokengap.model.summary import Figures
+from tokengap.model.units import count, duration, percent
 
 SUGGEST = (
     "If this speed is normal for the model, give it budgets of its own. Run the proxy with `--log LOG`, and"
@@ -23,7 +25,7 @@ BUDGET_FOR = {
 _SAMPLES = {"ttft": "first token", "tbt": "gap"}
 
 
-def _amount(missed: Missed) -> str:
+def amount(missed: Missed) -> str:
     """Return the budget, or a range if the models have different budgets."""
     return " to ".join(dict.fromkeys(duration(each * 1000) for each in (missed.least, missed.most)))
 
@@ -38,26 +40,21 @@ def budget_labels(budgets: Budgets) -> dict[str, str]:
 def stated(missed: Missed) -> str:
     flag = f"`--{missed.limit.setting.replace('_', '-')}`"
     budget = f"{'default ' * missed.default}budget {BUDGET_FOR[missed.limit.name]}"
-    return f"The {budget} is {_amount(missed)} ({flag})."
+    return f"The {budget} is {amount(missed)} ({flag})."
 
 
-def _over_budget(missed: Missed, models: list[Figures]) -> list[Percentile]:
-    return [own for each in models if (own := each.budgets[missed.limit.name]).met is False]
+def samples_over(missed: Missed, models: Iterable[Figures]) -> str:
+    """Say how many samples are over a percentile's budget, in the models that miss it.
 
-
-def percentile(missed: Missed, models: list[Figures]) -> str:
-    """For example: p99 is 3.2 s (budget 2 s). Of several models, it gives the highest value."""
-    over = _over_budget(missed, models)
-    worst = max(over, key=lambda each: each.value_ms or 0)
-    bound = "at least " if worst.beyond_buckets else "up to " * (len(over) > 1)
-    return f"p{missed.limit.percent} is {bound}{duration(worst.value_ms)} (budget {_amount(missed)})"
-
-
-def samples_over(missed: Missed, models: list[Figures]) -> str:
-    """For example: Of 741 first tokens, 123 took longer than 2 s."""
-    over = _over_budget(missed, models)
-    samples = count(sum(each.samples for each in over), _SAMPLES[missed.limit.figure])
-    return f"Of {samples}, {sum(each.over or 0 for each in over):,} took longer than {_amount(missed)}"
+    This count is exact in every view. The percentile's own value is not: a running proxy estimates it.
+    """
+    own = [each.budgets[missed.limit.name] for each in models]
+    over = sum(each.over or 0 for each in own if each.met is False)
+    samples = sum(each.samples for each in own if each.met is False)
+    return (
+        f"{over:,} of {count(samples, _SAMPLES[missed.limit.figure])} ({percent(over, samples)}) took longer"
+        f" than {amount(missed)}, and the budget allows {100 - (missed.limit.percent or 0)}%"
+    )
 
 
 def doubt(missed: Missed, models: str) -> str:

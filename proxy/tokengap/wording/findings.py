@@ -124,10 +124,10 @@ def _of_tag(found: Conclusion, overall: Figures) -> Words:
 
 
 def _of_percentiles(found: Conclusion, harm: Harm, by_model: Mapping[str, Figures]) -> Words:
-    figures = [by_model[name] for name in found.models]
-    values = ", and ".join(budgets.percentile(each, figures) for each in found.missed)
-    says = f"{_FIGURES[found.missed[0].limit.figure]}{_for_models(found.models)} is over its budget: {values}"
-    says += f". {budgets.samples_over(found.missed[-1], figures)}"
+    figure = f"{_FIGURES[found.missed[0].limit.figure]}{_for_models(found.models)}"
+    missed = " and ".join(f"p{each.limit.percent} ({budgets.amount(each)})" for each in found.missed)
+    samples = budgets.samples_over(found.missed[-1], (by_model[name] for name in found.models))
+    says = f"{figure} is over its budget at {missed}. {samples}"
     if harm.cause is Cause.MODEL and (found.missed[0].limit.percent == 50 or not harm.reason):
         harm, origins = Harm(Result.SLOW), [f"caused by {CULPRITS[Cause.MODEL]}"]  # every step is slow
     else:

@@ -171,7 +171,7 @@ def test_every_mistake_is_reported_together_without_quoting_it(tmp_path):
     )
     assert result.exit_code == 2
     for mistake in (
-        "URL 1 holds credentials",
+        "URL 1 contains credentials",
         "URL 2 must begin with http://",
         "--header 1 must be one line",
         "--api-key-env names a variable, which is not set",
@@ -179,7 +179,7 @@ def test_every_mistake_is_reported_together_without_quoting_it(tmp_path):
         "--runs must be a whole number",
         "--timeout has no unit",
         "--admin has a query",
-        "--ca-file holds no certificate",
+        "--ca-file contains no certificate",
     ):
         assert mistake in result.stderr
 
@@ -209,7 +209,7 @@ def test_a_probe_that_was_kept_from_running_blames_no_hop(running):
     running.send_signal(signal.SIGSTOP)
     time.sleep(2)
     running.send_signal(signal.SIGCONT)
-    assert "the probe itself was kept from running" in json.loads(running.communicate()[0])["summary"]
+    assert "the probe itself did not get enough CPU" in json.loads(running.communicate()[0])["summary"]
 
 
 def test_an_interrupt_does_not_pass_for_buffering(running):

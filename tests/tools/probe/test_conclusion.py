@@ -32,7 +32,7 @@ def test_the_first_hop_that_buffers_is_named_and_not_those_that_pass_it_on():
     conclusion, notes = judged(SMOOTH, BURSTY, BURSTY)
     assert conclusion.state is HopState.BUFFERED
     assert conclusion.summary == (
-        "buffered between hop 1 and hop 2: bursts of 4096 bytes, held up to 440 ms,"
+        "buffered between hop 1 and hop 2: bursts of 4096 bytes, held for up to 440 ms,"
         " like nginx's default; try `proxy_buffering off`"
     )
     assert "can hide a second buffer" in notes
@@ -40,8 +40,8 @@ def test_the_first_hop_that_buffers_is_named_and_not_those_that_pass_it_on():
 
 def test_with_nothing_nearer_the_model_the_server_is_a_suspect_too():
     conclusion, notes = judged(seen(by_count(STEADY, 20)))
-    assert conclusion.summary.startswith("buffered at or before hop 1: ")
-    assert "A server that emits its tokens in batches looks the same" in notes
+    assert conclusion.summary.startswith("buffered at hop 1, or between it and the model: ")
+    assert "A model server that sends its tokens in batches looks the same" in notes
 
 
 def test_urls_in_the_wrong_order_are_pointed_out():
@@ -141,7 +141,7 @@ def test_the_probes_own_pause_is_blamed_on_nobody(clock):
     run = seen(paused(steady, 0.5, 1.8), proxy=proxy_record(steady), freezes=[(0.5, 1.799)])
     conclusion, notes = judged(run)
     assert (conclusion.state, notes) == (HopState.UNKNOWN, "")
-    assert "the probe itself was kept from running" in conclusion.summary
+    assert "the probe itself did not get enough CPU" in conclusion.summary
 
 
 def test_a_short_pause_of_the_probe_does_not_hide_a_buffer():
@@ -215,7 +215,7 @@ def test_with_a_buffer_on_each_side_the_first_is_named_and_the_second_noted():
     arrived = by_count(STEADY, 10)
     conclusion, notes = judged(seen(by_size(arrived, 8192), NGINX, proxy_record(arrived)))
     assert (conclusion.buffer.side, conclusion.buffer.signature.product) == ("before_proxy", None)
-    assert "after the proxy, at hop 1" in notes
+    assert "between the proxy and hop 1" in notes
 
 
 def test_a_hop_is_not_blamed_for_what_its_request_met_before_the_proxy():
@@ -224,7 +224,7 @@ def test_a_hop_is_not_blamed_for_what_its_request_met_before_the_proxy():
         seen(STEADY, proxy=proxy_record(STEADY)), seen(arrived, proxy=proxy_record(arrived))
     )
     assert conclusion.summary.startswith(
-        "buffered before the proxy, but only for requests that enter at hop 2: "
+        "buffered between the model and the proxy, but only for requests that enter at hop 2: "
     )
 
 
@@ -255,7 +255,7 @@ def test_an_answer_whole_in_one_event_is_buffered(usage):
 
 def test_merged_events_after_a_clear_hop_are_not_put_down_to_the_server():
     summary = judged(SMOOTH, seen(model(merge=20)))[0].summary
-    assert "gateway that re-chunks" in summary
+    assert "gateway that merges events" in summary
     assert "--stream-interval" not in summary
 
 
@@ -263,8 +263,8 @@ def test_events_that_could_be_decoding_steps_are_unsure_until_a_nearer_hop_settl
     steps = seen(model(merge=6, cadence=0.04))
     conclusion, _ = judged(steps)
     assert conclusion.state is HopState.UNKNOWN
-    assert "unsure whether" in conclusion.summary
-    assert "put a URL nearer the model first" in conclusion.summary
+    assert "either the model or a buffer" in conclusion.summary
+    assert "add a URL nearer the model" in conclusion.summary
     assert "100 chunks were merged into 17" in judged(seen(model(cadence=0.04)), steps)[0].summary
 
 
@@ -302,7 +302,7 @@ def test_what_a_bare_server_also_does_is_no_evidence(run):
     conclusion, notes = judged(run)
     assert (conclusion.buffer.signature.product, conclusion.buffer.signature.evidence) == (None, [])
     assert "HAProxy" not in conclusion.summary + notes
-    assert "turn off compression" not in conclusion.summary
+    assert "turn off that hop's compression" not in conclusion.summary
 
 
 def test_starlette_is_not_named_for_a_server_header_that_another_proxy_passed_on():

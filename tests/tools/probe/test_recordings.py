@@ -34,7 +34,7 @@ def test_a_buffer_is_found_where_there_was_one_and_nowhere_else(name):
         ("via-nginx-gzip", False, "at once, compressed", "nginx's gzip", "proxy_buffering off"),
         ("via-haproxy-default", False, "a burst every 2", "HAProxy's default", "option http-no-delay"),
         ("via-haproxy-default-llama", True, "a burst every 2", "HAProxy's default", "option http-no-delay"),
-        ("via-caddy26-gzip", False, "at once, compressed", "Caddy's `encode`", "drop `encode`"),
+        ("via-caddy26-gzip", False, "at once, compressed", "Caddy's `encode`", "remove `encode`"),
         ("via-starlette045-gzip", False, "at once, compressed", "Starlette's GZipMiddleware", "0.46"),
     ],
 )
@@ -76,5 +76,5 @@ def test_haproxy_in_front_of_vllm_is_named_only_beside_a_nearer_hop():
     behind = recorded("vllm-via-haproxy")
     assert judged(behind)[0].buffer.signature.product is None
     found = judged(recorded("vllm-chat"), behind)[0].buffer.signature
-    assert (found.product, found.evidence[0]) == ("haproxy", "the head came late")
+    assert (found.product, found.evidence[0]) == ("haproxy", "the headers came late")
     assert "lower case" not in str(found.evidence)

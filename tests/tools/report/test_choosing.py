@@ -71,7 +71,7 @@ def test_the_options_under_each_finding_list_its_callers():
     hints = re.findall(r"--list (.*)", shown)
     assert len(hints) >= 3  # of the period, the harm and the tag
     assert [len(listed(*shlex.split(hint), log=log)) for hint in hints] == [10] * len(hints)
-    assert "`replica=gpu 2` holds 100% of the harm" in shown
+    assert "`replica=gpu 2` has 100% of all harmed requests" in shown
 
 
 @pytest.mark.parametrize(

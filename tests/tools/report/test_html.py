@@ -93,7 +93,7 @@ def test_the_page_plots_an_engine_and_says_how_it_compares(page_of):
     name = "<b>a</b>"
     lines = [each | {"tags": {"replica": name}} for each in lines_of("deploy")]
     page = page_of(as_log(*lines), "--baseline", path_of("light"))
-    expect(page.locator(".verdicts")).to_contain_text("slower at equal work")
+    expect(page.locator(".verdicts")).to_contain_text("slower for the same work")
     expect(page.locator(".room h3").first).to_have_text(f"llama-70b-sim on {name}")
     expect(page.locator(".room .curve .today")).to_have_text(["today 2.4"] * 2)
     expect(page.locator(".room .curve .capacity")).to_have_count(2)

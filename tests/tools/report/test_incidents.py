@@ -74,7 +74,7 @@ def test_the_second_in_which_a_timeout_closes_a_stream_is_not_the_models():
         each["stall_reason_ms"] = {"alone": 1010}
     done = report(as_log(*cut))
     (finding,) = done["diagnosis"]["findings"]
-    assert "timeout upstream of this proxy, after 15 s" in finding["text"]
+    assert "timeout upstream of this proxy, 15 s after" in finding["text"]
     assert done["diagnosis"]["stall_ms"]["model"] == done["diagnosis"]["stall_reason_ms"]["alone"] == 0
     assert done["worst_streams"] == []
 

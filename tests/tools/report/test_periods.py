@@ -64,8 +64,8 @@ def test_the_bad_period_is_named_with_the_requests_behind_it():
     )
     assert period.text == (
         "From 14:02 to 14:19 UTC, 383 (38%) of the 1,020 requests for `m` were stalled by the model,"
-        " behind another request's prefill. These 2 requests held up 383 of them."
-        " The default budget for the longest gap is 500 ms."
+        " behind another request's prefill. The 2 requests listed below stalled 383 others."
+        " The default budget for the longest gap in a stream is 500 ms (`--max-gap-budget`)."
     )
     assert (period.since, period.until) == ("2026-12-25T14:02:00Z", "2026-12-25T14:19:00Z")
     assert [(each.id, each.callers, each.upstream_id) for each in period.blockers] == [
@@ -88,7 +88,8 @@ def test_a_few_callers_make_no_period():
 def test_two_outages_are_two_periods_in_whatever_order_they_were_logged():
     log = during("10:00", "10:10", FAILED) + during("10:10", "10:20", GOOD) + during("10:20", "10:30", FAILED)
     expected = [
-        f"From {when} UTC, 600 (100%) of the 600 requests for `m` got an error from upstream. It may {edge}."
+        f"From {when} UTC, 600 (100%) of the 600 requests for `m` got an error from upstream."
+        f" The problem may {edge}."
         for when, edge in (("10:00 to 10:10", "have begun earlier"), ("10:20 to 10:30", "not be over"))
     ]
     assert told(log) == told(log[1::2], log[::2]) == told(random.Random(1).sample(log, len(log))) == expected
@@ -128,7 +129,7 @@ def test_the_worst_of_a_long_period_is_named():
         during("11:00", "11:10", FAILED),
         during("11:10", "12:00", *usual[::-1]),
     )
-    assert "At its worst, from 11:00 to 11:10 UTC, it hit 100%." in text
+    assert "The worst part was from 11:00 to 11:10 UTC, with 100% of requests affected." in text
 
 
 def test_harms_that_miss_the_objective_only_together():
@@ -151,7 +152,8 @@ def test_models_that_fail_together_share_a_period():
 def test_an_expired_key_is_a_period_and_one_callers_typing_error_is_not():
     assert told(during("10:00", "11:00", GOOD, GOOD, call(404))) == []
     assert told(during("10:00", "11:00", GOOD), during("11:00", "11:10", call(401))) == [
-        "From 11:00 to 11:10 UTC, 600 (100%) of the 600 requests for `m` got 401. It may not be over."
+        "From 11:00 to 11:10 UTC, 600 (100%) of the 600 requests for `m` got 401."
+        " The problem may not be over."
     ]
 
 
@@ -161,7 +163,8 @@ def test_a_tag_is_named_only_if_it_sets_the_harmed_apart():
     )
     (text,) = told(during("10:00", "10:20", good), during("10:20", "10:30", good, bad))
     assert text.endswith(
-        "429. 100% of those hit had `replica=2`, against 17% of callers overall. It may not be over."
+        "429. 100% of the affected requests had `replica=2`, against 17% of all requests."
+        " The problem may not be over."
     )
 
 
@@ -176,4 +179,4 @@ def test_tags_of_many_values_do_not_blur_a_period(monkeypatch):
     tagged = [replace(FAILED, tags={"zone": "a", "user": str(n), "key": str(n)}) for n in range(600)]
     (text,) = told(during("00:00", "10:00", GOOD, every=60), during("10:00", "10:10", *tagged))
     assert text.startswith("From 10:00 to 10:10 UTC, 600 (100%) of the 600 requests")
-    assert "100% of those hit had `zone=a`" in text
+    assert "100% of the affected requests had `zone=a`" in text

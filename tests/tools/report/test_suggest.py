@@ -48,7 +48,7 @@ def test_a_reasoning_model_goes_from_red_to_budgets_that_still_catch_an_outage(t
     assert invoke(as_log(*thinker(200)), "--check", "--config", config).exit_code == 0
     queued = report(as_log(*steady(20, ttft_ms=90_000)), "--config", config)["diagnosis"]["findings"][0]
     assert queued["text"].startswith("20 of 20 requests for `m` waited too long")
-    assert queued["text"].endswith(" The budget for the first token is 40 s.")
+    assert queued["text"].endswith(" The budget for the first token is 40 s (`--ttft-p99-budget`).")
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-# Written by `tokengap rules`. To change a number, see its --thresholds.
+# Written by `tokengap rules`. To change a number, run it with --thresholds FILE.
 groups:
 - name: "tokengap"
   interval: "30s"
@@ -137,7 +137,7 @@ groups:
     labels:
       severity: "critical"
     annotations:
-      summary: "Only {{ $value | humanizePercentage }} of {{ $labels.model }} callers are served well. Leading result: {{ $labels.result }}.{{ if eq $labels.result \"slow_start\" \"abandoned\" \"hanging\" }}{{ with $labels.ttft_p99_budget }} The budget for the first token is {{ . }}.{{ end }}{{ end }}{{ if eq $labels.result \"stalled\" \"abandoned\" \"hanging\" }}{{ with $labels.max_gap_budget }} The budget for the longest gap is {{ . }}.{{ end }}{{ end }}{{ if eq $labels.result \"slow\" }}{{ with $labels.tpot_budget }} The budget for the time per token is {{ . }}.{{ end }}{{ end }}"
+      summary: "Only {{ $value | humanizePercentage }} of requests for {{ $labels.model }} are served well. Main harm: {{ $labels.result }}.{{ if eq $labels.result \"slow_start\" \"abandoned\" \"hanging\" }}{{ with $labels.ttft_p99_budget }} The budget for the first token is {{ . }}.{{ end }}{{ end }}{{ if eq $labels.result \"stalled\" \"abandoned\" \"hanging\" }}{{ with $labels.max_gap_budget }} The budget for the longest gap in a stream is {{ . }}.{{ end }}{{ end }}{{ if eq $labels.result \"slow\" }}{{ with $labels.tpot_budget }} The budget for the time per token is {{ . }}.{{ end }}{{ end }}"
       runbook_url: "__RUNBOOK_URL__#tokengapgoodputlow"
   - alert: "TokengapRequestsDenied"
     expr: |-
@@ -326,7 +326,7 @@ groups:
     labels:
       severity: "critical"
     annotations:
-      summary: "{{ $value | humanizePercentage }} of the requests for {{ $labels.model }} are denied with a 4xx. Look for an expired key, a model that is gone, or a signed Host header."
+      summary: "{{ $value | humanizePercentage }} of the requests for {{ $labels.model }} are denied with a 4xx. Look for an expired API key, a model that was removed, or AWS signing of the Host header."
       runbook_url: "__RUNBOOK_URL__#tokengaprequestsdenied"
   - alert: "TokengapProtocolRefused"
     expr: |-
@@ -358,7 +358,7 @@ groups:
     labels:
       severity: "critical"
     annotations:
-      summary: "{{ $labels.job }} refused {{ $value | printf \"%.0f\" }} connections that spoke {{ $labels.protocol }}. Check the mesh or load balancer in front."
+      summary: "{{ $labels.job }} refused {{ $value | printf \"%.0f\" }} connections that used the wrong protocol ({{ $labels.protocol }}). Check the mesh or load balancer in front of the proxy."
       runbook_url: "__RUNBOOK_URL__#tokengapprotocolrefused"
   - alert: "TokengapPathBuffered"
     expr: |-
@@ -367,7 +367,7 @@ groups:
     labels:
       severity: "critical"
     annotations:
-      summary: "Something between the proxy and {{ $labels.url }} buffers answers. For nginx, try `proxy_buffering off`. For HAProxy, try `option http-no-delay`. For Caddy, drop `encode` for this route, or try Caddy 2.11.2 or later. For Traefik, take the `buffering` middleware off this route. For Envoy, take off the filter that reads the whole body: ext_proc with `response_body_mode: BUFFERED`, Lua's `body()`, or a Wasm plugin."
+      summary: "A hop between the proxy and {{ $labels.url }} buffers answers. For nginx, try `proxy_buffering off`. For HAProxy, try `option http-no-delay`. For Caddy, remove `encode` from this route, or try Caddy 2.11.2 or later. For Traefik, remove the `buffering` middleware from this route. For Envoy, remove the filter that reads the whole body: ext_proc with `response_body_mode: BUFFERED`, Lua's `body()`, or a Wasm plugin."
       runbook_url: "__RUNBOOK_URL__#tokengappathbuffered"
   - alert: "TokengapPathDown"
     expr: |-
@@ -377,7 +377,7 @@ groups:
     labels:
       severity: "critical"
     annotations:
-      summary: "No canary gets through {{ $labels.url }}. The admin page says why: check the ingress, DNS and certificate."
+      summary: "The proxy's test request (canary) to {{ $labels.url }} fails. The admin page says why. Check the ingress, DNS and certificate."
       runbook_url: "__RUNBOOK_URL__#tokengappathdown"
   - alert: "TokengapDown"
     expr: |-

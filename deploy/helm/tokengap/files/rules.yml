@@ -1,4 +1,4 @@
-# Written by `tokengap rules`. To change a number, see its --thresholds.
+# Written by `tokengap rules`. To change a number, run it with --thresholds FILE.
 groups:
 - name: "tokengap"
   interval: "30s"
@@ -137,7 +137,7 @@ groups:
     labels:
       severity: "critical"
     annotations:
-      summary: "Only {{ $value | humanizePercentage }} of {{ $labels.model }} callers are served well. Leading result: {{ $labels.result }}.{{ if eq $labels.result \"slow_start\" \"abandoned\" \"hanging\" }}{{ with $labels.ttft_p99_budget }} The budget for the first token is {{ . }}.{{ end }}{{ end }}{{ if eq $labels.result \"stalled\" \"abandoned\" \"hanging\" }}{{ with $labels.max_gap_budget }} The budget for the longest gap is {{ . }}.{{ end }}{{ end }}{{ if eq $labels.result \"slow\" }}{{ with $labels.tpot_budget }} The budget for the time per token is {{ . }}.{{ end }}{{ end }}"
+      summary: "Only {{ $value | humanizePercentage }} of requests for {{ $labels.model }} are served well. Main harm: {{ $labels.result }}.{{ if eq $labels.result \"slow_start\" \"abandoned\" \"hanging\" }}{{ with $labels.ttft_p99_budget }} The budget for the first token is {{ . }}.{{ end }}{{ end }}{{ if eq $labels.result \"stalled\" \"abandoned\" \"hanging\" }}{{ with $labels.max_gap_budget }} The budget for the longest gap in a stream is {{ . }}.{{ end }}{{ end }}{{ if eq $labels.result \"slow\" }}{{ with $labels.tpot_budget }} The budget for the time per token is {{ . }}.{{ end }}{{ end }}"
       runbook_url: "__RUNBOOK_URL__#tokengapgoodputlow"
   - alert: "TokengapGoodputSlowBurn"
     expr: |-
@@ -208,7 +208,7 @@ groups:
     labels:
       severity: "warning"
     annotations:
-      summary: "Only {{ $value | humanizePercentage }} of {{ $labels.model }} callers were served well in the last 1h."
+      summary: "Only {{ $value | humanizePercentage }} of requests for {{ $labels.model }} were served well in the last 1h."
       runbook_url: "__RUNBOOK_URL__#tokengapgoodputslowburn"
   - alert: "TokengapRequestsDenied"
     expr: |-
@@ -397,7 +397,7 @@ groups:
     labels:
       severity: "critical"
     annotations:
-      summary: "{{ $value | humanizePercentage }} of the requests for {{ $labels.model }} are denied with a 4xx. Look for an expired key, a model that is gone, or a signed Host header."
+      summary: "{{ $value | humanizePercentage }} of the requests for {{ $labels.model }} are denied with a 4xx. Look for an expired API key, a model that was removed, or AWS signing of the Host header."
       runbook_url: "__RUNBOOK_URL__#tokengaprequestsdenied"
   - alert: "TokengapTagDenied"
     expr: |-
@@ -421,7 +421,7 @@ groups:
     labels:
       severity: "warning"
     annotations:
-      summary: "A timeout on the {{ $labels.side }} side ended {{ $value | printf \"%.0f\" }} requests for {{ $labels.model }} in the last 5m. The admin page gives its length."
+      summary: "A timeout on the {{ $labels.side }} side ended {{ $value | printf \"%.0f\" }} requests for {{ $labels.model }} in the last 5m. The admin page shows how long that timeout is, and where to look for it."
       runbook_url: "__RUNBOOK_URL__#tokengaptimeouts"
   - alert: "TokengapProtocolRefused"
     expr: |-
@@ -453,7 +453,7 @@ groups:
     labels:
       severity: "critical"
     annotations:
-      summary: "{{ $labels.job }} refused {{ $value | printf \"%.0f\" }} connections that spoke {{ $labels.protocol }}. Check the mesh or load balancer in front."
+      summary: "{{ $labels.job }} refused {{ $value | printf \"%.0f\" }} connections that used the wrong protocol ({{ $labels.protocol }}). Check the mesh or load balancer in front of the proxy."
       runbook_url: "__RUNBOOK_URL__#tokengapprotocolrefused"
   - alert: "TokengapTtftMedianOverBudget"
     expr: |-
@@ -479,7 +479,7 @@ groups:
     labels:
       severity: "warning"
     annotations:
-      summary: "Median time to first token of {{ $labels.model }} is {{ $value | humanizeDuration }}, over budget.{{ with $labels.ttft_p50_budget }} The budget for the median time to first token is {{ . }}.{{ end }}"
+      summary: "Median time to first token for {{ $labels.model }} is {{ $value | humanizeDuration }}, over its budget.{{ with $labels.ttft_p50_budget }} The budget for the median time to first token is {{ . }}.{{ end }}"
       runbook_url: "__RUNBOOK_URL__#tokengapttftmedianoverbudget"
   - alert: "TokengapTtftP99OverBudget"
     expr: |-
@@ -505,7 +505,7 @@ groups:
     labels:
       severity: "critical"
     annotations:
-      summary: "p99 time to first token of {{ $labels.model }} is {{ $value | humanizeDuration }}, over budget.{{ with $labels.ttft_p99_budget }} The budget for the first token is {{ . }}.{{ end }}"
+      summary: "p99 time to first token for {{ $labels.model }} is {{ $value | humanizeDuration }}, over its budget.{{ with $labels.ttft_p99_budget }} The budget for the first token is {{ . }}.{{ end }}"
       runbook_url: "__RUNBOOK_URL__#tokengapttftp99overbudget"
   - alert: "TokengapTbtMedianOverBudget"
     expr: |-
@@ -531,7 +531,7 @@ groups:
     labels:
       severity: "warning"
     annotations:
-      summary: "Median time between tokens of {{ $labels.model }} is {{ $value | humanizeDuration }}, over budget.{{ with $labels.tbt_p50_budget }} The budget for the median time between tokens is {{ . }}.{{ end }}"
+      summary: "Median time between tokens for {{ $labels.model }} is {{ $value | humanizeDuration }}, over its budget.{{ with $labels.tbt_p50_budget }} The budget for the median time between tokens is {{ . }}.{{ end }}"
       runbook_url: "__RUNBOOK_URL__#tokengaptbtmedianoverbudget"
   - alert: "TokengapTbtP99OverBudget"
     expr: |-
@@ -569,7 +569,7 @@ groups:
     labels:
       severity: "critical"
     annotations:
-      summary: "p99 time between tokens of {{ $labels.model }} is {{ $value | humanizeDuration }}, over budget.{{ with $labels.tbt_p99_budget }} The budget for p99 time between tokens is {{ . }}.{{ end }} Leading cause: {{ $labels.cause }}."
+      summary: "p99 time between tokens for {{ $labels.model }} is {{ $value | humanizeDuration }}, over its budget.{{ with $labels.tbt_p99_budget }} The budget for p99 time between tokens is {{ . }}.{{ end }} Main cause: {{ $labels.cause }}."
       runbook_url: "__RUNBOOK_URL__#tokengaptbtp99overbudget"
   - alert: "TokengapFreezesFastBurn"
     expr: |-
@@ -625,7 +625,7 @@ groups:
     labels:
       severity: "critical"
     annotations:
-      summary: "{{ $value | humanizePercentage }} of {{ $labels.model }} streams in the last 1h froze for over 1s. Leading cause: {{ $labels.cause }}."
+      summary: "{{ $value | humanizePercentage }} of streams for {{ $labels.model }} in the last 1h had a stall of over 1s. Main cause: {{ $labels.cause }}."
       runbook_url: "__RUNBOOK_URL__#tokengapfreezesfastburn"
   - alert: "TokengapFreezesSlowBurn"
     expr: |-
@@ -681,7 +681,7 @@ groups:
     labels:
       severity: "warning"
     annotations:
-      summary: "{{ $value | humanizePercentage }} of {{ $labels.model }} streams in the last 6h froze for over 1s. Leading cause: {{ $labels.cause }}."
+      summary: "{{ $value | humanizePercentage }} of streams for {{ $labels.model }} in the last 6h had a stall of over 1s. Main cause: {{ $labels.cause }}."
       runbook_url: "__RUNBOOK_URL__#tokengapfreezesslowburn"
   - alert: "TokengapUpstreamBuffering"
     expr: |-
@@ -721,7 +721,7 @@ groups:
     labels:
       severity: "critical"
     annotations:
-      summary: "{{ $value | humanizePercentage }} of {{ $labels.model }} streams are held by a buffer between the model server and the proxy."
+      summary: "{{ $value | humanizePercentage }} of streams for {{ $labels.model }} are held by a buffer between the model and the proxy. To find it, run `tokengap probe MODEL_URL HOP_URL`."
       runbook_url: "__RUNBOOK_URL__#tokengapupstreambuffering"
   - alert: "TokengapUpstreamErrors"
     expr: |-
@@ -761,7 +761,7 @@ groups:
     labels:
       severity: "critical"
     annotations:
-      summary: "{{ $value | humanizePercentage }} of {{ $labels.model }} requests fail upstream."
+      summary: "{{ $value | humanizePercentage }} of requests for {{ $labels.model }} fail upstream. Read the model server's log."
       runbook_url: "__RUNBOOK_URL__#tokengapupstreamerrors"
   - alert: "TokengapStreamsHung"
     expr: |-
@@ -803,7 +803,7 @@ groups:
     labels:
       severity: "critical"
     annotations:
-      summary: "Streams of {{ $labels.model }} are hung now, the oldest for {{ $value | humanizeDuration }}."
+      summary: "Streams for {{ $labels.model }} are hanging. The longest has been silent for {{ $value | humanizeDuration }}. Test the model server with `tokengap probe MODEL_URL`."
       runbook_url: "__RUNBOOK_URL__#tokengapstreamshung"
   - alert: "TokengapCallsHung"
     expr: |-
@@ -812,7 +812,7 @@ groups:
     labels:
       severity: "critical"
     annotations:
-      summary: "{{ $value | printf \"%.0f\" }} calls to {{ $labels.model }} that are not streamed have waited far longer than its calls take."
+      summary: "{{ $value | printf \"%.0f\" }} requests for {{ $labels.model }} that are not streamed have waited far longer than usual. Test the model server with `tokengap probe MODEL_URL`."
       runbook_url: "__RUNBOOK_URL__#tokengapcallshung"
   - alert: "TokengapRequestsStuck"
     expr: |-
@@ -827,7 +827,7 @@ groups:
     labels:
       severity: "critical"
     annotations:
-      summary: "{{ $value | printf \"%.0f\" }} requests to {{ $labels.job }} are waiting, and nothing has been answered for 5m."
+      summary: "{{ $value | printf \"%.0f\" }} requests to {{ $labels.job }} are waiting, and upstream has answered nothing for 5m. Test the model server with `tokengap probe MODEL_URL`."
       runbook_url: "__RUNBOOK_URL__#tokengaprequestsstuck"
   - alert: "TokengapPathBuffered"
     expr: |-
@@ -836,7 +836,7 @@ groups:
     labels:
       severity: "critical"
     annotations:
-      summary: "Something between the proxy and {{ $labels.url }} buffers answers. For nginx, try `proxy_buffering off`. For HAProxy, try `option http-no-delay`. For Caddy, drop `encode` for this route, or try Caddy 2.11.2 or later. For Traefik, take the `buffering` middleware off this route. For Envoy, take off the filter that reads the whole body: ext_proc with `response_body_mode: BUFFERED`, Lua's `body()`, or a Wasm plugin."
+      summary: "A hop between the proxy and {{ $labels.url }} buffers answers. For nginx, try `proxy_buffering off`. For HAProxy, try `option http-no-delay`. For Caddy, remove `encode` from this route, or try Caddy 2.11.2 or later. For Traefik, remove the `buffering` middleware from this route. For Envoy, remove the filter that reads the whole body: ext_proc with `response_body_mode: BUFFERED`, Lua's `body()`, or a Wasm plugin."
       runbook_url: "__RUNBOOK_URL__#tokengappathbuffered"
   - alert: "TokengapPathDown"
     expr: |-
@@ -845,7 +845,7 @@ groups:
     labels:
       severity: "critical"
     annotations:
-      summary: "No canary gets through {{ $labels.url }}. The admin page says why: check the ingress, DNS and certificate."
+      summary: "The proxy's test request (canary) to {{ $labels.url }} fails. The admin page says why. Check the ingress, DNS and certificate."
       runbook_url: "__RUNBOOK_URL__#tokengappathdown"
   - alert: "TokengapProxyStalling"
     expr: |-
@@ -854,7 +854,7 @@ groups:
     labels:
       severity: "critical"
     annotations:
-      summary: "The proxy at {{ $labels.instance }} itself caused {{ $value | printf \"%.0f\" }} stalls in the last 5m."
+      summary: "The proxy at {{ $labels.instance }} itself caused {{ $value | printf \"%.0f\" }} stalls in the last 5m. Check its CPU limit and throttling."
       runbook_url: "__RUNBOOK_URL__#tokengapproxystalling"
   - alert: "TokengapDown"
     expr: |-
@@ -883,7 +883,7 @@ groups:
     labels:
       severity: "warning"
     annotations:
-      summary: "The proxy at {{ $labels.instance }} refused its new configuration, and would not start with it."
+      summary: "The proxy at {{ $labels.instance }} refused its new settings, and still uses the old ones. A restart would fail. Its standard error names the mistake."
       runbook_url: "__RUNBOOK_URL__#tokengapreloadfailed"
   - alert: "TokengapStreamsUnmeasured"
     expr: |-
@@ -896,5 +896,5 @@ groups:
     labels:
       severity: "warning"
     annotations:
-      summary: "{{ $value | humanizePercentage }} of {{ $labels.model }} streams are relayed but not measured."
+      summary: "{{ $value | humanizePercentage }} of streams for {{ $labels.model }} are forwarded but not measured. The admin page says why."
       runbook_url: "__RUNBOOK_URL__#tokengapstreamsunmeasured"

@@ -1,4 +1,4 @@
-{{/* Short enough for "-admin" to follow. */}}
+{{/* The name is cut short enough for "-admin" to follow. */}}
 {{- define "tokengap.name" -}}
 {{- ternary .Release.Name (printf "%s-tokengap" .Release.Name) (contains "tokengap" .Release.Name) | trunc 57 | trimSuffix "-" -}}
 {{- end -}}
@@ -19,7 +19,7 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- if kindIs "float64" . }}{{ toJson . }}{{ else if kindIs "slice" . }}{{ join "," . }}{{ else }}{{ . }}{{ end -}}
 {{- end -}}
 
-{{/* Flags, because the proxy rejects a misspelt flag but must ignore a misspelt variable. */}}
+{{/* Settings are passed as flags, because the proxy rejects a misspelt flag but must ignore a misspelt variable. */}}
 {{- define "tokengap.settingFlags" -}}
 {{- $owned := dict "upstream" "set upstream" "listen" "set service.port" "admin-listen" "the probes need port 9470" "admin-token" "set adminToken.secretName" "drain-delay" "set drain.delaySeconds" "drain-timeout" "set drain.timeoutSeconds" -}}
 {{- $owned = merge $owned (dict "models" "set models" "tag-key" "set tagKey.secretName" "canary-token" "set canary.token.secretName" "canary-url" "set canary.urls" "canary-every" "set canary.every") -}}
@@ -33,7 +33,7 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- with (.Values.canary).urls }}
 {{- $_ := required "canary.urls needs a token; set canary.token.secretName" (($.Values.canary).token).secretName }}
 {{- range . }}
-{{- /* The flag is split at commas, so those in a query are escaped. */}}
+{{- /* The flag is split at commas, so commas in a URL's query are escaped. */}}
 {{- $query := regexFind "[?].*" . }}
 - {{ printf "--canary-url=%s%s" (trimSuffix $query .) (replace "," "%2C" $query) | quote }}
 {{- end }}
@@ -42,7 +42,7 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- range $key, $value := .Values.settings }}
 {{- $flag := replace "_" "-" $key }}
 {{- if hasKey $owned $flag }}
-{{- fail (printf "settings.%s is the chart's own; %s" $key (get $owned $flag)) }}
+{{- fail (printf "settings.%s is set by the chart itself; %s" $key (get $owned $flag)) }}
 {{- else if kindIs "bool" $value }}
 - --{{ if not $value }}no-{{ end }}{{ $flag }}
 {{- else if not (kindIs "invalid" $value) }}

@@ -71,7 +71,7 @@ spec:
             httpGet: {path: /readyz, port: admin}
             periodSeconds: 3
             timeoutSeconds: 2
-          # Patient, since a restart cuts every stream.
+          # This probe allows many failures, because a restart cuts every stream.
           livenessProbe:
             httpGet: {path: /healthz, port: admin}
             periodSeconds: 10

@@ -36,6 +36,7 @@ MODEL, JOB, INSTANCE, CAUSE, RESULT, URL, PROTOCOL, SIDE, TAG, VALUE = (
 SECONDS = "{{ $value | humanizeDuration }}"
 SHARE = "{{ $value | humanizePercentage }}"
 COUNT = '{{ $value | printf "%.0f" }}'
+_TEST_SERVER = "Test the model server with `tokengap probe MODEL_URL`."
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ class Alert:
     expression: str
     sustained: str
     summary: str
-    essential: bool = False  # one of the few to start with, of which one incident raises one
+    essential: bool = False  # in the small set to start with, where one incident raises only one alert
 
     def annotations(self, runbook_url: str) -> dict[str, str]:
         return {"summary": self.summary, "runbook_url": f"{runbook_url}#{self.name.lower()}"}
@@ -76,7 +77,7 @@ def needed_metrics(limits: AlertThresholds) -> list[str]:
 
 
 def _essential(every: list[Alert], job: Scope) -> list[Alert]:
-    """A proxy without workers, or one that refuses the gateway's protocol, lets no canary through either."""
+    """Pick the essential alerts. The canary's alert stays quiet if another one explains its failure."""
     causes = (
         f"{job.total('ready_workers')} == 0 or {job.increase('refused_protocols_total')} >= {FEW_CALLERS}"
     )
@@ -90,7 +91,7 @@ def _essential(every: list[Alert], job: Scope) -> list[Alert]:
 
 
 def _all(*conditions: str) -> str:
-    """The first condition gives the value."""
+    """Join conditions with `and`. The first one gives the value."""
     return "\nand\n".join(conditions)
 
 
@@ -124,9 +125,9 @@ def _budget_is(limit: Limit) -> str:
 
 
 def _unless_well_served(model: Scope, condition: str, share: float, *also: str) -> str:
-    """Let a model's own budgets and objective excuse a fault of this share of its callers.
+    """Keep an alert about this share of requests quiet while the model meets its own objective.
 
-    A share that is stricter than the default objective was chosen to warn sooner, so nothing excuses it.
+    A share that is stricter than the default objective was chosen to warn sooner, so that alert always fires.
     """
     if Budgets.good_objective + share < 1:
         return condition
@@ -140,7 +141,7 @@ def _goodput(limits: AlertThresholds, model: Scope) -> Alert:
         condition = _all(f"{goodput} < {objective}", f"{scope.harmed()} >= {FEW_CALLERS}")
         return _labelled(scope, condition, _leaders(limits, scope, scope.by("result").harmed()))
 
-    # A quiet model never harms enough callers in one window, even if it serves nobody all night.
+    # A quiet model never has enough harmed requests in one window, even if it serves nobody all night.
     long = model.over(limits.long_window)
     nobody = nested(long.count("answers_total", 'result="good"') + " == 0")
     low = f"{below_objective(model, model.goodput())}\nor {model.on}\n{below_objective(long, nobody)}"
@@ -154,7 +155,7 @@ def _goodput(limits: AlertThresholds, model: Scope) -> Alert:
         "critical",
         _with_budgets(model, low, "good_objective_ratio", *(limit.setting for limit in missed)),
         limits.confirmed,
-        f"Only {SHARE} of {MODEL} callers are served well. Leading result: {RESULT}."
+        f"Only {SHARE} of requests for {MODEL} are served well. Main harm: {RESULT}."
         + "".join(
             f"{{{{ if eq $labels.result {results} }}}}{_budget_is(limit)}{{{{ end }}}}"
             for limit, results in missed.items()
@@ -164,7 +165,7 @@ def _goodput(limits: AlertThresholds, model: Scope) -> Alert:
 
 
 def _goodput_for_long(limits: AlertThresholds, model: Scope) -> Alert:
-    """Warn of harm that is too thin to page. The shorter window keeps one past outage from raising it."""
+    """Warn of harm that is too rare to page. The short window stops a past outage from raising it."""
     long, short = model.over(limits.long_window), model.over(limits.slow_burn.short)
     below = (f"{each.goodput()} < {model.highest('good_objective_ratio')}" for each in (long, short))
     return Alert(
@@ -172,7 +173,7 @@ def _goodput_for_long(limits: AlertThresholds, model: Scope) -> Alert:
         "warning",
         _all(*below, f"{long.harmed()} >= {FEW_CALLERS}"),
         limits.long_window,
-        f"Only {SHARE} of {MODEL} callers were served well in the last {limits.long_window}.",
+        f"Only {SHARE} of requests for {MODEL} were served well in the last {limits.long_window}.",
     )
 
 
@@ -205,7 +206,7 @@ def _denied(limits: AlertThresholds, job: Scope) -> Iterator[Alert]:
         f"{by_model}\n{others_served(model)}\nor {job.on}\n{everything}\n{others_served(job)}",
         limits.confirmed,
         f"{SHARE} of the requests for {MODEL} are denied with a 4xx. "
-        "Look for an expired key, a model that is gone, or a signed Host header.",
+        "Look for an expired API key, a model that was removed, or AWS signing of the Host header.",
         essential=True,
     )
     serving = job.over(limits.recent).increase("answers_total", 'result="good"')
@@ -225,7 +226,7 @@ def _timeouts(limits: AlertThresholds, model: Scope) -> Alert:
         f"{model.by('side').count('timeouts_total')} >= {FEW_CALLERS}",
         limits.confirmed,
         f"A timeout on the {SIDE} side ended {COUNT} requests for {MODEL} in the last {limits.window}. "
-        "The admin page gives its length.",
+        "The admin page shows how long that timeout is, and where to look for it.",
     )
 
 
@@ -237,7 +238,8 @@ def _refused_protocol(limits: AlertThresholds, job: Scope) -> Alert:
         "critical",
         _all(f"{refused} >= {FEW_CALLERS}", f"{refused}\n/ {everyone} >= {REFUSED_PROTOCOL_SHARE}"),
         limits.confirmed,
-        f"{JOB} refused {COUNT} connections that spoke {PROTOCOL}. Check the mesh or load balancer in front.",
+        f"{JOB} refused {COUNT} connections that used the wrong protocol ({PROTOCOL}). "
+        "Check the mesh or load balancer in front of the proxy.",
         essential=True,
     )
 
@@ -263,8 +265,8 @@ def _percentiles(limits: AlertThresholds, job: Scope) -> Iterator[Alert]:
         if limit.name == "tbt_p99":
             expression = _with_cause(limits, model, expression, model.by("cause").rate("stall_seconds_sum"))
         expression = _with_budgets(model, expression, "budget_samples_total", limit.setting)
-        summary = f"{rank} {words} of {MODEL} is {SECONDS}, over budget.{_budget_is(limit)}"
-        summary += f" Leading cause: {CAUSE}." * (limit.name == "tbt_p99")
+        summary = f"{rank} {words} for {MODEL} is {SECONDS}, over its budget.{_budget_is(limit)}"
+        summary += f" Main cause: {CAUSE}." * (limit.name == "tbt_p99")
         name = f"Tokengap{limit.figure.title()}{rank.title()}OverBudget"
         yield Alert(name, "warning" if percent == 50 else "critical", expression, limits.sustained, summary)
 
@@ -276,13 +278,13 @@ def _burn(limits: AlertThresholds, model: Scope, name: str, severity: Severity, 
         *(f"{each.share_beyond('max_gap_seconds', limits.not_frozen)} > {most:g}" for each in (long, short)),
         f"{long.increase('max_gap_seconds_count')} >= {limits.min_requests}",
     )
-    # A hop that times out can take a second to close the stream, which is no freeze of the model.
+    # A hop that times out can take a second to close the stream, which is not the model's stall.
     flowed = short.increase("max_gap_seconds_bucket", limits.not_frozen)
     timed_out = short.increase("timeouts_total", 'side="upstream"')
     burning = nested(
         f"{burning}\nunless\n2 * {timed_out} > {short.increase('max_gap_seconds_count')} - {flowed}"
     )
-    # Only freezes vote: many short stalls may have another cause.
+    # Only long stalls decide the cause, because many short stalls may have another one.
     cause = short.by("cause")
     brief = cause.increase("stall_seconds_bucket", limits.not_frozen)
     freezes = f"{cause.increase('stall_seconds_count')} - {brief}"
@@ -291,8 +293,8 @@ def _burn(limits: AlertThresholds, model: Scope, name: str, severity: Severity, 
         severity,
         _with_cause(limits, model, _unless_well_served(short, burning, most), freezes),
         burn.sustained,
-        f"{SHARE} of {MODEL} streams in the last {burn.long} froze for over {limits.freeze_seconds:g}s. "
-        f"Leading cause: {CAUSE}.",
+        f"{SHARE} of streams for {MODEL} in the last {burn.long} had a stall of over "
+        f"{limits.freeze_seconds:g}s. Main cause: {CAUSE}.",
     )
 
 
@@ -304,14 +306,15 @@ def _upstream(limits: AlertThresholds, job: Scope) -> Iterator[Alert]:
         condition = _all(f"{model.share(counter, matcher)} > {most}", enough)
         return _unless_well_served(model, condition, most, *excuses)
 
-    # By verdict, since a buffer that holds the whole response leaves no stall, and a p99 near zero.
+    # This uses verdicts, because a buffer that holds the whole response leaves no stall, and a p99 near zero.
     flowing = f"{model.over_budget('tbt_p99')} <= 0.01"
     yield Alert(
         "TokengapUpstreamBuffering",
         "critical",
         too_many("streams_total", 'verdict="upstream_buffer"', limits.buffered_share, flowing),
         limits.sustained,
-        f"{SHARE} of {MODEL} streams are held by a buffer between the model server and the proxy.",
+        f"{SHARE} of streams for {MODEL} are held by a buffer between the model and the proxy. "
+        "To find it, run `tokengap probe MODEL_URL HOP_URL`.",
     )
     failing = too_many("requests_total", 'outcome=~"upstream_.*"', limits.upstream_error_share)
     no_callers = model.increase("answers_total", f'model="{UNKNOWN_MODEL}"') + " == 0"
@@ -321,7 +324,7 @@ def _upstream(limits: AlertThresholds, job: Scope) -> Iterator[Alert]:
         "critical",
         f"{failing}\nunless\n({no_callers} and {job.on} {others_served})",  # as a failing health check
         limits.sustained,
-        f"{SHARE} of {MODEL} requests fail upstream.",
+        f"{SHARE} of requests for {MODEL} fail upstream. Read the model server's log.",
     )
     hanging = model.total("hanging_requests")  # past the model's own budget, and unaccounted for
     hung = _all(
@@ -334,17 +337,18 @@ def _upstream(limits: AlertThresholds, job: Scope) -> Iterator[Alert]:
         "critical",
         _unless_well_served(model, hung, limits.hung_share, f"{hanging} < {FEW_CALLERS}"),
         limits.outage,
-        f"Streams of {MODEL} are hung now, the oldest for {SECONDS}.",
+        f"Streams for {MODEL} are hanging. The longest has been silent for {SECONDS}. {_TEST_SERVER}",
     )
     yield Alert(
         "TokengapCallsHung",
         "critical",
         f"{model.total('hanging_unstreamed_requests')} >= {FEW_CALLERS}",
         limits.outage,
-        f"{COUNT} calls to {MODEL} that are not streamed have waited far longer than its calls take.",
+        f"{COUNT} requests for {MODEL} that are not streamed have waited far longer than usual. "
+        + _TEST_SERVER,
     )
     # A server that never begins an answer gives no TTFT, no gap and, until a timeout, no error.
-    # The count of waiting requests includes those that are not streamed, so any answer is a sign of life.
+    # The count of waiting requests includes unstreamed ones, so any answer shows that upstream works.
     waiting = job.across("sum", f"min_over_time({job.series('waiting_requests')}[{job.window}])")
     watched = job.across("group", f"{job.series('waiting_requests')} offset {job.window}")
     answered = job.rate("requests_total", 'outcome="ok"', 'api!="other"')
@@ -354,7 +358,8 @@ def _upstream(limits: AlertThresholds, job: Scope) -> Iterator[Alert]:
         f"{waiting} >= {limits.stuck_requests}\nand\n{watched}\n"
         f"unless\n{job.rate('hold_seconds_count')} > 0\nunless\n{answered} > 0",
         limits.outage,
-        f"{COUNT} requests to {JOB} are waiting, and nothing has been answered for {limits.window}.",
+        f"{COUNT} requests to {JOB} are waiting, and upstream has answered nothing for {limits.window}. "
+        + _TEST_SERVER,
     )
 
 
@@ -364,7 +369,7 @@ def _path(limits: AlertThresholds, url: Scope) -> Iterator[Alert]:
         "critical",
         f"{url.highest('path_buffered')} == 1",
         limits.confirmed,
-        f"Something between the proxy and {URL} buffers answers. {usual_fixes()}",
+        f"A hop between the proxy and {URL} buffers answers. {usual_fixes()}",
         essential=True,
     )
     yield Alert(
@@ -372,7 +377,8 @@ def _path(limits: AlertThresholds, url: Scope) -> Iterator[Alert]:
         "critical",
         f"{url.highest('path_up')} == 0",
         limits.confirmed,
-        f"No canary gets through {URL}. The admin page says why: check the ingress, DNS and certificate.",
+        f"The proxy's test request (canary) to {URL} fails. The admin page says why. "
+        "Check the ingress, DNS and certificate.",
         essential=True,
     )
 
@@ -385,7 +391,8 @@ def _proxy(limits: AlertThresholds, job: Scope) -> Iterator[Alert]:
         "critical",
         f"{own_stalls} >= {limits.proxy_stalls}",
         limits.sustained,
-        f"The proxy at {INSTANCE} itself caused {COUNT} stalls in the last {limits.window}.",
+        f"The proxy at {INSTANCE} itself caused {COUNT} stalls in the last {limits.window}. "
+        "Check its CPU limit and throttling.",
     )
     yield Alert(
         "TokengapDown",
@@ -409,7 +416,8 @@ def _proxy(limits: AlertThresholds, job: Scope) -> Iterator[Alert]:
         "warning",
         f"{instance.highest('config_reload_successful')} == 0",
         limits.sustained,
-        f"The proxy at {INSTANCE} refused its new configuration, and would not start with it.",
+        f"The proxy at {INSTANCE} refused its new settings, and still uses the old ones. A restart would "
+        "fail. Its standard error names the mistake.",
     )
     unmeasured = model.increase("unmeasured_streams_total")
     streams = f"({unmeasured} + {model.increase('streams_total')})"
@@ -420,5 +428,5 @@ def _proxy(limits: AlertThresholds, job: Scope) -> Iterator[Alert]:
             f"{unmeasured}\n/ {streams}\n> {limits.unmeasured_share}", f"{streams} >= {limits.min_requests}"
         ),
         limits.sustained,
-        f"{SHARE} of {MODEL} streams are relayed but not measured.",
+        f"{SHARE} of streams for {MODEL} are forwarded but not measured. The admin page says why.",
     )

@@ -17,7 +17,7 @@ _COLOURS = {  # of the series that a legend stands for
     | {"abandoned": "dark-red", "slow_start": "yellow", "empty": "dark-purple", "slow": "dark-yellow"}
     | {"good": "green"},
 }
-_UNITS = {"seconds": "s", "bytes": "bytes", "callers per second": "reqps", "requests per second": "reqps"}
+_UNITS = {"seconds": "s", "bytes": "bytes", "requests per second": "reqps"}
 
 
 class Panel:

@@ -8,7 +8,7 @@ from typing import Any
 from tokengap.export.monitoring.alerts import Alert, alerts
 from tokengap.export.monitoring.thresholds import AlertThresholds
 
-HEADER = "# Written by `tokengap rules`. To change a number, see its --thresholds."
+HEADER = "# Written by `tokengap rules`. To change a number, run it with --thresholds FILE."
 
 
 def for_prometheus(limits: AlertThresholds) -> str:

@@ -51,17 +51,17 @@ class AlertThresholds(Struct, frozen=True, forbid_unknown_fields=True):
 
     def __post_init__(self) -> None:
         if not re.fullmatch(f"{_MATCHER}(,{_MATCHER})*", self.selector):
-            raise ValueError("""the selector is not label matchers without braces, such as 'job="edge"'""")
+            raise ValueError("""the selector must be label matchers without braces, such as 'job="edge"'""")
 
     @property
     def not_frozen(self) -> str:
-        """Match the freeze's bucket. The proxy writes le="1.0", and an OpenTelemetry Collector le="1"."""
+        """Match the bucket of `freeze_seconds`. We write le="1.0", and an OpenTelemetry Collector le="1"."""
         edge = str(self.freeze_seconds).replace(".", "[.]")
         return f'le=~"{edge}|{edge.removesuffix("[.]0")}"'
 
 
 def load(toml: str = "", **changes: object) -> AlertThresholds:
-    """`changes` beat `toml`, which beats the defaults. A ValueError names the mistake."""
+    """`changes` override `toml`, which overrides the defaults. A ValueError names the mistake."""
     try:
         return msgspec.convert(tomllib.loads(DEFAULTS) | tomllib.loads(toml) | changes, AlertThresholds)
     except msgspec.ValidationError as error:

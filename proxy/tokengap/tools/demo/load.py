@@ -20,10 +20,10 @@ class RisingLoad:
         self._callers, self._admin, self._rate = callers, admin, LIGHT
 
     async def send(self) -> None:
-        """It goes on until it is cancelled. Its requests then end by themselves."""
+        """Send requests until cancelled. The running requests then end by themselves."""
         asking = set[asyncio.Task[str | None]]()
         while True:
-            # Nearly even traffic, or a chance cluster could miss the objective before the warning comes.
+            # The gaps are nearly even, or a random cluster could miss the objective before the warning.
             await asyncio.sleep(random.uniform(0.6, 1.4) / self._rate)
             caller = BUSY._replace(prompt_tokens=random.randint(400, 1000))
             asking.add(

@@ -72,7 +72,7 @@ class Demo:
             async for scene in scenes.round():
                 self._show(scene)
             self._console.print(
-                f"\nNo faults for {CALM_SECONDS:.0f} s, and then it begins again.\n", style="dim"
+                f"\nNo faults for {CALM_SECONDS:.0f} s, and then the demo begins again.\n", style="dim"
             )
             await asyncio.sleep(CALM_SECONDS)
 
@@ -83,7 +83,9 @@ class Demo:
             f"  page     {self._admin_url}/",
             f"  metrics  {self._admin_url}/metrics",
             f"  ingress  {self._settings.canary_url[0]}",
+            f"  top      tokengap top --admin {self._admin_url}",
             f"  try      curl -N '{url}/v1/chat/completions?stall=2s' -d '{{\"stream\": true}}'\n",
+            "The demo injects one fault at a time. The proxy is not told, and must find the cause itself.\n",
         )
         self._console.print("\n".join(lines), soft_wrap=True)
         if not self._as_json:
@@ -93,7 +95,7 @@ class Demo:
         if self._as_json:
             click.echo(msgspec.json.encode(scene).decode())
             return
-        verdict = scene.verdict or "nothing"
+        verdict = scene.verdict or "no conclusion"
         concluded = Text(f"{verdict:<21}", f"bold {dict[str, str](VERDICT_STYLES).get(verdict, '')}")
         surprise = "" if verdict == scene.expected else f" (expected {scene.expected}; is this machine busy?)"
         self._console.print(

@@ -13,18 +13,21 @@ import msgspec
 from tokengap.judge.reasons import PATIENCE_SECONDS
 from tokengap.model.record import Record
 from tokengap.model.summary import Finding, Path
+from tokengap.model.terms import Cause
 from tokengap.model.units import count, duration
 from tokengap.supervisor.process import Supervisor
 from tokengap.tools.demo.ingress import Ingress
 from tokengap.tools.demo.load import RisingLoad
 from tokengap.tools.demo.traffic import Caller, Callers
 from tokengap.tools.terminal.admin_client import DEFAULT_ADMIN, Admin
+from tokengap.wording.advice import CULPRITS
 
 CALM_SECONDS = 60.0  # between rounds
 RECORD_SECONDS = 3.0
 CANARY_SECONDS = 30.0
+_CANARY = "the proxy's test stream (canary) through the ingress"
 SLOW_TEAM = Caller("research", replica="gpu-2")
-# Each call's answer, and then the agent's own seconds.
+# The simulator's parameters for each call, and the seconds that the agent works after it.
 AGENT_STEPS = (
     ("tool=true&tokens=25&ttft=300ms", 0.6),
     ("tool=true&tokens=25&stall=400ms&stall_at=1", 1.2),
@@ -51,12 +54,14 @@ class Scenes:
         self._supervisor, self._callers, self._ingress, self._admin = supervisor, callers, ingress, admin
 
     async def round(self) -> AsyncIterator[Scene]:
-        stream, stuck = self._stream, partial(asyncio.sleep, 1.5)
-        yield await stream("nothing", "smooth", "tokens=60")
+        stream, stop_reading = self._stream, partial(asyncio.sleep, 1.5)
+        yield await stream("no fault", "smooth", "tokens=60")
         yield await stream("the model stalls for 1.5 s", "model", "tokens=50&stall=1.5s")
         yield await stream("a buffer holds 25 chunks at a time", "upstream_buffer", "tokens=100&burst=25")
         yield await stream("the proxy's worker freezes for 0.8 s", "proxy", "tokens=100", self._freeze)
-        yield await stream("the client stops reading for 1.5 s", "client", "tokens=120&pad=4000", stuck)
+        yield await stream(
+            "the client stops reading for 1.5 s", "client", "tokens=120&pad=4000", stop_reading
+        )
         await asyncio.sleep(3)
         load = RisingLoad(self._callers, self._admin)
         sending = asyncio.create_task(load.send())  # the proxy learns that engine during the other scenes
@@ -69,7 +74,7 @@ class Scenes:
             self._ingress.buffering = False
             yield await self._canary("the ingress is fixed", buffered=False)
             yield _of_finding("an engine's load rises", "nearly full", await load.until_warned())
-            yield _of_finding("it rises past the capacity", "overload", await load.until_explained())
+            yield _of_finding("the load rises past the capacity", "overload", await load.until_explained())
         finally:
             sending.cancel()
 
@@ -81,7 +86,8 @@ class Scenes:
             return Scene(injected, expected)
         evidence = f"longest gap {duration(record.max_gap_ms)}"
         if stall := max(record.stalls or (), key=lambda each: each.gap_ms, default=None):
-            evidence += f" = {duration(stall.model_ms)} model + {duration(stall.buffering_ms)} held"
+            own_ms = stall.model_ms if stall.cause is Cause.MODEL else stall.buffering_ms
+            evidence += f", of which {CULPRITS[stall.cause]} caused {duration(own_ms)}"
         return Scene(injected, expected, record.verdict, evidence, record)
 
     async def _freeze(self) -> None:
@@ -104,7 +110,10 @@ class Scenes:
         scene = Scene(f"an agent makes {len(AGENT_STEPS)} calls", "one run", record=await self._record(id))
         if scene.record and scene.record.trace_id:
             admin = "" if self._admin.name == DEFAULT_ADMIN else f" --admin {self._admin.name}"
-            scene.verdict, scene.evidence = "one run", f"tokengap show --trace {scene.record.trace_id}{admin}"
+            scene.verdict, scene.evidence = (
+                "one run",
+                f"to see the calls together: tokengap show --trace {scene.record.trace_id}{admin}",
+            )
         return scene
 
     async def _prefill(self) -> Scene:
@@ -114,13 +123,16 @@ class Scenes:
                 SLOW_TEAM._replace(replica="gpu-1", prompt_tokens=30_000), "ttft=800ms&prefill=1.5s&tokens=30"
             ),
         )
-        await asyncio.sleep(PATIENCE_SECONDS)  # a reason waits for word of the other streams
-        scene = Scene("a long prompt holds up the engine", "prefill", record=await self._record(id))
+        await asyncio.sleep(PATIENCE_SECONDS)  # the reason is known once the other streams have reported
+        scene = Scene("a long prompt stalls other streams", "prefill", record=await self._record(id))
         if scene.record and scene.record.stalls:
             stall = max(scene.record.stalls, key=lambda each: each.gap_ms)
-            scene.verdict, scene.evidence = stall.reason or stall.cause, f"gap {duration(stall.gap_ms)}"
+            scene.verdict, scene.evidence = (
+                stall.reason or stall.cause,
+                f"a stall of {duration(stall.gap_ms)}",
+            )
             if stall.blocked_by:
-                scene.evidence += f", behind request {stall.blocked_by}"
+                scene.evidence += f", while the server read the prompt of request {stall.blocked_by}"
         return scene
 
     async def _slow_team(self) -> Scene:
@@ -136,7 +148,7 @@ class Scenes:
         named = {finding.where.get("tag") for finding in summary.findings}
         if worst := next((each for each in summary.tags if f"{each.tag}={each.value}" in named), None):
             scene.verdict = f"{worst.tag}={worst.value}"
-            scene.evidence = f"{worst.harmed} of its {count(worst.callers, 'caller')} were not served well"
+            scene.evidence = f"{worst.harmed} of its {count(worst.callers, 'request')} were harmed"
         return scene
 
     async def _canary(self, injected: str, *, buffered: bool) -> Scene:
@@ -149,7 +161,7 @@ class Scenes:
                 while scene.verdict != scene.expected:
                     await asyncio.sleep(0.1)
                     for path in self._supervisor.status().paths:
-                        scene.verdict, scene.evidence = verdict(path), f"the canary: {path.text}"
+                        scene.verdict, scene.evidence = verdict(path), f"{_CANARY}: {path.text}"
         return scene
 
     async def _record(self, id: str | None) -> Record | None:

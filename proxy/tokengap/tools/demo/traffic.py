@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from tokengap.tools.simulator.server import MODEL
 
-RECEIVE_BYTES = 8192  # small, because a stuck reader is not seen until its socket is full
+RECEIVE_BYTES = 8192  # small, because a client that stops reading is not seen until its socket is full
 
 
 class Caller(NamedTuple):

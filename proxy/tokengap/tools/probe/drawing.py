@@ -38,7 +38,7 @@ class _Axis:
         return Counter(min(self._columns - 1, int(at / self._end_ms * self._columns)) for at in times_ms)
 
     def row(self, label: str, times_ms: Sequence[float], style: str, record: Record, held: str) -> None:
-        """A bar's height grows with the root of its chunks, so that bursts show beside a whole answer."""
+        """A bar's height grows with the square root of its chunks, so small bursts stay visible."""
         strip, top = [" "] * self._columns, len(self._bars) - 1
         for column, chunks in self._cells(times_ms).items():
             strip[column] = self._bars[min(top, int(top * math.sqrt((chunks - 1) / (self._most - 1))))]
@@ -65,7 +65,7 @@ def draw(
     axis = _Axis(console, drawn)
     if drawn:
         of = f" from {safe(model)}" if model else ""
-        console.print(f"When chunks arrived{of}. A taller bar is more chunks at once.\n", style="dim")
+        console.print(f"When chunks arrived{of}. A taller bar means more chunks at once.\n", style="dim")
     for hop in hops:
         console.print(
             Text.assemble((f"hop {hop.number}", "bold"), f"  {safe(hop.url)}  ", _STATES[hop.state])
@@ -97,4 +97,4 @@ def _draw_run(axis: _Axis, name: str, run: ProbeRun) -> None:
 def _draw_sides(axis: _Axis, name: str, sides: Sides) -> None:
     axis.row("proxy sent", sides.timeline.sent_ms, "cyan", sides.record, "")
     held = [f"{duration(hold.longest_ms)} {SIDE_WORDS[side]}" for side, hold in sides.holds.items()]
-    axis.caption(f"{name} is {safe(sides.record.id)}, held up to {', '.join(held)}")
+    axis.caption(f"{name} is request {safe(sides.record.id)}, held for up to {', '.join(held)}")

@@ -1,4 +1,4 @@
-"""Put the probe's result into sentences: the answer, its grounds, model stalls, doubts and next steps."""
+"""Put the probe's result into sentences: the answer, its evidence, model stalls, doubts and next steps."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -12,11 +12,13 @@ from tokengap.tools.probe.locate import FoundBuffer, ProbeHop, first_buffer
 from tokengap.tools.probe.sides import ProbeRun, Side
 from tokengap.wording import buffers
 
-SIDE_WORDS = {Side.BEFORE: "before the proxy", Side.INSIDE: "in the proxy", Side.AFTER: "after the proxy"}
-SETTLE = (
-    "to settle it, put a URL nearer the model first,"
-    " or see whether the server has `--stream-interval` or speculative decoding"
-)
+SIDE_WORDS = {
+    Side.BEFORE: "on the model's side of the proxy",
+    Side.INSIDE: "in the proxy",
+    Side.AFTER: "on the client's side of the proxy",
+}
+NEARER_URL = "add a URL nearer the model as the first argument"
+SETTLE = f"to find out, {NEARER_URL}, or check the server for `--stream-interval` or speculative decoding"
 
 
 class ProbeResult(NamedTuple):
@@ -41,19 +43,19 @@ def _place(found: FoundBuffer) -> str:
     if side is Side.INSIDE:
         return f"in the proxy, on the way to {here}"
     if side is Side.BEFORE and inner and any(run.through_proxy for run in inner.runs):
-        return f"before the proxy, but only for requests that enter at {here}"
+        return f"between the model and the proxy, but only for requests that enter at {here}"
     if inner:
         return f"between hop {inner.number} and {here}" + (f", {SIDE_WORDS[side]}" if side else "")
     if side:
         return f"between the proxy and {here}" if side is Side.AFTER else "between the model and the proxy"
-    return f"at or before {here}"
+    return f"at {here}, or between it and the model"
 
 
 def why_unknown(hop: ProbeHop) -> str | None:
     if hop.state is not HopState.UNKNOWN:
         return None
     if hop.unsure:
-        return f"unsure whether the model or a buffer made its stalls; {SETTLE}"
+        return f"either the model or a buffer caused its stalls; {SETTLE}"
     if hop.holds:
         return f"chunks were held in {hop.share}, which could be chance; try --runs 10"
     return Counter(run.problem for run in hop.runs).most_common(1)[0][0]
@@ -63,13 +65,13 @@ def grounds(hops: list[ProbeHop], conclusion: ProbeResult) -> Iterator[str]:
     runs = hops[-1].usable
     if found := conclusion.buffer:
         if any(run.merged_from for run in found.hop.runs):
-            how = "Inferred from stalls that a nearer view does not show"
+            how = "Inferred from stalls that were not seen nearer the model"
         elif found.side in (Side.INSIDE, Side.AFTER):
             how = "Measured against the proxy's timeline of the same request, chunk by chunk"
         elif found.basis == "measured":
             how = "Measured against the server's clock"
         else:
-            how = "Inferred from the shape of arrivals"
+            how = "Inferred from the times at which chunks arrived"
         yield f"{how}, in {found.hop.share}."
         if found.signature.evidence:
             yield f"Evidence: {'; '.join(found.signature.evidence)}."
@@ -77,9 +79,9 @@ def grounds(hops: list[ProbeHop], conclusion: ProbeResult) -> Iterator[str]:
         if all(run.record.basis is Basis.SERVER_CLOCK for run in runs):
             yield "Measured against the server's clock."
         elif all(run.sides and run.sides.after_ms for run in runs):
-            yield "Measured after the proxy; before it, inferred from the shape of arrivals."
+            yield "Measured on the client's side of the proxy, and inferred on the model's side."
         else:
-            yield "Inferred from the shape of arrivals."
+            yield "Inferred from the times at which chunks arrived."
 
 
 def notes(hops: list[ProbeHop], conclusion: ProbeResult, *, admin: bool) -> Iterator[str]:
@@ -118,12 +120,12 @@ def _model_stalls(hops: list[ProbeHop]) -> Iterator[str]:
     count = f"once, for {longest}" if len(stalls) == 1 else f"{len(stalls)} times, for up to {longest}"
     nearest = next(hop for hop in hops if hop.usable)
     if any(stall.unsure for hop, _, _ in stalls for run in hop.usable for stall in run.record.stalls or ()):
-        yield f"The stream stalled {count}. It is unsure whether the model or a buffer did that; {SETTLE}."
+        yield f"The stream stalled {count}. Either the model or a buffer caused that; {SETTLE}."
     elif measured or any(hop is nearest for hop, _, _ in stalls):
         yield f"The model stalled {count} ({'measured' if measured else 'inferred'}). That is not buffering."
     else:
         yield (
-            f"The stream stalled {count}, with no burst after. That is how a model stalls,"
+            f"The stream stalled {count}, with no burst after. That looks like a model stall,"
             f" but hop {nearest.number} did not show it; try --runs 10."
         )
 
@@ -134,23 +136,25 @@ def _next_steps(hops: list[ProbeHop], found: FoundBuffer, admin: bool) -> Iterat
     unplaced = not inner and found.side in (None, Side.BEFORE)
     maybe_server = unplaced and found.basis != "measured" and signature.shape is not Reason.MERGED
     if signature.suspects and not maybe_server:
-        yield f"Nothing shows which product it is. {buffers.usual_fixes(signature.suspects)}"
+        yield f"The response does not show which product buffers. {buffers.usual_fixes(signature.suspects)}"
     if unplaced:
-        doubt = " A server that emits its tokens in batches looks the same." * maybe_server
-        yield f"To narrow it down, put a URL nearer the model first.{doubt}"
+        doubt = " A model server that sends its tokens in batches looks the same." * maybe_server
+        yield f"To narrow it down, {NEARER_URL}.{doubt}"
     if not admin and hop.runs[0].through_proxy and not (inner and inner.runs[0].through_proxy):
-        yield f"Hop {hop.number} goes through tokengap: add --admin to see which side of it buffers."
+        yield f"Hop {hop.number} goes through tokengap: add --admin to see which side of the proxy buffers."
     if clear := next((each for each in later if each.state is HopState.CLEAR), None):
         yield (
             f"Hop {clear.number} does not buffer, though it is listed after hop {hop.number}."
-            " Either the URLs are not in order from the model outwards, or it changes the request."
+            f" Either the URLs are not in order from the model outwards, or hop {clear.number} changes the"
+            " request."
         )
     elif any(each.state is HopState.BUFFERED for each in later):
-        yield "Later hops pass on these bursts, which can hide a second buffer: probe again after the fix."
+        yield "These bursts can hide a second buffer in a later hop. Probe again after the fix."
     for each in (hop, *later) if found.side is not Side.AFTER else ():
         after = [hold.longest_ms for run in each.runs if (hold := run.held_sides.get(Side.AFTER))]
         if 2 * len(after) > len(each.usable):
-            yield f"Chunks were also held up to {duration(max(after))} after the proxy, at hop {each.number}."
+            held = f"held for up to {duration(max(after))}"
+            yield f"Chunks were also {held} between the proxy and hop {each.number}."
             break
 
 
@@ -158,8 +162,9 @@ def _doubts(hop: ProbeHop, admin: bool) -> Iterator[str]:
     name = f"Hop {hop.number}"
     if hop.state is HopState.CLEAR and hop.holds:
         yield (
-            f"{name} held some chunks, up to {duration(max(hold.longest_ms for hold in hop.holds))}, in"
-            f" {hop.share}. A buffer holds them in every run; a lost packet or a busy machine does this."
+            f"{name} held some chunks for up to {duration(max(hold.longest_ms for hold in hop.holds))}, in"
+            f" {hop.share}. A buffer would do so in every run, so this is likely a lost packet or a busy"
+            " machine."
         )
     if any(run.recording.stopped for run in hop.usable):
         yield f"{name} was still streaming at --timeout, and is judged on what had come by then."
@@ -168,9 +173,10 @@ def _doubts(hop: ProbeHop, admin: bool) -> Iterator[str]:
     if admin and not compared and any(run.through_proxy for run in hop.usable):
         yield f"{name} goes through a tokengap other than the one at --admin."
     elif compared and not transits:
-        yield f"{name} merges or splits the proxy's chunks, so they cannot be paired."
+        yield f"{name} merges or splits the proxy's chunks, so their times cannot be compared."
     elif transits and min(transits) > hop.runs[0].stall_ms:
         yield (
             f"Every chunk took {duration(min(transits))} or more between the proxy and hop {hop.number},"
-            " counting the request's way in. That is distance or a constant delay, and makes no gaps."
+            " including the time to send the request. A constant delay like this, as from distance, causes"
+            " no gaps."
         )

@@ -14,7 +14,7 @@ from tokengap.fetch.apis import Body
 
 def one_line(typed: str) -> str:
     if not typed.isprintable():
-        raise ValueError("holds a line break or a control character; remove it")
+        raise ValueError("contains a line break or a control character; remove it")
     return typed
 
 
@@ -50,7 +50,7 @@ def tls(ca_file: str | None, *, verify: bool) -> ssl.SSLContext:
     try:
         context = ssl.create_default_context(cafile=ca_file and values.readable_file(ca_file))
     except ssl.SSLError:
-        raise ValueError("holds no certificate; give a PEM file") from None
+        raise ValueError("contains no certificate; give a PEM file") from None
     if not verify:
         context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
     return context

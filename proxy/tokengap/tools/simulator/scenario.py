@@ -26,9 +26,11 @@ class PlannedEvent(NamedTuple):
 @dataclass(frozen=True)
 class Scenario:
     ttft: float = _knob(values.duration, "200ms", "Time to the first chunk.")
-    queue: float = _knob(values.duration, "0s", "Wait this long before that, and say so as vLLM does.")
+    queue: float = _knob(
+        values.duration, "0s", "Wait in a queue before --ttft, and report the wait as vLLM does."
+    )
     prefill: float = _knob(
-        values.duration, "0s", "A long prompt: the model's other streams stand still for this long."
+        values.duration, "0s", "Simulate a long prompt: stall the model's other streams for this long."
     )
     cadence: float = _knob(values.duration, "20ms", "Time between decoding steps.")
     tokens: int = _knob(
@@ -37,27 +39,29 @@ class Scenario:
     batching: bool = _knob(
         values.switch,
         "false",
-        "Answer from a batching engine, which load slows. It replaces --ttft, --queue and a stall that is not"
-        " shared. A prompt has a token for every 4 bytes of the request.",
+        "Simulate a batching engine, which gets slower under load. It ignores --ttft, --queue, and --stall"
+        " without --shared. Every 4 bytes of the request count as a prompt token.",
     )
     prefill_cost: float = _knob(
-        values.duration, "75ms", "With --batching: what 1,000 prompt tokens add to a step."
+        values.duration, "75ms", "With --batching: the time that 1,000 prompt tokens add to a step."
     )
     context_cost: float = _knob(
-        values.duration, "0.1ms", "With --batching: the same for 1,000 tokens of context."
+        values.duration, "0.1ms", "With --batching: the time that 1,000 tokens of context add to a step."
     )
     step_tokens: int = _knob(
         values.whole_number(1, 10**7), "8192", "With --batching: the most prompt tokens in a step."
     )
     slots: int = _knob(
-        values.whole_number(1, 10**7), "256", "With --batching: the most requests that it admits at once."
+        values.whole_number(1, 10**7), "256", "With --batching: the most requests that run at once."
     )
     pad: int = _knob(_count, "0", "Extra bytes in each event.")
     stall: float = _knob(values.duration, "0s", "A model stall: the gap after chunk --stall-at is this long.")
     stall_at: int = _knob(_count, "0", "The chunk before the stall; 0 is the middle one.")
     shared: bool = _knob(values.switch, "false", "The stall stops the model's other streams too.")
     backlog: float = _knob(
-        values.duration, "0s", "A front end's pause after --stall-at: what was made in it comes in one event."
+        values.duration,
+        "0s",
+        "Send nothing for this long after --stall-at, and then all waiting tokens in one event.",
     )
     catch_up: int = _knob(_count, "1", "Chunks that come together when the stall ends.")
     ping: float = _knob(values.duration, "0s", "Send a heartbeat this often while silent.")
@@ -68,7 +72,7 @@ class Scenario:
     replica: str = _knob(
         lambda value: value and values.token(value),
         "",
-        "Answer as this replica, in X-Replica. Each has its own engine.",
+        "Answer as this replica, in X-Replica. Each replica has its own engine.",
     )
     gzip: bool = _knob(values.switch, "false", "Compress the stream, for clients that accept it.")
     clock: bool = _knob(
@@ -82,7 +86,7 @@ class Scenario:
     status: int = _knob(values.whole_number(200, 599), "200", "Answer with this status.")
 
     def updated(self, typed: Mapping[str, object]) -> "Scenario":
-        """Raises ValueError, naming every mistake. Names that are not ours are left alone."""
+        """Apply the typed values, and ignore unknown names. A ValueError names every mistake."""
         changes, mistakes = {}, []
         for key, value in typed.items():
             if knob := KNOBS.get(name := key.replace("-", "_")):
