@@ -22,7 +22,7 @@ HeadersFor = Callable[[heads.Request, formats.Format], heads.Fields]
 
 
 class CanaryAnswer:
-    """It is small enough to be queued whole for a client that does not read."""
+    """One canary's answer. It is small enough to be queued whole for a client that does not read."""
 
     def __init__(self, client: Connection, request: heads.Request, headers_for: HeadersFor) -> None:
         self._client, self._request, self._headers_for = client, request, headers_for

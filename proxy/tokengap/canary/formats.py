@@ -13,7 +13,7 @@ _PATH_TAIL_CHARS = 64
 
 
 class Format(NamedTuple):
-    path: str  # a pattern for its end
+    path: str  # a pattern for the end of the request's path
     chunk: bytes
     ending: bytes
     opening: bytes = b""
@@ -87,7 +87,7 @@ def _said(text: str) -> dict[str, str]:
 
 
 _CHAT = _openai("/chat/completions", "chat.completion.chunk", {"delta": _said(TEXT)}, {"delta": {}})
-_FORMATS = (  # the first that fits is the one
+_FORMATS = (  # the first that matches is used
     _CHAT,
     _openai("/completions", "text_completion", {"text": TEXT}, {"text": ""}),
     _responses(),

@@ -1,4 +1,7 @@
-"""Know a canary by its token, and give its answer the headers by which an ingress treats real streams."""
+"""Recognise a canary by its token.
+
+Its answer gets a real stream's headers, so an ingress treats both alike.
+"""
 
 import re
 from collections.abc import Callable
@@ -17,7 +20,7 @@ _REPEATED = (_TYPE, "Cache-Control", "X-Accel-Buffering")
 
 
 class CanaryResponder:
-    """`share` passes a change on to the other workers, which `learn` it."""
+    """Answers canaries. `share` sends changed headers to the other workers, which pass them to `learn`."""
 
     def __init__(self, settings: Settings, share: Callable[[StreamHeaders], None]) -> None:
         self._token = (settings.canary_token or "").encode()
@@ -27,7 +30,7 @@ class CanaryResponder:
     def handler_for(self, client: Connection, request: Request) -> CanaryAnswer | None:
         if not (self._token and (offered := request.values.get(_TOKEN))):
             return None
-        from hmac import compare_digest  # only here, since it costs each worker 0.6 MB
+        from hmac import compare_digest  # imported late, because it costs each worker 0.6 MB
 
         return CanaryAnswer(client, request, self.headers) if compare_digest(offered, self._token) else None
 
@@ -47,7 +50,10 @@ class CanaryResponder:
             self._seen.by_format = own | seen.by_format
 
     def headers(self, request: Request, format: formats.Format) -> Fields:
-        """Before its first real stream, a replica goes by what the sender has learnt from another."""
+        """Return the answer's headers.
+
+        Before any real stream, use those that the sender saw at another replica.
+        """
         headers, seen = {_TYPE: format.content_type.decode()}, self._seen.by_format
         if seen:
             headers = seen.get(format.path) or next(reversed(seen.values())) | headers

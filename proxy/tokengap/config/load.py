@@ -13,12 +13,12 @@ from typing import Any
 from tokengap.config.settings import SETTINGS, Settings
 from tokengap.model.budgets import BUDGET_NAMES
 
-_Given = dict[str, tuple[str, object]]  # by a setting's name, where it was given and as what
+_Given = dict[str, tuple[str, object]]  # by a setting's name: where it was given, and its value
 _CERTIFICATE_SIDES = ("tls", "upstream")  # each has the settings SIDE_cert and SIDE_key
 
 
 class SettingsError(Exception):
-    """`partial` holds the settings that were sound, so that the caller can go on checking."""
+    """Lists the mistakes. `partial` has the valid settings, so that the caller can go on checking."""
 
     def __init__(self, mistakes: list[str], partial: dict[str, Any]) -> None:
         super().__init__("\n".join(mistakes))
@@ -33,7 +33,7 @@ def load(
     *,
     only: Container[str] | None = None,
 ) -> Settings:
-    """A flag beats a variable, which beats the file. With `only`, other settings keep their defaults."""
+    """Flags override variables, which override the file. With `only`, other settings keep their defaults."""
     mistakes: list[str] = []
     file = file or environ.get("TOKENGAP_CONFIG")
     given = _read_file(file, mistakes) if file else {}
@@ -71,7 +71,7 @@ def _parse(given: _Given, mistakes: list[str]) -> dict[str, Any]:
 
 
 def _without_secrets(typed: str) -> str:
-    """A password can hold any character, and a query an @, so all that could be either is left out."""
+    """Remove anything that could be a password or a query. Either may contain an @."""
     scheme = found[0] if (found := re.match(r"\w+://", typed)) else ""
     start, end = typed.rfind("@"), typed.find("?") + 1 or len(typed)
     shown = typed[:end] if start < 0 else f"{scheme}…{typed[start:end]}"
@@ -97,7 +97,10 @@ _read_once = cache(Path.read_bytes)
 
 
 def _read_file(path: str, mistakes: list[str]) -> _Given:
-    """A pipe, as from `--config <(…)`, can be read only once. A reload gets what it held then."""
+    """Read the config file.
+
+    A pipe, as from `--config <(…)`, can be read only once, so a reload reuses its text.
+    """
     try:
         file = Path(path)
         raw = file.read_bytes() if file.is_file() else _read_once(file)
@@ -108,7 +111,7 @@ def _read_file(path: str, mistakes: list[str]) -> _Given:
     except UnicodeDecodeError as error:
         mistakes.append(f"{path} is not UTF-8 at byte {error.start}; save it as UTF-8")
         return {}
-    except (ValueError, RecursionError) as error:  # tomllib lets these out for a huge number or deep lists
+    except (ValueError, RecursionError) as error:  # tomllib raises these for a huge number or deep lists
         mistakes.append(f'{path} is not valid TOML: {error}; write lines such as stall_threshold = "150ms"')
         return {}
     sections = {"models": (f"{path}: models", table.pop("models"))} if "models" in table else {}

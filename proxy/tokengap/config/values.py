@@ -119,7 +119,7 @@ def _distinct(texts: Iterable[str]) -> tuple[str, ...]:
 
 
 def names(value: object) -> tuple[str, ...]:
-    """The parts of a list's item count too, because stored files have lists such as ["a,b"]."""
+    """Split a list's items at commas too, because existing files have lists such as ["a,b"]."""
     return _distinct((*_split(value), *_items(value)))
 
 
@@ -198,7 +198,7 @@ def log_path(value: object) -> str:
 
 @dataclass(frozen=True)
 class Address:
-    """It is a TCP address, or a Unix socket's path. An empty host is every interface."""
+    """A TCP address, or a Unix socket's path. An empty host is every interface."""
 
     host: str = ""
     port: int = 0
@@ -277,7 +277,7 @@ def upstream(value: object) -> Upstream:
 
 
 def urls(value: object) -> tuple[str, ...]:
-    """Return them as they were typed, because some APIs need a query."""
+    """Return the URLs as they were typed, because some APIs need a query."""
     for typed in _items(value):
         upstream(typed.partition("?")[0])
     return _items(value)

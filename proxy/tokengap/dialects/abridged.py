@@ -21,7 +21,10 @@ _CLOSERS = {b"{": b"}", b"[": b"]"}
 
 
 def trim(buffer: bytearray, limit: int = MAX_WHOLE_BYTES) -> None:
-    """Drop what `parse` will not look at. It stays over the limit, also once a field's name is taken off."""
+    """Drop what `parse` will not look at.
+
+    The rest stays over the limit, even after a field's name is removed.
+    """
     del buffer[limit : -2 * END_BYTES]
 
 
@@ -40,7 +43,10 @@ def parse(payload: bytes, limit: int = MAX_WHOLE_BYTES) -> Any:
 
 
 def _join(head: bytes, tail: bytes) -> bytes:
-    """The containers that both ends have open are taken to be the same ones. Deeper ones are closed."""
+    """Join the two ends.
+
+    Containers that are open at both ends are assumed to be the same, and deeper ones are closed.
+    """
     head, owed = _whole_members(head)
     shared, rest = 0, b""
     for closer, (tail_closer, members) in zip(owed, _open_containers(tail), strict=False):
@@ -51,7 +57,7 @@ def _join(head: bytes, tail: bytes) -> bytes:
 
 
 def _whole_members(head: bytes) -> tuple[bytes, bytes]:
-    """Return `head` up to the end of its last whole member, and the closers it owes, outermost first."""
+    """Return `head` up to its last whole member, and the brackets that must close it, outermost first."""
     owed, cut, owed_at_cut = b"", 0, b""
     for found in _FORWARDS.finditer(head):
         token = found[0]
@@ -71,7 +77,10 @@ def _whole_members(head: bytes) -> tuple[bytes, bytes]:
 
 
 def _open_containers(tail: bytes) -> list[tuple[int, int]]:
-    """List those that began before `tail`, outermost first: each closer, and where whole members begin."""
+    """List the containers that began before `tail`, outermost first.
+
+    Each has its closing bracket, and where its whole members begin.
+    """
     containers: list[tuple[int, int]] = []
     for found in _BACKWARDS.finditer(tail[::-1]):
         token, at = found[0], len(tail) - found.end()

@@ -74,7 +74,7 @@ class Messages(Dialect):
     def _begin_block(self, block: Event) -> None:
         self.stop_waiting()
         kind = block.get("type") or "text"
-        self._hosted_tool = kind.endswith("_tool_use")  # the caller's own are plain `tool_use`
+        self._hosted_tool = kind.endswith("_tool_use")  # the client's tools are plain `tool_use`
         if kind in ("thinking", "redacted_thinking"):  # hidden unless its text follows
             self.wait_for(Sign.HIDDEN_REASONING)
         elif kind != "text":

@@ -34,11 +34,11 @@ _ONE_WORD = re.compile(r"[\w.-]{1,64}", re.ASCII)
 
 
 class Choices(Enum):
-    """How many a request asked for."""
+    """How many choices a request asked for."""
 
     ONE = auto()
     UNSAID = auto()
-    SEVERAL = auto()  # or its body could not be read
+    SEVERAL = auto()  # also if the request's body could not be read
 
 
 class Output(Struct, gc=False):
@@ -54,7 +54,7 @@ class Output(Struct, gc=False):
 
 
 class Sign(Enum):
-    """What an event without output tells of the wait around it."""
+    """What an event without output says about the wait before or after it."""
 
     CLOSED = auto()  # the choice has finished, or with no choice the whole answer
     TOOL_RUN = auto()  # the server is running a tool, or compacting the context
@@ -98,7 +98,7 @@ def count(value: object) -> int | None:
 
 
 def total(*values: object) -> int | None:
-    """The sum of those that are counts, if any is."""
+    """Add up the values that are counts. Return None if there are none."""
     known = [number for value in values if (number := count(value)) is not None]
     return sum(known) if known else None
 
@@ -108,7 +108,7 @@ def seconds(value: object, per_second: float = 1000) -> float | None:
 
 
 def nested(value: Any, *keys: str) -> Any:
-    """None if any level is missing or no object."""
+    """Return a nested value, or None if any level is missing or is not an object."""
     for key in keys:
         value = value.get(key) if type(value) is dict else None
     return value
@@ -132,7 +132,7 @@ class Dialect:
     def __init__(self, choices: Choices = Choices.SEVERAL) -> None:
         self.choices = choices
         self.outputs: list[Output] = []  # the reader empties this
-        self.marks: list[Mark] = []  # and this
+        self.marks: list[Mark] = []  # the reader empties this too
         self.emitted = 0
         self.last_text: object = None
         self.model: str | None = None
@@ -147,7 +147,7 @@ class Dialect:
         self.finished: set[int] = set()  # choices that have said they will produce no more
         self.ended = False
         self.error: str | None = None  # in our words, since the server's could quote the prompt
-        self.error_status: int | None = None  # what that error stands for, if it says
+        self.error_status: int | None = None  # the HTTP status that the error stands for, if known
         self.explained = False  # it has content that makes no chunk, or has said why it has none
         self._running: dict[int, int | None] = {}  # each unfinished choice, and its tokens so far if known
         self.tokens_by_choice: dict[int, int] = {}
@@ -188,7 +188,7 @@ class Dialect:
         tokens: int | None = None,
         tokens_so_far: int | None = None,
     ) -> None:
-        """Note a chunk. A running count weighs it only if the chunk before had one too."""
+        """Note a chunk. A running count gives its tokens only if the previous chunk had a count too."""
         if self._waiting:
             self.stop_waiting()
         before = self._running.get(choice, 0)
@@ -199,7 +199,7 @@ class Dialect:
             tokens = tokens_so_far - before
         if choice < MAX_CHOICES:
             self._running[choice] = tokens_so_far
-        if kind is AUDIO:  # it comes in blocks, and ahead of the listener
+        if kind is AUDIO:  # audio comes in blocks, faster than it is played
             self.sentences = True
         self.emitted += 1
         self.last_text = text
@@ -216,12 +216,12 @@ class Dialect:
             self.emit(kind, "" if kind is AUDIO else text)
 
     def note_content(self, value: object) -> None:
-        """Take what makes no chunk, such as an image or a whole answer. With content, it is not empty."""
+        """Note content that makes no chunk, such as an image, so that the answer does not count as empty."""
         if not self.emitted and (text := text_in(value)):
             self.explained, self.last_text = True, text
 
     def note_unsent_tokens(self, choice: int, tokens_so_far: int | None) -> None:
-        """A running count on an event without output: those tokens do not weigh on the next chunk."""
+        """Note a running count on an event without output, so its tokens are not added to the next chunk."""
         if tokens_so_far and choice < MAX_CHOICES and choice not in self.finished:
             self._running[choice] = tokens_so_far
 
@@ -249,7 +249,7 @@ class Dialect:
             self.marks.append(Mark(Sign.CLOSED, None, self.emitted))
 
     def fail(self, error: object = None) -> None:
-        """`error` is the server's own account, of which only the status is kept."""
+        """Note that the answer failed. Of the server's own `error`, only the status is kept."""
         self.error = self.error or "upstream sent an error in place of the answer's end"
         self.error_status = self.error_status or status_of(error, after_output=self.emitted > 0)
 
@@ -277,7 +277,7 @@ class Dialect:
             self.reasoning_tokens = known
 
     def note_choice_usage(self, choice: int, input_tokens: object, output_tokens: object) -> None:
-        """Counts that are for one choice only."""
+        """Note token counts that are for one choice only."""
         known = count(output_tokens)
         if known is not None and choice < MAX_CHOICES:
             self.tokens_by_choice[choice] = known

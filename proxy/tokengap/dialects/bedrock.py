@@ -14,12 +14,13 @@ _COUNT_HEADERS = {
     b"x-amzn-bedrock-cache-read-input-token-count": "cacheReadInputTokenCount",
     b"x-amzn-bedrock-cache-write-input-token-count": "cacheWriteInputTokenCount",
 }
-_OUTPUT_COUNTS = ("generation_token_count", "totalOutputTextTokenCount", "tokenCount")  # a format has one
+# Each format uses one of these.
+_OUTPUT_COUNTS = ("generation_token_count", "totalOutputTextTokenCount", "tokenCount")
 _KNOWN_DELTAS = ("text", "toolUse", "reasoningContent", "toolResult", "citation", "image")
 
 
 def counts_in(headers: dict[bytes, bytes]) -> Event:
-    """Return the token counts in the head of an answer that is not streamed, under a stream's names."""
+    """Return the token counts in an unstreamed answer's headers, under the names that a stream uses."""
     if b"x-amzn-bedrock-input-token-count" not in headers:
         return {}
     values = {key: headers.get(header, b"") for header, key in _COUNT_HEADERS.items()}
@@ -38,7 +39,7 @@ def note_counts(dialect: Dialect, counts: Event) -> None:
 
 
 def read_additions(dialect: Dialect, event: Event) -> None:
-    """Invoke adds these to the last event, in whichever dialect the model speaks."""
+    """Read the fields that Invoke adds to the last event, whatever the model's own dialect is."""
     if event.get(GUARDRAIL) == "INTERVENED":  # Its answer need not have the model's ending.
         dialect.explained = True
         dialect.end(dialect.finish_reason or "guardrail_intervened")
@@ -100,7 +101,10 @@ class Converse(Dialect):
 
 
 def _holder(event: Event) -> Event:
-    """Mistral lists its output, and so does Titan when it does not stream."""
+    """Return the object that has the output.
+
+    Mistral puts it in a list, and so does Titan when it does not stream.
+    """
     listed: list[Event] = event.get("outputs") or event.get("results") or [event]
     return listed[0]
 

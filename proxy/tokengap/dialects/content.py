@@ -6,7 +6,7 @@ from functools import lru_cache
 from tokengap.model.terms import Kind
 
 _NAME_CHARS = 128
-# The strings under these keys only describe content, or cannot be read by the caller.
+# The strings under these keys only describe content, or cannot be read by the client.
 _NO_CONTENT = re.compile(
     r"(^|_)(id|at|type|role|status|object|model|phase|format|obfuscation)$|[sS]ignature$|^encrypted"
 )

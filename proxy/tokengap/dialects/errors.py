@@ -42,7 +42,10 @@ def is_error(event: dict[str, Any]) -> bool:
 
 
 def status_of(error: object, *, after_output: bool = False) -> int | None:
-    """Take an error, or what holds one. Return 500 for the server's fault, and None if it is unclear."""
+    """Take an error, or an object that contains one.
+
+    Return 500 for the server's fault, and None if it is unclear.
+    """
     if not isinstance(error, dict):
         return None
     holders = [each for each in (error.get("error"), error) if isinstance(each, dict)]

@@ -23,7 +23,7 @@ def media_type(content_type: str) -> str:
 
 
 def is_stream(media: str, path: str) -> bool:
-    """Say whether a successful response's head alone shows it to be a stream."""
+    """Say whether a successful response's headers alone show that it is a stream."""
     return media in _STREAMS or path.endswith(":streamGenerateContent")
 
 

@@ -12,7 +12,8 @@ ERROR = b"error"  # the name of an event that is an error, whatever its payload
 DONE = b"[DONE]"
 _HEARTBEATS = [name.encode() for name in HEARTBEATS]
 _BARE_ERROR = re.compile(rb'\s*+\{?\s*+"error"\s*+:\s*+[{"]')
-_BARE_CODE = re.compile(rb'\s*+("code"\s*+:\s*+\d{3}),?')  # a line of such an error, if it has several
+# A line of such an error, if the error has several lines.
+_BARE_CODE = re.compile(rb'\s*+("code"\s*+:\s*+\d{3}),?')
 
 
 class Framer(Protocol):

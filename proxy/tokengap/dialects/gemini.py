@@ -18,12 +18,12 @@ from tokengap.dialects.base import (
 # Google's REST clients ask for enums as numbers. The two services number them differently.
 _FIRST_FINISHES = "STOP MAX_TOKENS SAFETY RECITATION OTHER"
 _FIRST_BLOCKS = "SAFETY OTHER BLOCKLIST PROHIBITED_CONTENT"
-# These finish reasons tell of the request or the account, and not of the model.
+# These finish reasons are about the request or the account, and not about the model.
 _STATUS_OF_FINISH = {"MISSING_THOUGHT_SIGNATURE": 400, "PUP_LIMITED_DISABLED": 403}
 
 
 def _name(value: object, names: str) -> object:
-    """`names` are those of the numbers from 1 on."""
+    """Return an enum's name. `names` lists the names of the numbers from 1 on."""
     if type(value) is not int:
         return value
     return dict(enumerate(names.split(), 1)).get(value, "OTHER")
@@ -88,4 +88,4 @@ class Vertex(Gemini):
 
     @staticmethod
     def recognises(event: Event) -> bool:
-        return False  # Only the path tells it from the Gemini API.
+        return False  # Only the path differs from the Gemini API.

@@ -126,7 +126,7 @@ class Chat(Dialect):
             if not self.emitted and self._last_kind != REASONING:
                 self.note_unsent_tokens(index, self.reasoning_tokens)
             self.emit(self._last_kind, text, index, clock, _listed_tokens(choice), tokens_so_far)
-        # Bedrock says `stop_reason` instead. vLLM has both, and its `stop_reason` is the caller's text.
+        # Bedrock says `stop_reason` instead. vLLM has both, and its `stop_reason` is the client's text.
         if reason := choice["finish_reason"] if "finish_reason" in choice else choice.get("stop_reason"):
             self.finish(reason, index)
             if error := choice.get("error"):  # OpenRouter
@@ -136,7 +136,10 @@ class Chat(Dialect):
                 self.note_choice_usage(index, None, usage.get("completion_tokens"))
 
     def _choice_at(self, index: int, piece: Piece | None) -> int:
-        """Some gateways number events or content blocks where the choice belongs. Those never go back."""
+        """Return the choice that an index means.
+
+        Some gateways put the number of an event or content block there, and such numbers never decrease.
+        """
         if index != self._last_index:
             new_event = self.emitted - self._index_began_after <= 1
             new_block = piece is None or piece[0] is TOOL_CALL or piece[0] is not self._last_kind

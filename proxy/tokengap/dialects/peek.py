@@ -28,7 +28,7 @@ def _pattern(keys: tuple[str, ...]) -> re.Pattern[bytes]:
 
 
 class TopLevelKeys:
-    """The keys that are `inner` too are also found in an object of options, up to `_INNER_DEPTH`."""
+    """Finds keys at the top level. Keys in `inner` are also found in nested objects, up to `_INNER_DEPTH`."""
 
     def __init__(self, keys: Iterable[str], inner: Container[str] = ()) -> None:
         self._keys, self._inner = _pattern(tuple(keys)), inner

@@ -24,7 +24,7 @@ _TEMPLATES_TO_TRY = 8  # in a row; some servers put a counter or random padding 
 
 
 class Reader(Generic[Stamp]):
-    """What it finds goes to `chunks` and `marks`, each with the stamp of the bytes that completed it."""
+    """Reads a body into `chunks` and `marks`. Each has the time of the bytes that completed it."""
 
     def __init__(self, path: str, content_type: str) -> None:
         self.chunks: list[tuple[Stamp, Output]] = []
@@ -34,7 +34,7 @@ class Reader(Generic[Stamp]):
         self.stream = forms.is_stream(self._media, path)
         self._expected = registry.dialect_of_path(path)
         self.asked_api = self._expected.api  # on a shared path, this too is set from the request
-        self.head_counts: Event = {}  # of tokens, where the response's headers state them
+        self.head_counts: Event = {}  # token counts, if the response's headers have them
         self.dialect: Dialect = Unknown()
         if self._expected is NoOutput:
             self.dialect = NoOutput()
@@ -114,12 +114,12 @@ class Reader(Generic[Stamp]):
             self._last_stamp = stamp
 
     def note_repeats(self, events: int) -> None:
-        """So many have been read by the template."""
+        """Count the events that the template has read."""
         self.dialect.emitted += events
         self._templates_left = _TEMPLATES_TO_TRY
 
     def skim(self, data: bytes, stamp: Stamp) -> bool:
-        """Take a read of any size if that is quick, as it is in the middle of something huge."""
+        """Take a read of any size, if that is quick. It is quick in the middle of a huge event."""
         if self._framer is None:
             self._whole.keep_only_ends()
         elif isinstance(self._framer, JsonObjects) or b"\n" in data or b"\r" in data:
@@ -128,7 +128,7 @@ class Reader(Generic[Stamp]):
         return True
 
     def finish(self, stamp: Stamp) -> None:
-        """The body has ended."""
+        """Read what is left, now that the body has ended."""
         if self._framer:
             for name, payload in self._framer.finish():
                 self._read_frame(name, payload, stamp)

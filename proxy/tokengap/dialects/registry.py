@@ -75,7 +75,8 @@ def model_in_path(path: str) -> str | None:
     if not found:
         return None
     name = unquote(found[found.lastindex or 0])
-    return safe_name(name.rpartition("/")[2] if name.startswith("arn:") else name)  # an ARN has an account
+    # An ARN contains an account's number.
+    return safe_name(name.rpartition("/")[2] if name.startswith("arn:") else name)
 
 
 def recognise(event: Event) -> type[Dialect] | None:

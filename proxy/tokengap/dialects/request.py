@@ -43,7 +43,7 @@ def _expects_output(values: Event) -> bool:
 
 
 class RequestPeek:
-    """A compressed body is not `readable`. Each answer is from as much of the body as has come."""
+    """Reads a request's body as it comes. A compressed body is not `readable`."""
 
     def __init__(self, path: str, readable: bool = True) -> None:
         self._path = path
@@ -51,7 +51,7 @@ class RequestPeek:
         self._api = registry.api_of_path(path)
         self._shared = self._api is Api.OTHER and shared_paths.is_shared(path)
         self._bounds = _BOUNDS if self._api in (Api.COMPLETIONS, Api.GENERATE) else ()
-        self._present: set[str] = set()  # of the keys that tell the API on a shared path
+        self._present: set[str] = set()  # which of the keys that identify the API on a shared path
         self._room = MAX_PEEK_BYTES if readable else 0
         self._first_piece = b""
         self._keys: TopLevelKeys | None = None
@@ -94,7 +94,10 @@ class RequestPeek:
 
     @property
     def expects_output(self) -> bool:
-        """It does not if it asks for at most a token or two, if it fills text in, or if it was not read."""
+        """Say whether an empty answer would be a fault.
+
+        It is not if the request allows only a token or two, fills text in, or was not read.
+        """
         values = self._values()
         if self._bounded or self._path.endswith(_FILL_IN_PATHS):
             return False

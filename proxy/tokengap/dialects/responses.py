@@ -109,7 +109,8 @@ class Responses(Dialect):
         self.explained |= reason == "steered" or (limit is not None and limit <= _LEAST_LIMIT)
         if name == "response.failed":
             self.end("failed")
-        elif name == "response.done" and response.get("status") == "cancelled":  # by the caller, or its voice
+        # By the client, or by the user's voice.
+        elif name == "response.done" and response.get("status") == "cancelled":
             self.finish_reason = reason_word(reason)
         elif not name and reason in ("queued", "in_progress", "cancelled"):  # it runs in the background
             self.explained = True

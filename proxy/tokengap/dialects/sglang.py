@@ -19,7 +19,7 @@ class SgLang(Dialect):
 
     @property
     def has_output(self) -> bool:
-        """Its count includes the token that ends the answer."""
+        """Say whether there was output. SGLang's count includes the token that ends the answer."""
         return self._has_text
 
     def read(self, event: Event) -> None:

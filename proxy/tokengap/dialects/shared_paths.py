@@ -36,7 +36,7 @@ def is_shared(path: str) -> bool:
 
 
 def api_of(path: str, keys: Container[str], *, limits_tokens: bool) -> Api:
-    """`keys` are those of `KEYS` that the body has. The API is the one that its answer would show."""
+    """Return the API that the request's answer would show. `keys` are those of `KEYS` that the body has."""
     if not path.endswith("/invoke"):
         return Api.CHAT if any(key in keys for key in _CONVERSATION_KEYS) else Api.OTHER
     if "anthropic_version" in keys:

@@ -29,7 +29,7 @@ class Speech(Dialect):
 
 
 class BareAudio(Speech):
-    """Each read is a chunk, but for a WAV header, which servers send before they have any sound."""
+    """Each read is a chunk, except a WAV header, which servers send before they have any sound."""
 
     _start = b""
 

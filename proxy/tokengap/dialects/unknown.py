@@ -24,7 +24,7 @@ def _only_opens_or_reports(event: Event) -> bool:
 
 
 class Unknown(Dialect):
-    """Every event is a chunk, but for heartbeats and for those that plainly come before the first output."""
+    """Every event is a chunk, except heartbeats and events that clearly come before the first output."""
 
     api = Api.OTHER
     ends_at_done = True
@@ -40,7 +40,7 @@ class Unknown(Dialect):
 
 
 class NoOutput(Dialect):
-    """It stands for Ollama's progress, a count of tokens, a file's lines, MCP and image previews."""
+    """A stream without generated output: Ollama's progress, token counts, a file, MCP or image previews."""
 
     api = Api.OTHER
     paths = re.compile(

@@ -4,7 +4,11 @@ from tokengap.dialects.base import Dialect, Event, nested, seconds, total
 
 
 def note_usage(dialect: Dialect, usage: Event) -> None:
-    """Chat says prompt and completion, Responses input and output, and Realtime drops an s."""
+    """Read token counts.
+
+    Chat calls them prompt and completion, and Responses input and output. Realtime has `token_details` for
+    `tokens_details`.
+    """
     get = usage.get
     inputs = get("prompt_tokens_details") or get("input_tokens_details") or get("input_token_details")
     outputs = get("completion_tokens_details") or get("output_tokens_details")
@@ -20,13 +24,16 @@ def note_usage(dialect: Dialect, usage: Event) -> None:
 
 
 def note_vllm_metrics(dialect: Dialect, metrics: Event) -> None:
-    """They need --enable-per-request-metrics. The time to first token runs from the end of the queue."""
+    """Read the times that vLLM sends with --enable-per-request-metrics.
+
+    Its time to first token starts at the end of the queue.
+    """
     dialect.queue_seconds = seconds(metrics.get("queue_time_ms"))
     dialect.prefill_seconds = seconds(metrics.get("time_to_first_token_ms"))
 
 
 def note_llama_timings(dialect: Dialect, timings: Event) -> None:
-    """llama.cpp sends these whether or not usage was asked for."""
+    """Read llama.cpp's timings, which it sends whether or not usage was asked for."""
     cached = timings.get("cache_n")
     dialect.note_usage(total(timings.get("prompt_n"), cached), timings.get("predicted_n"), cached)
     dialect.prefill_seconds = seconds(timings.get("prompt_ms"))

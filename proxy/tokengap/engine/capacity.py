@@ -1,4 +1,4 @@
-"""How much of this traffic an engine can take: replay it at other rates."""
+"""Find an engine's capacity, by replaying its own requests at other rates."""
 
 import math
 import random
@@ -13,12 +13,12 @@ from tokengap.model.budgets import Budgets
 from tokengap.model.engine import Bottleneck, Costs, SmallerSteps
 from tokengap.model.terms import Result
 
-REPLAYED = 2000  # requests, or ten times as many as run at once
-CLOSER_LOOK = 5  # times as many, near the objective: a few rare stalls decide there
+REPLAYED = 2000  # requests in a replay, or ten times the number that run at once if that is more
+CLOSER_LOOK = 5  # replay this many times more near the objective, where a few rare stalls decide
 MAX_REPLAYED = 20_000
-LIKE_CHANCE = 1.35  # the gaps between requests that come at random have a relative spread of 1
+LIKE_CHANCE = 1.35  # arrivals count as random if their gaps' relative spread is within this factor of 1
 HALVINGS = 8
-LOWEST = 0.005  # of the rate that would take all the engine's time
+LOWEST = 0.005  # the lowest rate to try, as a share of the rate that takes all the engine's time
 _BOTTLENECKS: dict[Result, Bottleneck] = {
     Result.STALLED: "stalled",
     Result.SLOW: "slow",
@@ -27,7 +27,7 @@ _BOTTLENECKS: dict[Result, Bottleneck] = {
 
 
 def _without_trend(gaps: list[float]) -> list[float]:
-    """Divide each by the mean of its stretch of time. A change of rate is then gone, and a burst stays."""
+    """Divide each gap by the mean gap of its stretch. That removes changes of rate, and keeps bursts."""
     if not sum(gaps):
         return [1.0]
     found = stretches([Stretch(index, index + 1, gap, 1) for index, gap in enumerate(gaps)])
@@ -35,10 +35,10 @@ def _without_trend(gaps: list[float]) -> list[float]:
 
 
 class Workload:
-    """These are the engine's own requests in a random order, at random times, or with their own bursts."""
+    """The engine's own requests in a random order. They arrive at random, or in their original bursts."""
 
     def __init__(self, works: Sequence[Work], budgets: Budgets, half: int | None = None) -> None:
-        """With `half`, it has every other request, which shows how much the mix itself is chance."""
+        """`half` takes every other request. Comparing the halves shows how much the mix varies by chance."""
         self.budgets, self._chance = budgets, random.Random(0 if half is None else 1 + half)
         self._works = [each for each in works if each.tokens][half :: 1 if half is None else 2]
         self._drawn: list[Work] = []
@@ -78,7 +78,7 @@ class Workload:
         return low if low > lowest else 0.0
 
     def bottleneck(self, scheduler: Scheduler, capacity: float, today: float) -> Bottleneck:
-        """Say what most of the harmed get: a little beyond the capacity, or today if that is further."""
+        """Return the most common harm a little above the capacity, or at today's rate if that is higher."""
         rate = max(1.2 * capacity, today) if capacity else LOWEST / self.seconds_each(scheduler.costs)
         results = self.at(rate, scheduler).results
         result = max(_BOTTLENECKS, key=results.__getitem__)

@@ -19,13 +19,13 @@ from tokengap.model.engine import Costs, Obstacle, Profile
 MIN_SAMPLES = 30
 MAX_SAMPLES = 1500
 MAX_ERROR = 0.15
-BETTER_THAN_CONSTANT = 0.6  # the fit's error, as a share of that of one pace for all streams
-MIN_LOAD = 0.04  # of the pace
+BETTER_THAN_CONSTANT = 0.6  # the fit's error must be under this share of the error of one constant pace
+MIN_LOAD = 0.04  # load must explain at least this share of the time per token
 MAX_UNEXPLAINED = 0.4
 # A prompt costs the other streams what it costs itself. The fit may differ from that by these factors:
 MOST_PREFILL, LEAST_PREFILL = 1.3, 0.7
-WHOLE_WAIT = 1.2  # and it cannot cost them much more than it waited in all
-FEW_ALONE = 16  # prompts that shared their wait with no other
+WHOLE_WAIT = 1.2  # a prompt cannot cost the other streams more than this many times its own wait
+FEW_ALONE = 16  # these checks need this many prompts that waited with no other prompt
 STRETCHES = 6
 
 
@@ -33,12 +33,12 @@ class Fitted(NamedTuple):
     samples: list[Sample]
     profile: Profile | None
     obstacle: Obstacle | None
-    costs: Costs | None = None  # also where they cannot be trusted
+    costs: Costs | None = None  # set even if the costs cannot be trusted
     scheduler: Scheduler | None = None
 
 
 def fit_engine(works: Sequence[Work], around: Surroundings) -> Fitted:
-    """`works` are in order of time."""
+    """Fit the engine's costs, or say why that fails. `works` are in order of time."""
     usable = [each for each in works if each.steps and not each.obstacle]
     profile = plain_profile(works)
     for obstacle, streams in Counter(each.obstacle for each in works if each.obstacle).most_common(1):
@@ -52,7 +52,7 @@ def fit_engine(works: Sequence[Work], around: Surroundings) -> Fitted:
         return Fitted(samples, replace(profile, steady=doubt is Obstacle.STEADY), doubt, costs)
     if not (scheduler := scheduler_of(samples, around, costs)):
         return Fitted(samples, profile, Obstacle.POOR_FIT, costs)
-    # Streams that ran together err together, so the halves take turns in a few long stretches.
+    # Streams that ran together have similar errors, so each half gets a few long stretches of time.
     halves = (
         [s for at, s in enumerate(samples) if STRETCHES * at // len(samples) % 2 == odd] for odd in (0, 1)
     )
@@ -84,7 +84,10 @@ def _longer_half(samples: Sequence[Sample]) -> list[Sample]:
 
 
 def _cost_to_itself(alone: list[Work], costs: Costs) -> float:
-    """Return how much longer the quicker prompts wait for each further token, or zero if that is not seen."""
+    """Return the seconds that each prompt token adds to a request's own wait, or zero if that is not seen.
+
+    It uses the shorter waits, which include the least queueing.
+    """
     if (some := len(alone) // 4) < FEW_ALONE // 4:
         return 0.0
     rising = sorted(alone, key=lambda each: each.prompt)
@@ -99,7 +102,10 @@ def _cost_to_itself(alone: list[Work], costs: Costs) -> float:
 
 
 def _cost_of_one_size(alone: list[Sample]) -> float:
-    """Where prompts are alike, a token costs at most what both their waits and the longest gaps allow."""
+    """Return the most that a prompt token can cost, if all prompts have a similar length.
+
+    Both the requests' own waits and the streams' longest gaps limit that cost.
+    """
     hit = [
         e for e in alone if e.largest_prompt and e.work.longest_gap > 2 * e.work.usual_gap and not e.paused
     ]

@@ -14,17 +14,17 @@ from tokengap.model.engine import Band, Costs, Difference, Engine, Mix, Obstacle
 
 NOTABLE = 0.1  # a smaller change is the same speed
 WORTH_A_FINDING = 0.2
-NOISE = 0.02  # two runs of one engine differ by so much
-UNLIKE_TOKENS = 0.08  # and by so much, if only one side has its tokens estimated from bytes
+NOISE = 0.02  # two runs of one engine differ by this share
+UNLIKE_TOKENS = 0.08  # replaces NOISE if only one side has its tokens estimated from bytes
 FEW_STREAMS = 10
 BANDS_PER_DOUBLING = 3
-ALIKE = 1.3  # times the load, or the length of the prompts
-PREFILL_CHANGE = 0.3  # which counts even if the time per token hardly moves
-MAX_TWINS = 6  # that one engine is compared with
+ALIKE = 1.3  # loads or prompt lengths within this factor count as similar
+PREFILL_CHANGE = 0.3  # prefill that is this much slower counts, even if the time per token is the same
+MAX_TWINS = 6  # an engine is compared with at most this many other replicas
 
 
 def plain_profile(works: Sequence[Work]) -> Profile | None:
-    """It needs no fit."""
+    """Summarise an engine's speed by prompt length, without a fit."""
     timed = [w for w in works if w.tokens > MIN_STEPS and (w.steps or w.obstacle is Obstacle.SEVERAL_TOKENS)]
     paces = [(each, (each.last - each.began) / (each.tokens - 1)) for each in timed if each.last > each.began]
     if len(paces) < FEW_STREAMS:
@@ -45,7 +45,7 @@ def plain_profile(works: Sequence[Work]) -> Profile | None:
 
 
 def difference(before: Sequence[Profile], after: Sequence[Profile]) -> Difference:
-    """Each side has one profile for each replica. Their paces are averaged."""
+    """Compare the speeds of two sides. Each side has one profile for each replica, and these are averaged."""
     if not (before and after):
         return Difference(
             verdict="unknown", unknown="one side has too few streams with a measured time per token"
@@ -82,13 +82,13 @@ def difference(before: Sequence[Profile], after: Sequence[Profile]) -> Differenc
 
 
 def _by_costs(found: Difference, before: Sequence[Profile], after: Sequence[Profile]) -> Difference:
-    """The work is between the two sides', so that neither fit is stretched far."""
+    """Compare the fitted costs on a load halfway between the two sides, so neither fit is stretched far."""
     old, new = (map(fmean, zip(*(each.mix for each in side), strict=True)) for side in (before, after))
     mix = Mix(*(math.sqrt(one * other) for one, other in zip(old, new, strict=True)))
     counted_alike = len({each.counted for each in (*before, *after)}) == 1
 
     def ratio(seconds: Callable[[Costs], float]) -> tuple[float, float, float]:
-        """The halves of the samples give its range."""
+        """Return the ratio of after to before, and its range over the halves of the samples."""
         was, now = (
             [fmean(map(seconds, fits)) for fits in zip(*(e.fits for e in side), strict=False)]
             for side in (before, after)
@@ -117,7 +117,7 @@ def _by_costs(found: Difference, before: Sequence[Profile], after: Sequence[Prof
 def _by_band(
     before: Sequence[Profile], after: Sequence[Profile], figure: Callable[[Band], float]
 ) -> tuple[float | None, float]:
-    """Return the ratio of a figure at equal prompt lengths, and on how many streams of each side it rests."""
+    """Return the ratio of a figure at equal prompt lengths, and how many streams of each side it uses."""
     ratios, weights = [], []
     for old, new in product(before, after):
         for at in old.bands.keys() & new.bands.keys():
@@ -150,7 +150,7 @@ def _with_verdict(found: Difference, ratio: float, low: float, high: float) -> D
 
 
 def is_slower(found: Difference, by: float = WORTH_A_FINDING) -> bool:
-    """Say whether it is at least so much slower, and chance does not explain that."""
+    """Say whether the engine is slower by at least `by`, and chance does not explain that."""
     sure = found.verdict != "unknown" and found.change_range is not None and found.change_range[0] > 0
     return sure and (found.change or 0) >= by
 

@@ -9,8 +9,8 @@ from statistics import median
 from tokengap.engine.samples import Sample
 from tokengap.model.engine import Costs
 
-FEW_PROMPTS = 0.2  # in a step. With more, a stream's median gap may be one with a prefill.
-OUTLIER = 4  # times the median error
+FEW_PROMPTS = 0.2  # prompts for each step. With more, a stream's median gap may be one with a prefill.
+OUTLIER = 4  # a sample is an outlier above this many times the median error
 ENOUGH_STEPS = 64  # a shorter stream counts for less
 
 
@@ -36,7 +36,7 @@ def fit(samples: Sequence[Sample]) -> Costs:
 
 
 def _least_squares(rows: list[tuple[float, ...]]) -> list[float]:
-    """No cost can be negative. So it tries each choice of costs to leave out, and takes the best."""
+    """Find the best costs that are not negative, by trying each choice of costs to leave out."""
     columns = list(zip(*rows, strict=True))
     sums = [[fsum(map(mul, one, other)) for other in columns] for one in columns[:-1]]
     best, best_gain = [0.0] * len(sums), 0.0

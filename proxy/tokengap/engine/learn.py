@@ -1,4 +1,4 @@
-"""From an engine's requests to all that can be said of it, or to the reason why nothing can."""
+"""Work out an engine's costs and capacity from its requests, or the reason why that is not possible."""
 
 import math
 from collections.abc import Sequence
@@ -19,20 +19,23 @@ from tokengap.model.budgets import Budgets
 from tokengap.model.engine import Admission, Costs, Engine, Mix, Obstacle, Point, Profile
 from tokengap.model.units import ms
 
-CHANGE = 0.15  # in speed, after which the earlier samples are another engine's
-MARGIN = 1.15  # of a capacity, beyond what the halves of the samples show
+CHANGE = 0.15  # if the speed changes by this share, the earlier samples are left out
+MARGIN = 1.15  # widens the capacity's range, beyond what the halves of the samples show
 MAX_RANGE = 4.0
 POINTS = 12
 
 
 class Learned(NamedTuple):
     engine: Engine  # without its names and its load
-    seconds_each: float = 0.0  # of the engine's time, for one more request
-    earlier: Profile | None = None  # if its speed has changed
+    seconds_each: float = 0.0  # the engine's time that one more request takes
+    earlier: Profile | None = None  # the engine before its speed changed, if it did
 
 
 def learn(works: Sequence[Work], fair: Sequence[Work], budgets: Budgets, *, rough: bool = False) -> Learned:
-    """`fair` are a fair choice of the ended ones. Of those that are samples, `works` has every neighbour."""
+    """Learn an engine from `fair`, an unbiased choice of its ended requests.
+
+    `works` must have every request that ran at the same time as a sample in `fair`.
+    """
     around, earlier = Surroundings(works), None
     fair = sorted(fair, key=lambda each: each.began)
     fitted = fit_engine(fair, around)
@@ -64,7 +67,7 @@ def learn(works: Sequence[Work], fair: Sequence[Work], budgets: Budgets, *, roug
 
 
 def _likeliest_change(samples: Sequence[Sample], costs: Costs | None) -> float | None:
-    """Return the time that best parts the streams that beat the fit from those that did not."""
+    """Return the time that best separates streams that were faster than the fit from slower ones."""
     if costs is None or (total := len(samples)) < 2 * MIN_SAMPLES:
         return None
     sums = list(accumulate((math.log(each.pace / costs.pace(each.mix)) for each in samples), initial=0.0))
@@ -83,7 +86,7 @@ def rounded(value: float) -> float:
 
 
 def _describe_costs(engine: Engine, samples: Sequence[Sample], mix: Mix, scheduler: Scheduler) -> None:
-    """The cost of a stream is hard to tell from that of its context, so they are given as one."""
+    """Fill in the costs. A stream's cost and its context's are hard to separate, so they are given as one."""
     costs = scheduler.costs
     context = costs.stream * mix.streams + costs.context * mix.context
     engine.step_ms = ms(costs.step)
@@ -117,7 +120,7 @@ def _describe_limit(
 
 
 def _observed(fair: Sequence[Work]) -> list[Point]:
-    """Return how callers fared in some stretches of time, each with its rate."""
+    """Return the measured rate, goodput and time per token in some stretches of time."""
     works, points = sorted(fair, key=lambda each: each.received), []
     size = max(MIN_SAMPLES, len(works) // (2 * POINTS))
     for start in range(0, len(works) - size + 1, size):

@@ -19,7 +19,7 @@ from tokengap.model.units import iso_time
 
 MAX_ENGINES = 64
 MAX_NAMES = 32  # of the models that share an engine
-MAIN_SHARE = 0.1  # of its requests, which the model that names it must have
+MAIN_SHARE = 0.1  # an engine is named after a model that has at least this share of its requests
 PROFILE_SECONDS = 300.0
 PROFILES = 12
 SLICE_SECONDS = 300.0
@@ -51,7 +51,7 @@ class Ledger:
 
     @property
     def model(self) -> str:
-        """The choice must not flip between two busy adapters, since it labels series."""
+        """Return the engine's name. It labels series, so it must not flip between two busy adapters."""
         least = min(MAIN_SHARE * self.names.total(), max(self.names.values()))
         return min(name for name, requests in self.names.items() if requests >= least)
 
@@ -77,7 +77,10 @@ class Ledger:
             each.forget(before)
 
     def describe(self, replica: str | None, rate: float, ticks: list[Stretch], since: float) -> Engine:
-        """`rate` is the one that counts as today's. Peaks are looked for from `since` on."""
+        """Return the engine with its load.
+
+        `rate` is today's rate, and peaks are looked for from `since` on.
+        """
         names = sorted(self.names) if len(self.names) > 1 else []
         engine = replace(self.learned.engine, model=self.model, models=names, replica=replica)
         if engine.obstacle or not engine.capacity_range:
@@ -108,7 +111,7 @@ class Ledger:
         times = [
             (max(since, start - PEAK_EDGE_SECONDS), end + PEAK_EDGE_SECONDS) for _, start, end in highest
         ]
-        # A percentile can be missed without any such result. Then it is about all requests.
+        # A percentile can be missed although no request has that result. Then all requests are used.
         own = {r: e if e.during(since, math.inf) else self.arrivals for r, e in self._harmed.items()}
         engine.results_of_peaks = [
             result
@@ -118,7 +121,7 @@ class Ledger:
 
 
 class LogLedger(Ledger):
-    """It keeps slices of time that are spread over a log, since a fit needs all of a stream's neighbours."""
+    """Keeps whole slices of time from a log, because a fit needs every request that ran beside a stream."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -145,7 +148,10 @@ class LogLedger(Ledger):
         self.works = deque(kept)
 
     def fair(self, works: list[Work], until: float) -> list[Work]:
-        """Return those that came in a slice. Requests that came after it, or after `until`, are missing."""
+        """Return the requests that came during a slice.
+
+        One that outlasts its slice or `until` is no sample, because later requests are missing.
+        """
         if self._length == self._period:
             return [each if each.last < until else each.as_no_sample() for each in works]
         found, last_end = [], -math.inf
@@ -160,7 +166,10 @@ Kept = TypeVar("Kept", bound=Ledger)
 
 
 def ledger_of(ledgers: dict[Key, Kept], key: Key, kind: type[Kept], at: float) -> Kept:
-    """An idle engine makes room for a new one. Callers choose model names, so else the least used does."""
+    """Return an engine's ledger, and make room for it if it is new.
+
+    An idle engine is dropped first. Otherwise the least used one is, because clients can invent model names.
+    """
 
     def worth(each: Key) -> tuple[float, int]:
         return min(ledgers[each].used_at, at - IDLE_SECONDS), ledgers[each].names.total()

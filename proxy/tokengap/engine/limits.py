@@ -9,15 +9,15 @@ from tokengap.engine.work import quantile
 from tokengap.model.engine import Costs
 
 USUAL_PROMPT_TOKENS = 8192  # in one step of vLLM or SGLang on a large GPU
-FEW = 5  # streams, which show no limit
-CLEARLY = 1.4  # times as large
+FEW = 5  # fewer streams than this cannot show a limit
+CLEARLY = 1.4  # sizes that differ by this factor are clearly different
 QUEUED_SECONDS = 0.3
 QUEUED_SHARE = 0.05
-NEAR_THE_TOP = 0.75  # of the highest load, where a full engine stays
+NEAR_THE_TOP = 0.75  # a full engine stays above this share of its highest load
 
 
 def prompt_limit(samples: Sequence[Sample], costs: Costs) -> float | None:
-    """Return the most prompt tokens in a step, if larger prompts made no longer gaps than that."""
+    """Return the most prompt tokens in a step, if larger prompts did not make the gaps longer."""
     seen = [(each.largest_prompt, _longest_step(each, costs)) for each in samples if not each.paused]
     split = [read for size, read in seen if size > CLEARLY * read and costs.prefill * size > costs.step]
     if len(split) < FEW or (limit := median(split)) < 1:
@@ -33,7 +33,7 @@ def _longest_step(sample: Sample, costs: Costs) -> float:
 
 
 def scheduler_of(samples: Sequence[Sample], around: Surroundings, costs: Costs) -> Scheduler | None:
-    """It returns None if many first tokens are late, and no limit on admission explains that."""
+    """Return the engine's limits, or None if many first tokens are late and no limit explains that."""
     longest = [_longest_step(each, costs) for each in samples if not each.paused]
     tokens = prompt_limit(samples, costs) or max(USUAL_PROMPT_TOKENS, quantile(longest or [0], 0.9))
     waits = [(each, *_explain_wait(each, around, costs, tokens)) for each in samples]
@@ -43,7 +43,7 @@ def scheduler_of(samples: Sequence[Sample], around: Surroundings, costs: Costs) 
         work = each.work
         if rest - least < max(QUEUED_SECONDS, explained / 2):
             prompt.append(rest)
-        elif around.endings(work.received + work.usual_gap, work.received + work.wait / 2):  # so it ran
+        elif around.endings(work.received + work.usual_gap, work.received + work.wait / 2):  # the engine ran
             queued.append(work.began)
     scheduler = Scheduler(costs, tokens, max(0.0, median(prompt)))
     if len(queued) < max(2 * FEW, QUEUED_SHARE * len(samples)):

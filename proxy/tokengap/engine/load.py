@@ -1,4 +1,7 @@
-"""The rate of an engine's requests, and whether it rose. Chance makes no rise, and order does not matter."""
+"""Find the rate of an engine's requests, and whether it rose by more than chance.
+
+They may come in any order.
+"""
 
 import math
 from collections import Counter
@@ -8,7 +11,7 @@ from statistics import median
 from typing import NamedTuple
 
 TICK_SECONDS = 2.0
-MAX_TICKS = 1024  # then they become longer
+MAX_TICKS = 1024  # with more, each tick becomes twice as long
 IDLE_SECONDS = 150.0
 SHORTEST_SECONDS = 8.0  # a shorter burst is no change of load
 CONVINCING = 7.0  # the logarithm of how much likelier two rates are than one
@@ -16,7 +19,7 @@ RISE = 1.3
 
 
 class Stretch(NamedTuple):
-    """This is a time with one rate."""
+    """A span of time in which the rate of requests was constant."""
 
     start: float
     end: float
@@ -46,7 +49,10 @@ class Arrivals:
         return sum(n for t, n in self._counts.items() if start <= (t + 0.5) * self._tick < end)
 
     def ticks(self, more: Iterable[float] = (), until: float | None = None) -> list[Stretch]:
-        """Each lasts until the next with a request, unless traffic had stopped in between."""
+        """Return the ticks that have requests.
+
+        Each lasts until the next one, unless traffic stopped in between.
+        """
         counts = self._counts + Counter(int(at // self._tick) for at in more)
         starts = sorted(t * self._tick for t in counts if until is None or (t + 0.5) * self._tick < until)
         lengths = [later - earlier for earlier, later in pairwise(starts)]
@@ -89,6 +95,6 @@ def stretches(ticks: list[Stretch]) -> Iterator[Stretch]:
 
 
 def risen_from(found: list[Stretch], peak: Stretch) -> float | None:
-    """Return the lowest rate before that one, if the load clearly rose."""
+    """Return the lowest rate before the peak, if the load clearly rose."""
     lowest = min(each.rate for each in found if each.start <= peak.start)
     return lowest if peak.rate > RISE * lowest else None

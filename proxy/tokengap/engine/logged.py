@@ -13,7 +13,7 @@ from tokengap.model.record import Record
 
 MAX_WORKS = 60_000  # of all engines; each takes about 400 bytes
 CHECKED_EVERY = 2000
-MANY_ENGINES = 8  # more get shorter replays
+MANY_ENGINES = 8  # with more engines than this, the replays are shorter
 
 
 class LoggedEngines:
@@ -35,7 +35,7 @@ class LoggedEngines:
         return sum(len(each.works) for each in self._ledgers.values())
 
     def engines(self, budgets_of: Callable[[str], Budgets], shown: Callable[[str], bool]) -> list[Engine]:
-        """Return those that serve a model for which `shown` holds. Today's rate is the log's mean."""
+        """Return the engines of the models that `shown` accepts. Today's rate is the log's mean."""
         chosen = [(self._ledgers[key], name) for key, name in replica_names(self._ledgers)]
         chosen = [(ledger, name) for ledger, name in chosen if any(map(shown, ledger.names))]
         found = []

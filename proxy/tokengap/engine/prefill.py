@@ -7,9 +7,9 @@ from typing import NamedTuple
 from msgspec import Struct
 
 SLACK_SECONDS = 0.05  # the streams of one step do not arrive at quite the same time
-MOST, LITTLE = 0.6, 0.4  # of a silence. Between the two, nothing is concluded.
+MOST, LITTLE = 0.6, 0.4  # shares of a silence that prompts explain; between them, nothing is concluded
 FIT_MARGIN = 1.15  # a prompt may take so much longer than the fit says
-MAX_SUSPECTS = 128  # of one silence, by their first tokens
+MAX_SUSPECTS = 128  # prompts to consider for one silence, in the order of their first tokens
 
 
 class Prompt(Struct, order=True, gc=False):
@@ -20,8 +20,8 @@ class Prompt(Struct, order=True, gc=False):
 
 
 class Blame(NamedTuple):
-    share: float  # of the silence, which the prompts together can explain
-    id: str | None  # of the one with the largest part
+    share: float  # the part of the silence that the prompts together can explain
+    id: str | None  # the request that explains the most
 
 
 def cost_by_waits(prompts: Sequence[Prompt]) -> float:
@@ -34,10 +34,11 @@ def cost_by_waits(prompts: Sequence[Prompt]) -> float:
 def blame(
     prompts: Iterable[Prompt], began: float, ended: float, step: float, token_cost: float, gaps: int = 1
 ) -> Blame:
-    """The silence is one gap, or several like ones in a row. `step` is a gap's length without prefill.
+    """Say how much of a silence these prompts explain, and which prompt explains the most.
 
-    A prompt has a part if it was waiting as a gap began, and no more than its size costs. One that was
-    answered later may have been read in chunks, but one that was answered much later was only queued.
+    The silence is one gap, or several similar gaps in a row. `step` is a gap's length without prefill.
+    A prompt counts if it was waiting when a gap began, and explains at most the time that its size costs. If
+    its first token came later, it may have been read in chunks. If that came much later, it was only queued.
     """
     parts, gap, slack = [], (ended - began) / gaps, max(SLACK_SECONDS, step)
     for each in prompts:

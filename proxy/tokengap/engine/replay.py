@@ -1,4 +1,4 @@
-"""Play requests through a batching engine with the fitted costs, and see how callers would fare.
+"""Play requests through a batching engine with the fitted costs, and see how they would be served.
 
 It follows vLLM's scheduler: each step gives every running stream a token, and reads as much of the waiting
 prompts as fits, in order of arrival. Steps without a prompt are taken many at a time.
@@ -20,7 +20,7 @@ from tokengap.model.terms import Result
 class Scheduler(NamedTuple):
     costs: Costs
     prompt_tokens: float  # the most in one step
-    delay: float = 0.0  # of each first token, outside the steps
+    delay: float = 0.0  # added to each first token, outside the steps
     streams: float = math.inf  # these two are the most that it admits
     context: float = math.inf
 

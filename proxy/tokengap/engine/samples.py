@@ -16,7 +16,7 @@ class Sample(NamedTuple):
     work: Work
     mix: Mix
     paused: float  # the part of its pace that went to stalls which no prompt explains
-    prompts: int  # that began during it
+    prompts: int  # how many requests got their first token during this stream
     largest_prompt: float
 
     @property
@@ -29,7 +29,7 @@ def median_error(samples: Iterable[Sample], costs: Costs) -> float:
 
 
 def mean_pace(samples: Sequence[Sample]) -> float:
-    """This is over all their steps, with the pauses."""
+    """Return the mean time of a step over all these streams, including pauses."""
     return fmean([each.work.pace for each in samples], [each.work.steps for each in samples])
 
 
@@ -39,7 +39,7 @@ def mean_mix(samples: Sequence[Sample]) -> Mix:
 
 
 class _Level:
-    """It is the sum of some amounts, each of which lasts for a time."""
+    """A total that changes over time, such as the number of running streams."""
 
     def __init__(self, lasting: Iterable[tuple[float, float, float]]) -> None:
         changes = sorted(each for start, end, size in lasting for each in ((start, size), (end, -size)))
@@ -62,14 +62,17 @@ class _Level:
 
 
 def _began(work: Work, pace: float) -> float:
-    """A call that is not streamed began as it came, unless it took far longer than its tokens need."""
+    """Estimate when decoding began.
+
+    For an unstreamed call that is its arrival, unless it took far longer than its tokens need.
+    """
     needed = work.tokens * pace
     queued = work.first is None and work.last - work.received > 1 + 1.3 * needed
     return work.last - needed if queued else work.began
 
 
 class Surroundings:
-    """It needs every request that ran beside a stream, and takes them in any order."""
+    """What an engine was doing at each moment. It needs all the engine's requests, in any order."""
 
     def __init__(self, works: Sequence[Work]) -> None:
         served = [each for each in works if each.tokens]
@@ -90,7 +93,7 @@ class Surroundings:
         return bisect_right(self._firsts, start), bisect_right(self._firsts, end)
 
     def read_in_wait(self, work: Work, costs: Costs) -> float:
-        """Return the size of the prompts that were answered while it waited, with its own."""
+        """Return the prompt tokens that the engine read while this request waited, including its own."""
         low, high = self._between(work.received, work.began + costs.step / 2)
         return self._tokens_before[high] - self._tokens_before[low]
 
@@ -98,7 +101,10 @@ class Surroundings:
         return bisect_right(self._lasts, end) - bisect_right(self._lasts, start)
 
     def blame(self, began: float, seconds: float, step: float, token_cost: float) -> Blame:
-        """Many streams share one stall, so the answer is kept."""
+        """Say how much of a stall the prompts explain.
+
+        Many streams share a stall, so the answer is cached.
+        """
         ended = began + seconds
         key = round(began / SLACK_SECONDS), round(ended / SLACK_SECONDS), token_cost
         if key not in self._blamed:

@@ -13,7 +13,7 @@ from tokengap.model.terms import Cause, Reason, Result, Verdict
 BYTES_PER_TOKEN = 4  # of English in JSON, until usage has shown better
 MIN_STEPS = 8  # the pace of a shorter stream is mostly chance
 MAX_TOKENS_PER_CHUNK = 1.3  # a character of several tokens comes as one chunk
-MAX_SECONDS = 3600.0  # a longer request, or a larger count, is damage
+MAX_SECONDS = 3600.0  # a longer request, or a larger count, must be a damaged record
 MAX_TOKENS = 10**7
 REST_SECONDS, RECURRING = 30.0, 3
 
@@ -27,7 +27,10 @@ def key_of(record: Record, *, by_host: bool = False) -> Key:
 
 
 class Work(Struct, gc=False):
-    """A request without chunks has no `first`. Its prefill is taken to come as it arrives."""
+    """One request's work for its engine.
+
+    Without chunks it has no `first`, and its prefill is assumed to run on arrival.
+    """
 
     id: str
     received: float
@@ -59,7 +62,7 @@ class Work(Struct, gc=False):
 
     @property
     def mean_context(self) -> float:
-        """This is its context halfway through its answer."""
+        """Return the tokens of context halfway through the answer."""
         return self.context + self.tokens / 2
 
     def as_no_sample(self) -> "Work":
@@ -67,7 +70,7 @@ class Work(Struct, gc=False):
 
 
 class Sizes:
-    """It learns the tokens in a byte from the requests that state both, for those that do not."""
+    """Estimates a prompt's tokens from its bytes. It learns the ratio from requests that report usage."""
 
     def __init__(self) -> None:
         self._bytes, self._context, self._prompt = float(BYTES_PER_TOKEN), 1.0, 1.0
@@ -129,7 +132,10 @@ def work_of(record: Record, received: float, sizes: Sizes) -> Work:
 
 
 def gaps_between(works: Iterable[Work]) -> list[float]:
-    """Return the times from one request to the next. A rest counts only if it recurs, as between bursts."""
+    """Return the times from one request to the next.
+
+    An idle time is left out, unless it recurs as between bursts.
+    """
     pairs = pairwise(sorted(works, key=lambda each: each.received))
     gaps = [later.received - earlier.received for earlier, later in pairs if not later.after_break]
     longest = max(REST_SECONDS, 10 * quantile(gaps, 0.9)) if gaps else 0.0
@@ -144,7 +150,7 @@ def quantile(values: Iterable[float], share: float) -> float:
 
 
 def _is_disturbed(record: Record) -> bool:
-    """Say whether something else than the engine's steps set its times."""
+    """Say whether anything but the engine's steps affected the request's times."""
     waited = record.accounted_ms or any(stall.accounted or stall.open for stall in record.stalls or ())
     others_stalled = any(cause is not Cause.MODEL for cause in record.stall_ms or ())
     return bool(waited or others_stalled or record.unmeasured or (record.choices or 1) > 1)

@@ -11,8 +11,8 @@ from contextlib import suppress
 from itertools import accumulate, islice, takewhile
 
 MAX_QUEUED_BYTES = 16 << 20
-FILE_BATCH_BYTES = 256 << 10  # A pipe keeps only PIPE_BUF bytes apart from those of other writers.
-STUCK_SECONDS = 2.0  # at exit, without a line written, after which the rest are given up
+FILE_BATCH_BYTES = 256 << 10  # for files; in a pipe, only writes up to PIPE_BUF are atomic
+STUCK_SECONDS = 2.0  # at exit, the remaining lines are dropped after this long without progress
 
 logger = logging.getLogger("tokengap")
 
@@ -95,7 +95,7 @@ class LineWriter:
         return fd
 
     def _write(self, lines: list[bytes]) -> int:
-        """Return how many of them were not written whole."""
+        """Write the lines, and return how many were not written completely."""
         rest = data = b"".join(lines)
         try:
             if self._fd is None:

@@ -101,7 +101,7 @@ def _table(groups: Groups, name: str, label: str) -> list[Series]:
 
 def _of_answers(totals: Totals) -> Iterator[Family]:
     used = [(_labels(pair), traffic) for pair, traffic in totals.pairs.items()]
-    # An outage that lasts from the start gives no model a label, so its series must be there before it.
+    # If upstream fails from the start, no model gets a label. So the series of `other` must exist already.
     every = used + [(_labels((OTHER, api)), Traffic()) for api in Api if (OTHER, api) not in totals.pairs]
     help = "Requests for generated output, by their result: how they were served."
     yield Family("answers_total", help, _table(every, "results", "result"))

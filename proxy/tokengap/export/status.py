@@ -21,4 +21,4 @@ class Status:
     worker_cpu_seconds: float
     dropped_records: int
     dropped_spans: int
-    engines: Callable[[float], list[Engine]]  # those with a request in so many seconds
+    engines: Callable[[float], list[Engine]]  # the engines that had a request in this many seconds

@@ -36,7 +36,7 @@ class Totals:
         self.configure(settings)
 
     def configure(self, settings: Settings) -> None:
-        """The series that have counted anything stay."""
+        """Apply new settings. Series that have counted anything are kept."""
         self.settings = settings
         self.pairs = {pair: own for pair, own in self.pairs.items() if own != Traffic() or pair[0] == OTHER}
         listed = sorted((model, api) for model in settings.model for api in Api)

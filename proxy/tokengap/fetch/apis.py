@@ -11,7 +11,7 @@ from tokengap.dialects import registry
 Body = dict[str, Any]
 
 PROMPT = "Tell a long story about a lighthouse keeper, in at least 2000 words of plain prose."
-# For APIs that apply no chat template: there a model may meet an instruction by stopping at once.
+# For APIs without a chat template, where a model may answer an instruction by stopping at once.
 OPENING = "The Lighthouse Keeper, a novel\n\nChapter 1\n\nOn the night of the storm, the keeper climbed the"
 _MESSAGES = [{"role": "user", "content": PROMPT}]
 _CLOCK = {"timings_per_token": True}  # llama.cpp's. Ollama's own API always carries its clock.
@@ -32,7 +32,7 @@ class ApiSpec:
         return {"Authorization": f"Bearer {key}"} if key else {}
 
     def bodies(self, model: str | None, tokens: int, own: Body | None) -> list[Body]:
-        """Each is tried if the server refuses the one before. Strict servers refuse unknown fields."""
+        """Return the request bodies to try in turn. Strict servers refuse unknown fields."""
         if self is RAW:
             return [own or {}]
         plain = {"stream": True} | (self.body(tokens) if own is None else own)
@@ -55,7 +55,7 @@ def _ollama(asked: Body) -> Callable[[int], Body]:
 
 _MODELS, _TAGS, _BOTH = "/v1/models", "/api/tags", _CLOCK | _COUNT
 RAW = ApiSpec("raw", "", None, lambda n: {})
-_KNOWN = (  # a path that ends another comes after it
+_KNOWN = (  # if a path is the end of another path, it comes later
     ApiSpec("chat", "/v1/chat/completions", _MODELS, _chat, _BOTH),
     ApiSpec("completions", "/v1/completions", _MODELS, lambda n: {"prompt": OPENING, "max_tokens": n}, _BOTH),
     ApiSpec("responses", "/v1/responses", _MODELS, lambda n: {"input": PROMPT, "max_output_tokens": n}),

@@ -98,7 +98,7 @@ class Client:
 
 
 async def _watch(freezes: list[tuple[float, float]]) -> None:
-    """Chunks pile up while this process is not reading, and would pass for a buffer's burst."""
+    """Note when this process does not run. Chunks pile up meanwhile, and would look like a buffer's burst."""
     while True:
         before = monotonic()
         try:

@@ -1,4 +1,4 @@
-"""List the ways in which a request fails here: whose fault it is, and what the caller and the record say.
+"""List how a request can fail here: whose fault it is, and what the client and the record are told.
 
 A message never quotes a request, a response or a credential.
 """

@@ -62,7 +62,7 @@ def for_upstream(request: Request, settings: Settings, peer: str | None) -> byte
         added += [(b"Connection", b"Upgrade"), (b"Upgrade", b"websocket")]
     unwanted = _unwanted(request, added)
     if request.values.get(b"expect", b"").lower() == b"100-continue":
-        unwanted |= {b"expect"}  # we answer it ourselves
+        unwanted |= {b"expect"}  # the proxy answers Expect itself
     fields = [] if caller_host is not None else [(b"Host", host)]
     for field in request.fields:
         if (name := field[0].lower()) not in unwanted:

@@ -1,4 +1,7 @@
-"""Parse request and response heads. Names, values and order are kept as the bytes that came."""
+"""Parse the head of a request or response: its first line and headers.
+
+Bytes and order are kept as they came.
+"""
 
 import re
 from collections import defaultdict

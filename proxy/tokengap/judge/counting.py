@@ -12,7 +12,7 @@ _BUFFERED = Verdict.UPSTREAM_BUFFER
 
 
 def add_request(traffic: Traffic, request: Judged) -> None:
-    """It adds all that only a request's end can tell."""
+    """Add the figures that are known only when a request has ended."""
     judgement, record = request.judgement, request.record
     traffic.count(judgement, request.tags)
     if record is None:
@@ -27,14 +27,14 @@ def add_request(traffic: Traffic, request: Judged) -> None:
     if judgement.timeout:
         _excuse_closing(traffic, record)
     if record.verdict is _BUFFERED and not record.stall_count:
-        # A stream held whole, or at its start, has no gap to blame, so the time it was held stands in.
+        # A stream that was held whole, or at its start, has no stall. Count the time that it was held.
         traffic.add("stall_ms", Cause.UPSTREAM_BUFFER, held := held_ms(record))
         traffic.add("stall_reason_ms", record.buffer_reason or Reason.WHOLE, held)
         traffic.add(HELD_MS, Cause.UPSTREAM_BUFFER, held)
 
 
 def recount(traffic: Traffic, request: Judged, timed_out: Judgement) -> None:
-    """A request that was counted has since been found to have timed out."""
+    """Count a request again, after it was found to have timed out."""
     traffic.uncount(request.judgement, request.tags)
     traffic.count(timed_out, request.tags)
     if request.record:
@@ -42,7 +42,7 @@ def recount(traffic: Traffic, request: Judged, timed_out: Judgement) -> None:
 
 
 def _excuse_closing(traffic: Traffic, record: Record) -> None:
-    """The silence in which a timeout closed a stream has been counted as the model's stall. Take it back."""
+    """Remove the model's stall that was really the time that a timeout took to close the stream."""
     if stall := closing_silence(record):
         traffic.add("stall_ms", Cause.MODEL, -stall.gap_ms)
         traffic.add("stalls", Cause.MODEL, -1)
@@ -51,13 +51,13 @@ def _excuse_closing(traffic: Traffic, record: Record) -> None:
 
 
 def add_stalls(traffic: Traffic, record: Record) -> None:
-    """It adds the stalls of a record, for traffic in which no worker has counted them."""
+    """Add the stalls of a record, for traffic in which no worker has counted them."""
     unlisted_ms = dict(record.stall_ms or {})
     for cause, spent_ms in stall_ms_by_cause(record).items():
         traffic.add("stall_ms", cause, spent_ms)
     for stall in record.stalls or ():
         traffic.add("stalls", stall.cause)
         unlisted_ms[stall.cause] = unlisted_ms.get(stall.cause, 0) - stall.gap_ms
-    # Only the longest are listed. The rest go to whoever has the most time left unlisted.
+    # A record lists only its longest stalls. The rest go to the cause with the most unlisted time.
     if unlisted_ms and (unlisted := (record.stall_count or 0) - len(record.stalls or ())) > 0:
         traffic.add("stalls", max(unlisted_ms, key=unlisted_ms.__getitem__), unlisted)

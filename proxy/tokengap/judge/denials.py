@@ -1,4 +1,4 @@
-"""A 4xx is one caller's mistake, unless nearly all get one. Then they are shut out."""
+"""Find when clients are shut out: nearly all requests get a 4xx. A few 4xx are only a client's mistake."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
@@ -16,13 +16,13 @@ from tokengap.model.terms import OTHER, Result
 from tokengap.model.traffic import EVERYONE, Models, ModelTraffic, ShutOut
 
 LATEST = 50
-LASTING_SECONDS = 10.0  # fewer than the LATEST count only if they go on this long, as one burst does not
+LASTING_SECONDS = 10.0  # fewer than LATEST denials count only if they last this long, unlike one burst
 
-Plausible = Callable[[str, int, float], bool]  # of a model, how many it denied, and in how many seconds
+Plausible = Callable[[str, int, float], bool]  # takes a model, its denials, and their span in seconds
 
 
 def _kind(denials: Counter[str]) -> str:
-    """Return the kind that nearly all of these denials are, or else the word for any."""
+    """Return the kind that nearly all of these denials are, or else the word for any 4xx."""
     kind, number = denials.most_common(1)[0]
     return kind if number >= DENIED_SHARE * denials.total() else CLIENT_ERROR
 
@@ -74,11 +74,11 @@ def with_outages(models: Models) -> Models:
 
 
 def shut_out_tags(models: Models) -> dict[str, ShutOut]:
-    """Return each NAME=VALUE whose callers are shut out of models that serve others."""
+    """Return each NAME=VALUE whose requests are denied by models that serve other requests."""
     serving = [model for model in models.values() if EVERYONE not in model.shut_out]
     found = {tag: each for model in serving for tag, each in model.shut_out.items()}
     if loud := {tag: each for tag, each in found.items() if each.crowds_out}:
-        return loud  # its requests would also fill any tag that it shares with others
+        return loud  # these requests would also dominate every other tag that they have
     tagged = defaultdict[str, list[tuple[Judgement, int]]](list)
     for (tag, judgement), number in (each for model in serving for each in model.traffic.tagged.items()):
         tagged[tag].append((judgement, number))

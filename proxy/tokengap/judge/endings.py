@@ -6,12 +6,12 @@ from tokengap.model.terms import Api, Cause, Outcome
 
 CLOSING_MS = 1500
 EARLY_MS = 500  # nginx moves a timer only by 300 ms or more, and so can end a silence that much early
-_TIMEOUT_STATUSES = (408, 502, 503, 504, 524)  # with which hops tell of one; 524 is Cloudflare's
+_TIMEOUT_STATUSES = (408, 502, 503, 504, 524)  # 524 is Cloudflare's
 _CLIENT_ABORT, _CUT, _ERROR = Outcome.CLIENT_ABORT, Outcome.UPSTREAM_CUT, Outcome.UPSTREAM_ERROR
 
 
 def asks_for_output(record: Record) -> bool:
-    """Say whether it asked for generated output, as a health check or a list of models does not."""
+    """Say whether the request asked for generated output. A health check or a list of models does not."""
     if record.chunks or record.stream_asked:
         return True
     return record.api is not Api.OTHER and (record.stream or record.method in ("POST", None))
@@ -53,7 +53,7 @@ def closing_silence(record: Record) -> Stall | None:
 
 
 def only_closed(record: Record) -> bool:
-    """Say whether its one stall is the time that a timeout took to close it."""
+    """Say whether the stream's only stall is the time that a timeout took to close the stream."""
     return bool(record.timeout_ms and record.stall_count == 1 and closing_silence(record))
 
 

@@ -1,4 +1,4 @@
-"""Who is to blame for a pause that all of an engine's streams shared. Times are passed in."""
+"""Find the reason for a halt: a pause that all of an engine's streams shared. Times are passed in."""
 
 import math
 from bisect import bisect_left, insort
@@ -21,11 +21,11 @@ from tokengap.engine.work import BYTES_PER_TOKEN
 from tokengap.ipc.messages import Progress
 from tokengap.model.terms import Reason
 
-MAX_PROMPTS = 4096  # kept of each engine
-PRICED_PROMPTS = 256  # the latest, whose waits stand in for a fit
+MAX_PROMPTS = 4096  # kept for each engine
+PRICED_PROMPTS = 256  # without a fit, the waits of this many recent prompts give a token's cost
 LARGE_TOKENS = 2000  # without a fit, such a prompt may explain any pause
 LATE_SECONDS = 0.1  # a pause that a request causes begins within a step or two
-UNLIKELY, UNLIKELY_IN_A_ROW = 0.04, 0.005  # over many pauses, some will come in a row
+UNLIKELY, UNLIKELY_IN_A_ROW = 0.04, 0.005  # the chance of one coincidence, and of several in a row
 RATE_SECONDS = 30.0
 UNREPORTED_SECONDS = 0.5  # the latest requests are not known yet
 MAX_HALTS = 256
@@ -33,7 +33,7 @@ _FIRST = attrgetter("first")
 
 
 class Prices(NamedTuple):
-    """This is what has been learned of an engine."""
+    """The costs that have been learned for an engine."""
 
     tokens_per_byte: float = 1 / BYTES_PER_TOKEN
     prefill: float | None = None  # seconds for a token; these two need a fit
@@ -41,17 +41,17 @@ class Prices(NamedTuple):
 
 
 class Stop(NamedTuple):
-    """This is a pause as one stream saw it: one gap, or several like ones in a row."""
+    """A pause as one stream saw it: one gap, or several similar gaps in a row."""
 
     began: float
     ended: float
     gaps: int
     step: float  # the length of a usual gap, at most
-    flowed_at: float  # by when the stream had a gap that was no stall, so no prompt was being read any more
+    flowed_at: float  # the stream flowed again by this time, so the engine had finished reading prompts
 
     @property
     def slack(self) -> float:
-        """Where streams are not in step, each sees a pause begin and end at a time of its own."""
+        """Return how far apart two streams may see the same pause begin or end."""
         return max(SLACK_SECONDS, self.step)
 
     def follows(self, received_at: float) -> bool:
@@ -59,18 +59,18 @@ class Stop(NamedTuple):
 
 
 class Halt:
-    """Its reason can change, since a prompt's size is only an estimate until its usage comes."""
+    """A shared pause. Its reason can change, because a prompt's size is an estimate until its usage comes."""
 
     def __init__(self, stop: Stop, prices: Prices, cost_without_fit: float) -> None:
         self._stop, self.fitted = stop, prices.prefill is not None
         self._token_cost = cost_without_fit if prices.prefill is None else FIT_MARGIN * prices.prefill
         self.suspects: list[Prompt] = []
-        self.newcomers: list[Prompt] = []  # they came just as this began
+        self.newcomers: list[Prompt] = []  # requests that came just as the pause began
         self.by_chance = True
         self.unseen = False  # a request whose first token was not seen may be to blame
         self.reason: Reason | None = None
         self.blocked_by: str | None = None
-        self.decided_with = -1  # corrections
+        self.decided_with = -1  # how many prompt sizes had been corrected at the last decision
 
     def blame(self, prompts: Iterable[Prompt]) -> Blame:
         began, ended, gaps, step, _ = self._stop
@@ -89,13 +89,13 @@ class Halt:
 
 
 class Halts:
-    """These are one engine's. Many streams ask about the same pause, and get one answer."""
+    """The halts of one engine. All streams that ask about the same pause get the same answer."""
 
     def __init__(self) -> None:
-        self._prompts: list[Prompt] = []  # by their first tokens
+        self._prompts: list[Prompt] = []  # in the order of their first tokens
         self._halts: dict[tuple[int, int], Halt] = {}
         self._corrections = 0
-        self._chance = 1.0  # that a request came just as each of the latest halts began, if one did
+        self._chance = 1.0  # the chance that the latest halts each began as a request came, by coincidence
         self._latest_ended = -math.inf
         self._cost_without_fit: float | None = None
 
@@ -106,7 +106,10 @@ class Halts:
             del self._prompts[: MAX_PROMPTS // 4]
 
     def correct(self, prompt: Prompt, tokens: int) -> None:
-        """Its usage has come. Much of it may have been cached, or have been an image behind a URL."""
+        """Correct a prompt's size from its usage.
+
+        Much of it may have been cached, or be an image behind a URL.
+        """
         if not prompt.tokens / 2 < tokens < prompt.tokens * 2:
             prompt.tokens, self._corrections = tokens, self._corrections + 1
             self._cost_without_fit = None
@@ -120,7 +123,7 @@ class Halts:
     def find(
         self, stop: Stop, prices: Prices, waiting: Iterable[Progress], now: float, *, can_wait: bool
     ) -> Halt | None:
-        """It returns None while the engine may still be reading one of the `waiting` requests in chunks."""
+        """Return the halt, or None while the engine may still be reading a `waiting` request in chunks."""
         key = round(stop.began / SLACK_SECONDS), round(stop.ended / SLACK_SECONDS)
         if halt := self._halts.get(key):
             return halt
@@ -150,7 +153,7 @@ class Halts:
         return halt
 
     def _is_chance(self, stop: Stop, came: bool, waiting: list[Progress], now: float) -> bool:
-        """Say whether chance explains that a request came just then, and at each halt in a row before."""
+        """Say whether chance explains that requests came just as this halt and the ones before it began."""
         since, until = stop.began - RATE_SECONDS, max(stop.ended, now - UNREPORTED_SECONDS)
         answered = self._prompts[bisect_left(self._prompts, since, key=_FIRST) :]
         arrivals = [each.received_at for each in waiting] + [each.received for each in answered]
@@ -160,7 +163,7 @@ class Halts:
         usual = len({at // window for at in others}) * window / (until - since)
         later = (sum(at > stop.began for at in others) - 1) * window / (until - stop.began)
         chance = min(1.0, max(usual, later))
-        if stop.began > self._latest_ended - stop.slack:  # or it is the same, as another stream saw it
+        if stop.began > self._latest_ended - stop.slack:  # otherwise it is the same pause in another stream
             self._latest_ended = stop.ended
             self._chance = self._chance * chance if came else 1.0
         return not came or (chance >= UNLIKELY and self._chance >= UNLIKELY_IN_A_ROW)
@@ -169,7 +172,7 @@ class Halts:
 def _unanswered(
     stop: Stop, waiting: list[Progress], tokens_per_byte: float, now: float
 ) -> tuple[list[Prompt], list[Prompt]]:
-    """Return those that may still be being read, and those that came lately and show no first token."""
+    """Return the prompts that the engine may still be reading, and recent ones that show no first token."""
     reading, hidden = [], []
     for each in waiting:
         prompt = Prompt(now, each.received_at, each.body_bytes * tokens_per_byte, each.id)

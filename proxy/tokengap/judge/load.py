@@ -11,7 +11,7 @@ from tokengap.model.judgement import Harm
 from tokengap.model.terms import Cause, Reason, Result, TtftPart
 
 NEARLY_FULL = 0.8  # of the capacity
-UNEXPLAINED_SHARE = 0.1  # of the pace. With more, something else than load is at work too.
+UNEXPLAINED_SHARE = 0.1  # if more of the time per token is unexplained, load is not the only cause
 _IN_THE_SERVER = (None, TtftPart.SERVER, TtftPart.QUEUE, TtftPart.PREFILL)
 
 
@@ -32,7 +32,8 @@ def _explains(engine: Engine, harm: Harm) -> bool:
     parts = engine.pace_parts_ms or {}
     if not (engine.capacity_per_second and engine.peaks):
         return False
-    if harm.when == "start":  # a hung engine looks the same, but gives no tokens to show its limit
+    # A dead engine also makes requests wait, so this needs a measured limit on admission.
+    if harm.when == "start":
         return engine.limited_by == "admission" and fullness(engine) >= 1 and harm.result is not Result.FAILED
     if harm.result not in engine.results_of_peaks:
         return False
@@ -43,7 +44,7 @@ def _explains(engine: Engine, harm: Harm) -> bool:
 
 
 def with_peaks_of(engine: Engine, since: str, until: str) -> Engine:
-    """Return it with only the peaks of that time, to which any result can then be laid."""
+    """Return the engine with only its peaks in that time. Those peaks may explain any result."""
     peaks = [each for each in engine.peaks if each.since < until and each.until > since]
     return replace(engine, peaks=peaks, results_of_peaks=list(Result))
 

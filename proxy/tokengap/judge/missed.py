@@ -11,10 +11,10 @@ _NATURAL = (None, Reason.TOOL, Reason.REASONING)  # reasons for a stall that a h
 
 
 class Missed(NamedTuple):
-    """This is a budget that some models missed."""
+    """A budget that some models missed."""
 
     limit: Limit
-    least: float  # of their budgets, in seconds
+    least: float  # the smallest and the largest of their budgets, in seconds
     most: float
     default: bool  # nobody set any of them
     never_met: list[str]  # the models for which it is a default that may not fit
@@ -27,7 +27,10 @@ class Missed(NamedTuple):
 
 
 def missed_by(limit: Limit, harm: Harm, models: Models, names: list[str]) -> Missed:
-    """A budget may not fit a model that is slow by nature. A buffer or a hang is a fault by any budget."""
+    """Describe the missed budget.
+
+    A default may not fit a model that is slow by nature, but a buffer or a hang is a fault by any budget.
+    """
     seconds = [limit.seconds(models[name].budgets) for name in names]
     default = [name for name in names if limit.is_default(models[name].budgets)]
     own = harm.result is not Result.BUFFERED and harm.cause in (None, Cause.MODEL) and harm.reason in _NATURAL

@@ -1,4 +1,4 @@
-"""What is remembered of each model's earlier requests, where adding them up would lose it."""
+"""Remember the facts about each model's earlier requests that a sum would lose."""
 
 from collections import deque
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ MAX_MODELS = 300
 KEPT_REQUESTS = 700  # enough to hold the latest requests of a small team, too
 DURATIONS = 500
 LONGEST_SECONDS = 24 * 3600  # a rare long call is remembered for this long
-LEAST_ANSWERS = 3  # before it is said that a budget was never met
+LEAST_ANSWERS = 3  # it takes this many answers to say that a budget was never met
 
 Asked = tuple[float, str | None, tuple[str, ...]]  # when a request began, its denial, and its tags
 BEGAN = itemgetter(0)
@@ -37,10 +37,10 @@ class _Tries:
 
 class Past:
     def __init__(self) -> None:
-        self.latest: list[Asked] = []  # those that began last, in no order
+        self.latest: list[Asked] = []  # the requests that began last, in no order
         self.judged_at: dict[Budgets, float] = {}  # when each of its budgets last gave a result
         self.last_answered_call = 0.0  # when the latest call began that was not streamed, and was answered
-        self.longest_call = _Call(0.0, 0.0)  # of those, lately
+        self.longest_call = _Call(0.0, 0.0)  # the longest such call lately
         self._seconds = {stream: deque[float](maxlen=DURATIONS) for stream in (False, True)}
         self._answers = 0
         self._unmet = {limit: _Tries() for limit in LIMITS}
@@ -86,7 +86,7 @@ class Past:
 
 
 class Pasts(dict[str, Past]):
-    """Callers choose the names, so the model that has been quiet for longest makes room."""
+    """The past of each model. Clients can invent names, so the longest unused one is dropped when full."""
 
     def __missing__(self, model: str) -> Past:
         if len(self) >= MAX_MODELS:

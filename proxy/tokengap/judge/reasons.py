@@ -1,7 +1,7 @@
-"""Why a model stalled one stream, from what its engine's other streams did meanwhile. Times are passed in.
+"""Find why a model stalled a stream, from what the engine's other streams did meanwhile. Times are passed in.
 
-A pause is judged a little after it ends, when every worker has said how its streams fared. If the others
-shared it, `halts.py` says who is to blame. Where they disagree, it gets no reason.
+A pause is judged a little after it ends, when every worker has reported on its streams. It is compared with
+up to 16 other streams. If they paused too, `halts.py` finds the reason. If they disagree, it gets no reason.
 """
 
 import math
@@ -27,26 +27,26 @@ JUDGING_SECONDS = 0.1
 TOUCHING_SECONDS = 0.01
 MAX_COMPARED = 16
 MAX_LOOKED_AT = 512
-MAX_PAUSES = 128  # kept of each stream
-MAX_ENDED = 4096  # kept of each engine
+MAX_PAUSES = 128  # kept for each stream
+MAX_ENDED = 4096  # kept for each engine
 # A neighbour's gap of nearly the same length may fall just under the threshold, and look like flow.
 CLEARLY_A_STALL = 1.5
-PACE_SILENCES = 3  # so many like ones in a row are a pace, which only prefill explains
+PACE_SILENCES = 3  # this many similar silences in a row are a slow pace, which only prefill explains
 MAX_RUN_SECONDS = 3.0
 FIRST_GAPS, FEW_FIRST_GAPS, NEARLY_ALL = 20, 4, 0.8
 
 
 class _Pause(Struct, gc=False):
-    """It is one silence. Where every gap is a stall it is a run of them, which costs less to judge."""
+    """One silence. If every gap is a stall, several silences are joined, which costs less to judge."""
 
     began_at: float
     ended_at: float
     upstreams: bool = True
     silences: int = 1
-    in_a_row: int = 1  # like silences, before it and after
+    in_a_row: int = 1  # how many similar silences came in a row, including this one
     alone: bool = False
     halt: Halt | None = None
-    only_stream: bool = False  # so nothing shows that the whole engine paused
+    only_stream: bool = False  # no other stream ran, so nothing shows that the whole engine paused
 
     @property
     def seconds(self) -> float:
@@ -76,7 +76,7 @@ class _Request:
         self.last, self.threshold, self.engine, self.prompt = progress, threshold, engine, prompt
         self.pauses: list[_Pause] = []
         self.unjudged: list[_Pause] = []
-        self.first_gap: _Pause | None = None  # if that was a stall
+        self.first_gap: _Pause | None = None  # set only if the first gap was a stall
         self.flowed = False  # it has had a second token
 
     def add(self, silences: list[Silence]) -> None:
@@ -103,7 +103,7 @@ class _Request:
         return pause
 
     def flowed_after(self, pause: _Pause) -> float:
-        """Return by when it had a gap that was no stall. That is infinite while none has been seen."""
+        """Return a time by which the stream flowed again, or infinity if that has not been seen yet."""
         end = pause.ended_at
         for later in self.unjudged:
             end = later.ended_at if abs(later.began_at - end) < TOUCHING_SECONDS else end
@@ -111,7 +111,7 @@ class _Request:
         return flowed_at if (self.last.last_at or 0) > flowed_at else math.inf
 
     def silent_share(self, during: _Pause) -> float | None:
-        """Return the share of that time in which it was silent too, or None if that is not known."""
+        """Return the share of that pause in which this stream was silent too, or None if it is not known."""
         seen = self.last
         if (
             seen.first_at is None
@@ -125,7 +125,7 @@ class _Request:
         known = min(during.ended_at, still_silent.ended_at) - during.began_at
         if known < min(0.9 * during.seconds, CLEARLY_A_STALL * self.threshold):
             return None
-        silent, too_early = 0.0, during.began_at - STALE_SECONDS / 20  # they come only roughly in order
+        silent, too_early = 0.0, during.began_at - STALE_SECONDS / 20  # pauses are only roughly in order
         for own in (still_silent, *reversed(self.pauses)):
             if own.ended_at < too_early:
                 break
@@ -160,11 +160,11 @@ class _Engine:
                     yield share
 
     def reason(self, request: _Request, pause: _Pause) -> tuple[Reason | None, str | None]:
-        """It also returns the request that is to blame."""
+        """Return the reason for a pause, and the id of the request that caused it."""
         reason, blocked_by = self._of_neighbours(pause)
         if pause is request.first_gap and self._starts_badly(request):
             began = [each.prompt.first for each in self.started if self._starts_badly(each)]
-            # One pause can hit many that began together.
+            # One pause can hit many streams that began together, so it takes several moments.
             moments = {round(at / (2 * pause.gap)) for at in began}
             if len(began) >= max(FEW_FIRST_GAPS, NEARLY_ALL * len(self.started)) and len(moments) > 1:
                 return Reason.FIRST_GAP, None
@@ -189,7 +189,7 @@ class Neighbours:
         self._prices = prices
         self._engines: dict[Key, _Engine] = {}
         self._waiting: dict[str, Progress] = {}  # without a first token, so their engine may not be known
-        self._requests: dict[str, _Request] = {}  # with one, until their records are complete
+        self._requests: dict[str, _Request] = {}  # with a first token, until their records are complete
         self._unjudged: dict[str, _Request] = {}
         self._judged_at = self._swept_at = 0.0
 
@@ -226,13 +226,16 @@ class Neighbours:
             request.engine.halts.correct(request.prompt, tokens)
 
     def forget(self, id: str) -> None:
-        """Its record is complete, or was lost."""
+        """Forget a request whose record is complete, or was lost."""
         self._unjudged.pop(id, None)
         if request := self._requests.pop(id, None):
             request.engine.running.pop(id, None)
 
     def is_undecided(self, id: str) -> bool:
-        """A request that came as a pause began may yet state a large prompt, so it is awaited a while."""
+        """Say whether a request's stalls may still get another reason.
+
+        A request that came as a pause began may still report a large prompt, so this waits a while for it.
+        """
         if id in self._unjudged:
             return True
         if not (request := self._requests.get(id)):
@@ -242,7 +245,7 @@ class Neighbours:
         return any(each.id in request.engine.running for halt in halts for each in halt.newcomers)
 
     def advance(self, now: float, *, all_heard: bool = False) -> None:
-        """With `all_heard`, no request is running, so there is nothing to wait for."""
+        """Judge the pauses that are old enough. With `all_heard` nothing is running, so judge them all."""
         if all_heard or now > self._judged_at + JUDGING_SECONDS:
             self._judged_at = now
             visits = max(1.0, len(self._requests) / MAX_VISITS_PER_SECOND)
@@ -264,7 +267,7 @@ class Neighbours:
             self._sweep(now - STALE_SECONDS)
 
     def _judge(self, request: _Request, pause: _Pause, now: float, *, can_wait: bool) -> bool:
-        """Say whether that could be done yet."""
+        """Judge a pause. Return False if it is too early for that."""
         engine = request.engine
         if not engine.is_shared(request, pause):
             return True
@@ -311,7 +314,10 @@ class Neighbours:
 
 
 def gives_way(record: Record, stall: Stall, reason: Reason) -> bool:
-    """That a tool call came next explains less than that every stream paused."""
+    """Say whether `reason` should replace the stall's own.
+
+    A pause of every stream is a better explanation than a tool call that came next.
+    """
     open_to_it = stall.cause is Cause.MODEL and not (stall.accounted or stall.unsure)
     weaker = stall.reason and reason in (Reason.ALONE, Reason.FIRST_GAP)
     return open_to_it and not weaker and stall is not closing_silence(record)

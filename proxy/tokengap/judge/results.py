@@ -1,4 +1,7 @@
-"""Was this caller served well? A pure function of the record and the budgets, so old logs are judged too."""
+"""Judge whether a request was served well.
+
+This needs only its record and budgets, so it works on old logs.
+"""
 
 import math
 from functools import lru_cache
@@ -72,7 +75,10 @@ def judge(record: Record, budgets: Budgets) -> Judgement:
 
 
 def _timed_out(judgement: Judgement, record: Record, timeout: Timeout, budgets: Budgets) -> Judgement:
-    """The result stays. The harm is the timeout, unless a stream had missed a budget before it."""
+    """Add a timeout to a judgement.
+
+    The result stays. The timeout is the harm, unless the stream had already missed a budget.
+    """
     harm, closing = judgement.harm, closing_silence(record)
     if harm and harm.result is Result.FAILED:
         stall, silent_ms = open_stall(record), 0.0 if record.chunks else waited_ms(record)
@@ -95,7 +101,7 @@ def _timed_out(judgement: Judgement, record: Record, timeout: Timeout, budgets: 
 
 
 def _result(record: Record, budgets: Budgets) -> tuple[Result | None, Harm | None]:
-    """The first rule that fits is the one."""
+    """Return the result and the harm. The first rule that matches decides."""
     status, outcome = record.real_status, record.outcome
     if record.setup_fault and record.setup_fault is SetupFault.CLIENT_CERTIFICATE:  # even with a 400
         return Result.FAILED, Harm(Result.FAILED, record.setup_fault)
@@ -134,7 +140,8 @@ def _harm_to_stream(record: Record, budgets: Budgets) -> Harm | None:
     if record.empty:
         return Harm(Result.EMPTY)
     limit_ms = budgets.tpot * 1000
-    if (record.tpot_ms or math.inf) > limit_ms and (pace_ms(record) or 0) > limit_ms:  # the first is quicker
+    # The first test is cheaper.
+    if (record.tpot_ms or math.inf) > limit_ms and (pace_ms(record) or 0) > limit_ms:
         return Harm(Result.SLOW)
     return None
 
@@ -170,7 +177,7 @@ def sample_ms(limit: Limit, record: Record) -> float | None:
 
 
 def limit_missed(harm: Harm) -> Limit | None:
-    """Return the budget that a caller with this harm has missed, if it is about one."""
+    """Return the budget that a request with this harm has missed, if any."""
     if harm.result is Result.SLOW_START or harm.when == "start":
         return LIMIT["ttft_p99"]
     if harm.result is Result.STALLED or harm.when == "midway":
@@ -201,7 +208,7 @@ def longest(stalls: list[Stall]) -> Stall:
 
 
 def blocker_of(record: Record, harm: Harm) -> str | None:
-    """A caller counts against one request: the one behind the stall that gave it its harm."""
+    """Return the id of the request that caused this one's longest harmful stall, if one did."""
     return longest(harmful_stalls(record)).blocked_by if harm.cause and harm.reason in BLOCKING else None
 
 
@@ -211,7 +218,7 @@ def came_at_once(record: Record) -> bool:
 
 
 def held_ms(record: Record) -> float:
-    """Return the longest that a buffer before this proxy held any output. Logs of 0.1.0 only have a bound."""
+    """Return the longest that an upstream buffer held any output. Logs of 0.1.0 only have a bound."""
     if record.buffer_held_ms is not None:
         return record.buffer_held_ms
     if came_at_once(record):
@@ -220,7 +227,7 @@ def held_ms(record: Record) -> float:
 
 
 def harmful_stalls(record: Record) -> list[Stall]:
-    """Return its stalls, without the caller's own and those that the stream or its API accounts for."""
+    """Return its stalls, without the client's own and those that the stream or its API accounts for."""
     return [
         stall
         for stall in record.stalls or ()
@@ -230,7 +237,10 @@ def harmful_stalls(record: Record) -> list[Stall]:
 
 
 def stall_ms_by_cause(record: Record) -> dict[Cause, float]:
-    """A record charges each whole stall to its main cause. This gives a buffer its part of the model's."""
+    """Return the stall time of each cause.
+
+    A record gives all of a stall to its main cause. Here a buffer gets its own part of a model's stall.
+    """
     spent, held_here_ms = dict(record.stall_ms or {}), record.hold_ms.max if record.hold_ms else 0.0
     for stall in record.stalls or ():
         if stall.cause is Cause.MODEL and stall.buffering_ms - held_here_ms > SHARED_STALL_MS:
@@ -244,7 +254,7 @@ def waited_ms(record: Record) -> float:
 
 
 def badness(record: Record) -> float:
-    """Callers who got no whole answer come first, and then by their longest wait."""
+    """Rank a request: those without a complete answer are worst, and then those with the longest wait."""
     if record.result in (None, _GOOD) and not record.timeout_ms:
         return 0.0
     unanswered = bool(record.timeout_ms) or record.result in _UNANSWERED

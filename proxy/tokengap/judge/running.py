@@ -12,7 +12,7 @@ from tokengap.judge.results import hang_of
 from tokengap.model.budgets import FEW_CALLERS, HUNG_SECONDS, HUNG_SHARE, Budgets
 from tokengap.model.judgement import Harm, Judgement
 
-# A call that is not streamed is overdue after this many times the p99 of its model's, and at the earliest:
+# An unstreamed call is overdue after FAR_LONGER times its model's p99, but not before these times.
 FAR_LONGER = 3
 CALL_SECONDS = 10.0
 UNSURE_CALL_SECONDS = 60.0  # if only a few wait, or only streams show how long an answer takes
@@ -23,11 +23,15 @@ class Running(NamedTuple):
     progress: Progress
     judgement: Judgement
     stalled_seconds: float  # the age of the stall that it is in, or zero
-    frozen: bool  # its worker is, and so cannot list it
+    frozen: bool  # its worker is frozen, and cannot list it
 
 
 def judge_running(progress: Progress, budgets: Budgets, now: float, frozen_since: float | None) -> Running:
-    """Its silence is as of its last visit, since a chunk may have come after that. If frozen, as of now."""
+    """Judge a running request.
+
+    Its silence counts only until the worker's last visit, because a chunk may have come since. If the worker
+    is frozen, the silence counts until now.
+    """
     since, waiting = progress.quiet_since, progress.first_at is None
     if frozen_since and not waiting:
         since = min(since or now, frozen_since)
@@ -44,7 +48,10 @@ def judge_running(progress: Progress, budgets: Budgets, now: float, frozen_since
 
 
 def with_hung_calls(running: list[Running], pasts: Mapping[str, Past]) -> list[Running]:
-    """Calls that are not streamed have no budget. They hang if many wait far longer than such calls take."""
+    """Mark the unstreamed calls that hang.
+
+    They have no budget, so they hang if many wait far longer than usual.
+    """
     calls = defaultdict[str, list[Progress]](list)
     for progress, *_ in running:
         if not progress.stream:

@@ -18,20 +18,20 @@ from tokengap.model.record import Record
 from tokengap.model.terms import Outcome
 from tokengap.model.traffic import Each
 
-MAX_ENDINGS, MAX_SECONDS = 1000, 3600  # of those that are compared
+MAX_ENDINGS, MAX_SECONDS = 1000, 3600  # limits on the endings that are compared
 SHORTEST_SECONDS = 1.8  # a timeout of 2 s begins a little before its request gets here
-CHANCE = 1e-7  # of so many being so alike; a busy proxy tries a million times a day
-AROUND = 0.25  # of a length; chance would spread the lengths evenly this far on each side of it
-DENSITY = 4  # they must also be this many times as dense as that
-CHANCE_WITH_RETRIES = 2e-3  # an SDK does not try again when a person stops it
-BAND = 0.07  # of a length; no timer is less exact
-LEAST_SPREAD_SECONDS = 0.01  # our own times are no more exact
+CHANCE = 1e-7  # similar lengths must be less likely than this; a busy proxy tests a million a day
+AROUND = 0.25  # without a timeout, lengths would spread evenly within this share on each side
+DENSITY = 4  # similar lengths must be this many times as dense as that even spread
+CHANCE_WITH_RETRIES = 2e-3  # retries need less evidence, because an SDK does not retry when a user stops it
+BAND = 0.07  # every timer fires within this share of its length
+LEAST_SPREAD_SECONDS = 0.01  # the precision of the proxy's own times
 LEAST_REACH_SECONDS = 0.1  # a timer on a busy machine fires this late
 MOMENT_SECONDS = 0.05  # requests that end within this were ended together, and are one piece of evidence
 APART_SECONDS = 1.5
 TRUSTED_SECONDS = 60  # for this long, a timeout that was found is not tested again
 ROUND_SECONDS = 0.05
-HEAD_START_SECONDS = 0.1  # of a caller's timer, which begins before its request gets here
+HEAD_START_SECONDS = 0.1  # a client's timer starts about this long before its request gets here
 _OK = Outcome.OK
 
 Scale = tuple[str, Literal["age", "silence"]]  # with the side that ended the requests
@@ -65,7 +65,7 @@ class _Known(NamedTuple):
 
 
 class Timeouts(Generic[Each]):
-    """It sets `timeout_ms` in the records that it is shown, also in earlier ones."""
+    """Finds timeouts, and sets `timeout_ms` in the records that they ended, including earlier records."""
 
     def __init__(self, max_seconds: float = MAX_SECONDS) -> None:
         self._max_seconds = max_seconds
@@ -127,7 +127,7 @@ class Timeouts(Generic[Each]):
     def _mark(self, found: _Cluster, at: float) -> list[Each]:
         timeout_ms = _length_ms(found)
         if (known := self._known.get(found.scale)) and known.cluster.holds(found.centre):
-            timeout_ms = known.timeout_ms  # or one timeout would get several findings
+            timeout_ms = known.timeout_ms  # otherwise one timeout would get several findings
         self._known[found.scale] = _Known(found._replace(members=[]), timeout_ms, at)
         earlier = []
         for each in found.members:
@@ -139,7 +139,7 @@ class Timeouts(Generic[Each]):
 
 
 def with_timeouts(records: Iterable[Record]) -> Iterator[Record]:
-    """Give the records of a log. One that may have timed out is held back until later ones have told.
+    """Yield a log's records. One that may have timed out waits until later records can confirm that.
 
     Logs come in any order, so no record is too old to be compared.
     """
@@ -164,7 +164,11 @@ def _lengths(record: Record) -> dict[Scale, float]:
 
 
 def _is_timer(found: _Cluster, alike: list[_Ending], share: float, others: int) -> bool:
-    """`share` is the chance of one ending to be so alike, and `others` is the number that were not."""
+    """Say whether only a timer explains these endings.
+
+    `share` is the chance that one ending is this close by accident. `others` is the number of nearby endings
+    that were not this close.
+    """
     moments: list[float] = []
     for at in sorted(each.at for each in alike):
         if not moments or at - moments[-1] > MOMENT_SECONDS:
@@ -173,7 +177,7 @@ def _is_timer(found: _Cluster, alike: list[_Ending], share: float, others: int) 
         return False
     chunks = {each.record.chunks for each in alike}
     if found.scale[1] == "age" and len(chunks) == 1 and all(chunks) and not found.is_round:
-        return False  # each ended after so many chunks, at a steady pace
+        return False  # each ended after the same number of chunks, at a steady pace
 
     def is_less_likely(endings: int, chance: float) -> bool:
         same = endings - 1

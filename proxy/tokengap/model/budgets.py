@@ -1,4 +1,4 @@
-"""What callers should get. The one list: flags, config keys, edges, series and views follow it."""
+"""The budgets that requests are judged by. Flags, config keys, edges, series and views follow this list."""
 
 from dataclasses import dataclass, field, fields
 from functools import cached_property
@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from tokengap.model.histogram import nearest_rank
 
 TPOT_FACTOR = 2.5
-PACE_TOKENS = 20  # fewer say little about a stream's pace
+PACE_TOKENS = 20  # a stream needs this many tokens before its time per token is judged
 
 
 def _budget(default: float | None, help: str, figure: str | None = None, percent: int | None = None) -> Any:
@@ -32,7 +32,7 @@ class Budgets:
     )
     max_gap_budget: float = _budget(0.5, "Budget for the longest gap in a stream.", "max_gap")
     stall_threshold: float = _budget(0.15, "A longer time between chunks is a stall.")
-    chosen: frozenset[str] = field(default=frozenset(), compare=False)  # those that someone has set
+    chosen: frozenset[str] = field(default=frozenset(), compare=False)  # the budgets that the user has set
 
     @cached_property
     def tpot(self) -> float:
@@ -72,19 +72,21 @@ LIMITS = tuple(
 LIMIT = {limit.name: limit for limit in LIMITS}
 PERCENTILE_LIMITS = tuple(limit for limit in LIMITS if limit.percent)
 
-# A stall's time is its main cause's. But of a model's stall, a buffer gets its own part if that is longer.
+# A stall counts for its main cause. But if a buffer added more than this to a model's stall, it gets that
+# part.
 SHARED_STALL_MS = 150
 
 # What counts as an outage, in the findings and in the alert rules alike.
-FEW_CALLERS = 5  # fewer harmed in a window wake nobody
-FEW_SAMPLES = {"ttft": 20, "tbt": 200}  # and a model's percentile needs at least so many
-HUNG_SECONDS = 30.0  # a hang this long is an outage whatever went before,
-HUNG_SHARE = 0.1  # if so many of the running streams hang
+FEW_CALLERS = 5  # fewer harmed requests in a window raise no alert
+FEW_SAMPLES = {"ttft": 20, "tbt": 200}  # a model's percentile needs this many samples
+HUNG_SECONDS = 30.0  # a hang this long is an outage even if goodput is still high,
+HUNG_SHARE = 0.1  # if this share of the running streams hang
 DENIED_STATUSES = (401, 402, 403, 404)  # these count as one kind of 4xx
-DENIED_SHARE = 0.9  # a 4xx is one caller's mistake, unless so many get it
-DENIED_IN_A_ROW = 10  # of the latest requests, fewer say nothing against the earlier ones
-# Names that were never served may be typing errors or a scanner's, so more is asked of them.
+DENIED_SHARE = 0.9  # a 4xx is an outage only if this share of requests get one
+DENIED_IN_A_ROW = 10  # it takes this many recent denials to outweigh earlier good requests
+# Names that were never served may be typing errors or come from a scanner, so they need more denials.
 UNSERVED_REQUESTS = 20
 UNSERVED_SHARE = 0.1
-# A connection in another protocol may be a scanner's too. This is their share, with the requests for output.
+# Scanners also use other protocols. So refused connections must be this share of themselves plus the
+# requests.
 REFUSED_PROTOCOL_SHARE = 0.1

@@ -1,4 +1,4 @@
-"""The canary: a paced stream that the proxy answers itself, to show what lies between it and its callers.
+"""The canary: a paced stream that the proxy answers itself, to show what lies between it and its clients.
 
 Each chunk's text is the time at which it was written. So the clock survives a gateway that rebuilds
 events, and a proxy that falls behind does not pass for a buffer.

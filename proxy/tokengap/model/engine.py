@@ -11,11 +11,11 @@ Bottleneck = Literal["stalled", "slow", "slow_start", "admission"]
 
 
 class Key(NamedTuple):
-    """It tells one engine from another. Under a tag named `replica`, all model names share one."""
+    """Identifies an engine. Under a tag named `replica`, all model names share one."""
 
     model: str | None
     replica: str
-    tagged: bool = False  # or `replica` is an address
+    tagged: bool = False  # if False, `replica` is an address
 
     @classmethod
     def of(cls, model: str, tags: dict[str, str] | None, served_by: str | None, address: str | None) -> "Key":
@@ -46,7 +46,7 @@ class Mix(NamedTuple):
 
 
 class Costs(NamedTuple):
-    """These are seconds: of an empty step, and for one of each thing in `Mix`."""
+    """The seconds that an empty step takes, and that one more of each thing in `Mix` adds."""
 
     step: float
     stream: float
@@ -62,7 +62,7 @@ class Costs(NamedTuple):
 
 
 class Band(NamedTuple):
-    """It has the streams with prompts of about one length. Times are medians."""
+    """The streams whose prompts have about the same length. Times are medians."""
 
     streams: int
     pace: float
@@ -90,7 +90,7 @@ class Profile(Value, kw_only=True):
 
 
 class Point(Value):
-    """This is how callers fare at one rate of requests."""
+    """How requests are served at one rate."""
 
     requests_per_second: float
     goodput: float
@@ -125,7 +125,7 @@ class Difference(Value, kw_only=True):
     """It compares two engines, or one at two times. A change of 0.25 means 25% slower."""
 
     verdict: Speed
-    basis: Literal["equal_work", "prefill", "prompt_length"] | None = None  # the last is without a fit
+    basis: Literal["equal_work", "prefill", "prompt_length"] | None = None  # the last needs no fit
     change: float | None = None
     change_range: tuple[float, float] | None = None
     ttft_change: float | None = None  # at equal prompt lengths
@@ -143,7 +143,7 @@ class Engine(Value, kw_only=True):
     models: list[str] = []  # all of them, if there are several
     replica: str | None = None
     unknown: str | None = None  # why it has no costs and no capacity
-    obstacle: Obstacle | None = None  # the same in a word
+    obstacle: Obstacle | None = None  # the same reason, as one word
     samples: int
 
     step_ms: float | None = None
@@ -152,13 +152,13 @@ class Engine(Value, kw_only=True):
     error: float | None = None
     tokens_estimated: bool = False  # from bytes and chunks, since most streams carry no usage
     prefill_tokens_per_step: int | None = None  # the limit, where it has been seen
-    admission: Admission | None = None  # likewise
+    admission: Admission | None = None  # if a limit has been seen
     pace_parts_ms: dict[str, float] | None = None
 
     requests_per_second: float | None = None
     rose_from_per_second: float | None = None
     peaks: list[Peak] = []  # the highest first
-    results_of_peaks: list[Result] = []  # those that came mostly in them
+    results_of_peaks: list[Result] = []  # the bad results that came mostly during the peaks
     utilization: float | None = None
     objective: float | None = None
     capacity_per_second: float | None = None
@@ -168,9 +168,10 @@ class Engine(Value, kw_only=True):
     predicted: list[Point] = []
     observed: list[Point] = []
 
-    than_twins: Difference | None = None  # these two only if it is slower
+    # Against the model's other replicas; this and the next only if it is slower.
+    than_twins: Difference | None = None
     than_before: Difference | None = None
-    changed_at: str | None = None  # it was last seen at its earlier speed
+    changed_at: str | None = None  # when it was last seen at its earlier speed
     profile: Profile | None = None  # on request, for comparing the engines of several proxies
 
     def serves(self, model: str) -> bool:

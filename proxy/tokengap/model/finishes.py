@@ -30,7 +30,7 @@ _WORDS = {
         image_safety image_prohibited_content image_recitation""",
     Finish.ERROR: """unexpected_tool_call too_many_tool_calls no_image
         missing_thought_signature pup_limited_disabled""",
-    Finish.OTHER: "client_cancelled",  # The caller did that, so nothing failed.
+    Finish.OTHER: "client_cancelled",  # The client did that, so nothing failed.
 }
 _FINISHES = {word: finish for finish, words in _WORDS.items() for word in words.split()}
 

@@ -126,7 +126,7 @@ class Histogram(Struct, omit_defaults=True, gc=False):
         return values[index], (rank - totals[index] - 0.5) / self.counts[values[index]]
 
     def percentile(self, percent: float) -> float:
-        """It is never too low, and never above the largest sample."""
+        """Return a percentile that is never too low, and never above the largest sample."""
         return min(self._locate(percent)[0], self.max)
 
     def estimate(self, percent: float) -> float:

@@ -39,7 +39,7 @@ class Timeout(Struct, frozen=True, cache_hash=True, gc=False):
 
 
 class Harm(Struct, frozen=True, cache_hash=True, omit_defaults=True, gc=False):
-    """This is why a caller was not served well. Its text, such as `stalled/model/prefill`, is public."""
+    """Why a request was not served well. Its text, such as `stalled/model/prefill`, is public."""
 
     result: Result | None = None  # none while the request still hangs, and for a timeout
     failure: str | None = None  # an outcome, a fault of the set-up, or WORKER_DIED
@@ -74,7 +74,7 @@ class Judgement(Struct, frozen=True, cache_hash=True, omit_defaults=True, gc=Fal
 
     result: Result | None = None
     harm: Harm | None = None
-    asked: bool = False  # for generated output, and it has ended
+    asked: bool = False  # it asked for generated output, and it has ended
     other_call: bool = False  # to a model, for no generated output: embeddings and the like
     api: Api | None = None
     outcome: Outcome | None = None
@@ -85,12 +85,13 @@ class Judgement(Struct, frozen=True, cache_hash=True, omit_defaults=True, gc=Fal
     causes: tuple[Cause, ...] = ()  # of its stalls
     sentences: bool = False
     late_at: int = 0  # the highest percentile whose budget its first token missed
-    late_by: Harm | None = None  # what made that token late, whether or not the caller was harmed
+    late_by: Harm | None = None  # what made that token late, whether or not the request was harmed
     circumstance: Circumstance | None = None
     client_error: int | None = None  # its 4xx other than 429, also if that was told inside a 200
     live: bool = False
-    hung: bool = False  # it has hung for so long that this is an outage, whatever went before
-    timeout: Timeout | None = None  # that ended it; `harm` is another one only if that came first
+    hung: bool = False  # it has been hanging for so long that this is an outage, whatever the goodput
+    # The timeout that ended it; `harm` differs only if another harm came first.
+    timeout: Timeout | None = None
     timeout_sign: TimeoutSign | None = None
     timed_out_again: bool = False  # it was a retry
 
@@ -126,5 +127,5 @@ class Judged(Value):
     judgement: Judgement
     model: str
     tags: tuple[str, ...] = ()  # each as NAME=VALUE
-    record: Record | None = None  # counts have none, and nor has a request that was lost with its worker
+    record: Record | None = None  # None in counts, and for a request that was lost with its worker
     counted_at: float | None = None

@@ -47,7 +47,7 @@ class Statistics(Value, kw_only=True):
 
 class Stall(Value, kw_only=True):
     at_ms: Number
-    chunk: Integer  # the one before it, counted from 1
+    chunk: Integer  # the chunk before the stall, counted from 1
     gap_ms: Number
     model_ms: Number
     buffering_ms: Number
@@ -57,10 +57,10 @@ class Stall(Value, kw_only=True):
     accounted: bool = False  # the stream said what it was waiting for: a hosted tool, or hidden reasoning
     unsure: bool = False  # the evidence leans to `cause`, but does not settle it
     burst_chunks: Integer | None = None  # how many came together after it
-    burst_tokens: Integer | None = None  # how many those held, where that is more
+    burst_tokens: Integer | None = None  # the tokens in those chunks, if that is more
     open: bool = False  # the stream was cut in it
-    closing: bool = False  # the closing event ended it, and no output
-    chars: Integer | None = None  # of output before it
+    closing: bool = False  # the stream's closing event ended the stall, with no more output
+    chars: Integer | None = None  # characters of output before the stall
     choice: Integer = 0
     kind_before: Kind | None = None
     kind_after: Kind | None = None
@@ -74,7 +74,7 @@ class Timeline(Value, kw_only=True):
     produced_ms: list[Number]
     arrived_ms: list[Number]
     sent_ms: list[Number]
-    chars: list[Integer] | None = None  # of output so far, which a gateway that re-chunks leaves alone
+    chars: list[Integer] | None = None  # characters so far; merging chunks does not change them
 
     def __post_init__(self) -> None:
         columns = (self.produced_ms, self.arrived_ms, self.sent_ms, self.chars or self.chunk)
@@ -129,7 +129,7 @@ class Record(Value, kw_only=True):
     upstream_ttft_ms: Number | None = None
     first_answer_ms: Number | None = None  # to the first output that is not reasoning, if that came later
     ttft_parts_ms: dict[TtftPart, Number] | None = None
-    accounted_ms: Number | None = None  # of the wait before any output, as for a stall
+    accounted_ms: Number | None = None  # the part of the first wait that a hosted tool or reasoning explains
     tpot_ms: Number | None = None
     fluidity: Number | None = None
     gap_ms: Statistics | None = None
@@ -139,7 +139,7 @@ class Record(Value, kw_only=True):
     hold_ms: Statistics | None = None
     verdict: Verdict | None = None
     basis: Basis | None = None
-    buffer_reason: Reason | None = None  # the shape of the buffer before this proxy, if there was one
+    buffer_reason: Reason | None = None  # the shape of the upstream buffer, if there was one
     buffer_held_ms: Number | None = None  # the longest that it held any output
     stall_count: Integer | None = None
     stall_ms: dict[Cause, Number] | None = None
@@ -148,14 +148,14 @@ class Record(Value, kw_only=True):
     timeline: Timeline | None = None
 
     live: bool = False
-    waiting: bool | None = None  # for its first chunk
+    waiting: bool | None = None  # it has no first chunk yet
     silent_ms: Number | None = None
     overdue: bool = False  # silent past its model's stall threshold, or waiting past its TTFT budget
     silent_for: str | None = None  # the client, a tool or reasoning, if that explains it
 
     @property
     def started(self) -> float:
-        """This is Unix time."""
+        """Return when the request began, as Unix time."""
         return datetime.fromisoformat(self.time).timestamp()
 
     @property
@@ -182,7 +182,7 @@ class Record(Value, kw_only=True):
 
     @property
     def ids(self) -> list[str]:
-        """These are all that it can be looked up by."""
+        """Return every id that the request can be looked up by."""
         ids = (
             self.id,
             self.request_id,

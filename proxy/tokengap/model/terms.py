@@ -30,7 +30,7 @@ class Outcome(StrEnum):
 
 
 class Result(StrEnum):
-    """This is how a caller was served. The first that fits is the one."""
+    """This is how a request was served. It gets the first value that matches."""
 
     FAILED = auto()
     REFUSED = auto()
@@ -114,14 +114,14 @@ class Unmeasured(StrEnum):
 
 
 class SetupFault(StrEnum):
-    """A request failed because of how this proxy was put in."""
+    """A request failed because of how this proxy was set up."""
 
-    HTTP2 = auto()  # these four are what a client spoke to us
+    HTTP2 = auto()  # the first four are protocols that a client used, and the port refuses
     PROXY_PROTOCOL = auto()
     TLS = auto()
     PLAIN_HTTP = auto()
     CLIENT_CERTIFICATE = auto()  # upstream wants one, or another one
-    SIGNED_HOST = auto()  # the caller signed the Host header that we replace
+    SIGNED_HOST = auto()  # the client signed the Host header that we replace
 
 
 REFUSED_PROTOCOLS = (SetupFault.HTTP2, SetupFault.PROXY_PROTOCOL, SetupFault.TLS, SetupFault.PLAIN_HTTP)

@@ -48,7 +48,7 @@ class Traffic(Value):
 
     requests: dict[Judgement, int] = {}
     tagged: dict[tuple[str, Judgement], int] = {}  # the same again, under each NAME=VALUE that they had
-    blockers: dict[str, int] = {}  # by a request's id, the callers whom its prefill harmed
+    blockers: dict[str, int] = {}  # by a request's id, how many requests its prefill harmed
     sums: dict[Key, float] = {}
     histograms: dict[Key, Histogram] = {}
 
@@ -124,17 +124,17 @@ class Traffic(Value):
 
 
 class ShutOut(NamedTuple):
-    """Nearly all of some callers got one kind of 4xx."""
+    """Nearly all requests of a model or a tag got one kind of 4xx."""
 
     denial: str
     when: Literal["throughout", "lately", "earlier"]  # in the traffic
-    crowds_out: bool = False  # they are one tag's, but ask so often that they are nearly all requests too
+    crowds_out: bool = False  # one tag is denied, but it sends nearly all of the model's requests
 
 
 class Habits(NamedTuple):
     """This is how a model has behaved, also before some traffic."""
 
-    streams: int = 0  # that had output
+    streams: int = 0  # how many had output
     never_met: frozenset[str] = frozenset()  # the names of the budgets that most of them have always missed
     call_seconds: float | None = None  # the p99 of the calls that were not streamed, and were answered
 
@@ -142,10 +142,10 @@ class Habits(NamedTuple):
 class ModelTraffic(NamedTuple):
     traffic: Traffic
     budgets: Budgets
-    served: bool = False  # before this traffic, so the name is no typing error
+    served: bool = False  # it answered before this traffic, so its name is no typing error
     shut_out: Mapping[str, ShutOut] = {}  # by NAME=VALUE, or EVERYONE
     habits: Habits = Habits()
-    budgets_changed: bool = False  # so some of this traffic was judged by others
+    budgets_changed: bool = False  # some of this traffic was judged by earlier budgets
 
 
 Models = Mapping[str, ModelTraffic]

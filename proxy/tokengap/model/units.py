@@ -5,7 +5,7 @@ from functools import lru_cache
 from math import inf, nextafter
 from typing import Literal
 
-_UNITS = ((5970e3, 3600e3, "h"), (99_950.0, 60e3, "min"), (999.5, 1e3, "s"))  # from, and each, in ms
+_UNITS = ((5970e3, 3600e3, "h"), (99_950.0, 60e3, "min"), (999.5, 1e3, "s"))  # threshold and size, in ms
 
 
 def ms(seconds: float) -> float:
@@ -50,7 +50,7 @@ def rate(per_second: float) -> str:
 
 
 def percent(part: float, whole: float = 1) -> str:
-    """It never says 0% for some, nor 100% for not quite all."""
+    """Write a share as a percentage. Only none is 0%, and only all is 100%."""
     share = 100 * part / whole
     if 0 < share < 0.1:
         return "<0.1%"

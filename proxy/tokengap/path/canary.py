@@ -21,12 +21,15 @@ MAX_BYTES = 512 << 10  # of an answer, compressed or not; a canary's is under a 
 
 
 def body(model: str | None) -> dict[str, object]:
-    """It asks for nothing, in case it goes astray. The model's name is for gateways that route by it."""
+    """Return a canary's body.
+
+    It asks for nothing, in case it reaches a real model. The model's name is for gateways that route by it.
+    """
     return {"model": model or "tokengap-canary", "messages": [], "max_tokens": 1, "stream": True}
 
 
 def measure(recording: Recording, stall_seconds: float) -> Run:
-    """It runs on the supervisor's loop, so only an answer that is a canary's is parsed."""
+    """Measure a canary. This runs on the supervisor's loop, so any other answer is not parsed."""
     if not recording.accepted:
         return measure_answer(recording, stall_seconds)
     if recording.is_larger_than(MAX_BYTES) or not (marks := _marks(recording)):

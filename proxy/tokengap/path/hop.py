@@ -43,12 +43,12 @@ class Hop(Generic[AnyRun]):
 
     @property
     def unsure(self) -> bool:
-        """Say whether every run leans one way or the other, and none settles it."""
+        """Say whether no run can tell the model from a buffer for certain."""
         return {hold.basis for run in self.usable if (hold := run.hold or run.seen)} == {"unsure"}
 
     @property
     def state(self) -> HopState:
-        """One run can be chance: a lost packet, or a server that was not scheduled for a moment."""
+        """Judge the hop. A hold in one run can be chance, such as a lost packet or a busy server."""
         held, usable = len(self.holds), len(self.usable)
         throughout = sum(hold.throughout for hold in self.holds)
         buffered = throughout >= 2 or (2 * held > usable and (throughout > 0 or held >= 2))

@@ -1,4 +1,4 @@
-"""Keep one response as it reached the caller. Times are seconds since the request was sent."""
+"""Keep one response as it reached the client. Times are seconds since the request was sent."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -8,7 +8,7 @@ from itertools import accumulate
 from tokengap.dialects import compression
 from tokengap.dialects.base import Unmeasurable
 
-FREEZE_SECONDS = 0.025  # a shorter pause goes unnoted, so one may also lie between a freeze and its read
+FREEZE_SECONDS = 0.025  # shorter pauses are not noticed, so a read can be this much later than a freeze
 
 
 @dataclass

@@ -23,7 +23,10 @@ def _blank() -> Record:
 
 @dataclass
 class Run:
-    """`record` and `timeline` are a proxy's in the caller's place, so `sent_ms` is when a chunk was read."""
+    """One measured request.
+
+    `record` and `timeline` are measured at the client, so `sent_ms` is when a chunk was read.
+    """
 
     recording: Recording
     stall_ms: float
@@ -31,7 +34,7 @@ class Run:
     timeline: Timeline = field(
         default_factory=lambda: Timeline(chunk=[], produced_ms=[], arrived_ms=[], sent_ms=[])
     )
-    seen: Hold | None = None  # by the caller alone
+    seen: Hold | None = None  # what the client's own times show
     flaw: str | None = None  # why seeing no hold proves nothing
 
     @property
@@ -55,7 +58,7 @@ def measure(recording: Recording, stall_seconds: float) -> Run:
     content = recording.header("content-type"), recording.encoding
     meter = Meter(recording.path, *content, received_at=0.0, thresholds=Thresholds(stall=stall_seconds))
     for at, data in recording.reads:
-        # The meter charges these waits to `proxy`, which here is the caller itself.
+        # The meter charges these waits to `proxy`, which here is the probe itself.
         since = recording.unread_since(at)
         meter.feed(data, at, at, None if since is None else Delay(unread_since=since))
     meter.finish(recording.ended_at, complete=not (recording.failure or recording.stopped))

@@ -22,7 +22,7 @@ class Alarm:
         self._due_at = self._timer_at = math.inf
 
     def set(self, seconds: float, callback: Callable[[], None]) -> None:
-        """This replaces what was set before."""
+        """Set the timer, in place of what was set before."""
         self._due_at, self._callback = monotonic() + seconds, callback
         if self._due_at < self._timer_at:
             self._start_timer(seconds)

@@ -29,13 +29,16 @@ logger = logging.getLogger("tokengap")
 
 
 class Clients:
-    """A worker keeps so few connections that each can have a second descriptor, for upstream."""
+    """A worker's client connections.
+
+    Their number is limited, so that each has a descriptor left for upstream.
+    """
 
     def __init__(self) -> None:
         self.most = max(1, (resource.getrlimit(resource.RLIMIT_NOFILE)[0] - SPARE_DESCRIPTORS) // 2)
         self.all: set[ClientConnection] = set()
         self.idle: OrderedDict[ClientConnection, None] = OrderedDict()  # without a request, oldest first
-        self.grace_seconds: float | None = None  # in a drain: how long an idle one may yet bring a request
+        self.grace_seconds: float | None = None  # in a drain, how long idle connections stay open
         self.drained = asyncio.Event()
 
     def make_room(self) -> None:
@@ -193,7 +196,10 @@ class ClientConnection:
             self._linger()
 
     def _linger(self, *_: object) -> None:
-        """Closing while an upload still comes would reset the connection, and destroy the answer."""
+        """Keep reading for a moment.
+
+        Closing during an upload would reset the connection, and lose the answer.
+        """
         assert self._close_by
         quiet = DRAINING_LINGER_SECONDS if self._clients.grace_seconds else LINGER_SECONDS
         self.alarm.set(min(quiet, self._close_by - monotonic()), self.close)

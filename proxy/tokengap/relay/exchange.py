@@ -41,7 +41,7 @@ class Exchange:
     _outflow: Outflow  # from RESPONDING or TUNNELLING on
     _tunnel: Tunnel  # in TUNNELLING
     _reusable: bool  # from RESPONDING on: upstream has not said that it will close
-    _keep_alive: bool  # from RESPONDING on: nor have we, to the client
+    _keep_alive: bool  # from RESPONDING on: we have not told the client that we will close
     _cut: Failure | None  # in FLUSHING: upstream's fault, kept until the client has all that came before
 
     def __init__(self, client: Connection, request: heads.Request, received_at: float) -> None:
@@ -244,7 +244,10 @@ class Exchange:
             self._leave_upstream(failures.upstream_cut(f"upstream {what} before the body's end"))
 
     def _was_certificate_refused(self) -> bool:
-        """It was if the connection ended with an alert, or at once and with no sign of acceptance."""
+        """Say whether upstream refused our certificate.
+
+        Then the connection ends with a TLS alert, or at once and with no sign of acceptance.
+        """
         tls, made_at = self._upstream.tls, self._observation.connected_at
         if not (self._state is State.WAITING and tls and tls.certificate_asked and made_at):
             return False
@@ -287,7 +290,7 @@ class Exchange:
         """No deadline can be set nearer than the shortest timeout, so reads need not touch the alarm."""
         settings = self._shared.settings
         usual = _UPLOAD_CHECK_SECONDS
-        if self._upload.body.done:  # Those of many streams fall together, which costs less.
+        if self._upload.body.done:  # The checks of many streams then coincide, which costs less.
             usual = 2 * kernel.PROBE_SECONDS
             usual -= monotonic() % (usual / _CHECK_TIMES)
         if self._state is State.TUNNELLING:

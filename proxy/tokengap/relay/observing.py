@@ -20,7 +20,7 @@ class Flow(Protocol):
 
 
 class BaseObservation:
-    """This class measures nothing. A request that is kept out of the figures and the log gets it as it is."""
+    """This class measures nothing. It is used for requests that stay out of the figures and the log."""
 
     # A subclass would otherwise have over 30 attributes, and Python would then give each object a large dict.
     __slots__ = (

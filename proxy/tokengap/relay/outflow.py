@@ -176,7 +176,7 @@ class Outflow:
             self._observation.see([(entry.payload, (entry.arrived_at, now, entry.delay))])
 
     def on_drain(self) -> None:
-        """The client has taken the read at the front of the queue."""
+        """Go on, now that the client has taken the read at the front of the queue."""
         while self.queue:
             self._dequeue(monotonic())
             if self.queue and not self._client.write(self.queue[0].out):

@@ -30,7 +30,7 @@ class Connection(Protocol):
 
 
 class Handler(Protocol):
-    """It answers one request. The two methods that take data return the bytes beyond that request."""
+    """It answers one request. Its two methods that take data return the bytes beyond that request."""
 
     def start(self, data: bytes) -> bytes: ...
     def on_client_data(self, data: bytes, ancillary: Ancillary, /) -> bytes: ...

@@ -23,7 +23,7 @@ HALF_CLOSED_SECONDS = 5.0  # of quiet, once one side has closed and the other ha
 
 
 class Tunnel:
-    """`on_end` is told which side ended it, and how."""
+    """One WebSocket. `on_end` is told which side ended it, and how."""
 
     def __init__(
         self,

@@ -37,7 +37,7 @@ class Upload:
         payload, used = self.body.decode(data)
         out = payload
         if isinstance(self.body, bodies.Chunked):
-            # Framed anew, so that upstream cannot read the body's end differently from us.
+            # The body is framed anew, so that upstream cannot read the body's end differently from us.
             out = bodies.chunk(payload) + (bodies.last_chunk(self.body.trailers) if self.body.done else b"")
         if self._upstream is None:
             self._early += out

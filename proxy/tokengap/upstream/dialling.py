@@ -95,7 +95,10 @@ class Dialling:
         self._timer = self._loop.call_later(self._settings.connect_timeout / _TICKS, self._tick)
 
     def _tick(self) -> None:
-        """Only the time that others take counts against them: not our queue, nor a tick's lateness."""
+        """Count time towards the timeout.
+
+        Time in our own queue, or while our timer is late, does not count.
+        """
         if self._step is DialStep.COMPUTING:
             self._own_ticks += 1
         else:
@@ -143,7 +146,10 @@ class Dialling:
         raise ConnectionResetError(errno.ECONNRESET, _CLOSED)
 
     async def _tunnel(self, sock: socket.socket, proxy: ForwardProxy) -> None:
-        """Plain HTTP uses a tunnel too. Then the proxy cannot buffer, or pass for upstream."""
+        """Open a tunnel, even for plain HTTP.
+
+        Then the forward proxy cannot buffer, or answer in upstream's place.
+        """
         self._step, target = DialStep.TUNNELLING, self._settings.upstream.address
         await self._loop.sock_sendall(sock, headers.for_forward_proxy(str(target), proxy.credentials))
         buffer, data, status = heads.HeadBuffer(), b"", 100

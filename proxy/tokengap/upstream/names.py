@@ -27,7 +27,10 @@ class HostName:
         self._began_at = self._fresh_until = 0.0
 
     def take_turn(self) -> Endpoint | None:
-        """It never waits. It does look the name up, or kept connections would hide a new address."""
+        """Choose the next address without waiting.
+
+        This also starts a look-up, or kept connections would hide a new address.
+        """
         now = monotonic()
         if self._known and now >= self._fresh_until:
             self._look_up()
@@ -42,7 +45,7 @@ class HostName:
         return bool(self.rotation.endpoints)
 
     async def addresses(self, first: Endpoint | None) -> list[Endpoint]:
-        """Return them in the order in which to try them."""
+        """Return the addresses in the order in which to try them."""
         if not self.is_fresh:
             lookup = self._look_up()
             patience = self._began_at + PATIENCE_SECONDS - monotonic()

@@ -34,13 +34,19 @@ class Rotation:
         return chosen
 
     def order(self, first: Endpoint | None, now: float) -> list[Endpoint]:
-        """Order them for trying. Those that rest come last, so a request fails only if every one does."""
+        """Order the addresses.
+
+        Those that failed lately come last, so a request fails only if every one does.
+        """
         if first not in self.endpoints:
             first = self.take_turn(now)
         return sorted(self.endpoints, key=lambda endpoint: (endpoint != first, self._rank(endpoint, now)))
 
     def note_connection(self, tried: Sequence[Endpoint], now: float) -> None:
-        """The last took it. The others refused or were slow, and now rest. So one is always left."""
+        """Note that the last of these addresses took the connection.
+
+        The others refused or were slow, and now rest. So one address is always left.
+        """
         *passed_over, endpoint = tried
         for each in passed_over:
             if each in self.endpoints:

@@ -10,7 +10,7 @@ Json = dict[str, Any]
 DATASOURCE = {"type": "prometheus", "uid": "${datasource}"}
 GRID_WIDTH = 24
 _CAUSES = {"model": "orange", "upstream_buffer": "blue", "proxy": "red", "client": "purple"}
-_COLOURS = {  # of the series that a legend stands for
+_COLOURS = {  # by a series' legend
     "{{cause}}": _CAUSES,
     "{{verdict}}": {"smooth": "green"} | _CAUSES,
     "{{result}}": {"failed": "red", "refused": "purple", "buffered": "blue", "stalled": "orange"}

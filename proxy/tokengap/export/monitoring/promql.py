@@ -67,16 +67,19 @@ class Scope:
         return f"1 - {self.rate(histogram + '_bucket', edge)} / {self.rate(histogram + '_count')}"
 
     def budget(self, name: str) -> str:
-        """Take the highest, since replicas disagree during a rollout."""
+        """Give a budget. Replicas disagree during a rollout, so this takes the highest."""
         return self.highest("model_budget_seconds", f'budget="{name}"')
 
     def over_budget(self, name: str) -> str:
-        """Give the share of samples over it. The proxy counts them, so it is exact whatever the buckets."""
+        """Give the share of samples over a budget.
+
+        The proxy counts them, so it is exact whatever the buckets.
+        """
         matcher = f'budget="{name}"'
         return f"{self.rate('budget_exceeded_total', matcher)} / {self.rate('budget_samples_total', matcher)}"
 
     def count(self, counter: str, *matchers: str) -> str:
-        """`increase` alone would miss what a new model or pod counted before its first scrape."""
+        """Count a counter's events. `increase` alone would miss those before a new series' first scrape."""
         return self.across("sum", self._counted(counter, *matchers))
 
     def _counted(self, counter: str, *matchers: str) -> str:
@@ -98,14 +101,14 @@ class Scope:
         return self.across("sum", f"{self._counted('answers_total', *answers)}\nor {hanging}\nor {timed_out}")
 
     def denied(self, *matchers: str) -> str:
-        """Count those with a 4xx other than 429."""
+        """Count the requests with a 4xx other than 429."""
         statuses = self.count("responses_total", *matchers, 'api!="other"', 'code=~"4.."', 'code!="429"')
         return nested(f"{statuses} > 0\nor\n{self.count('denied_total', *matchers)}")
 
     def shut_out(self, least: int, *matchers: str) -> str:
         """Give the share of requests with a 4xx, where that is nearly all and few have a result.
 
-        One inside a 200 counts only as upstream's error. Any other error would have a result.
+        A 4xx inside a 200 is counted only as an upstream error. Every other error has a result.
         """
         errors = self.increase("requests_total", *matchers, 'api!="other"', 'outcome="upstream_error"')
         asked = self.count("asked_total")
@@ -114,5 +117,5 @@ class Scope:
         return f"clamp_max({denied}\n/ {asked}, 1) >= {DENIED_SHARE}\n{few_results}"
 
     def goodput(self) -> str:
-        """It is rounded, so that 95 of 100 is not slightly under 0.95."""
+        """Give the goodput. It is rounded, so that 95 of 100 is not slightly under 0.95."""
         return "round" + nested(f"1 - {self.harmed()}\n/ {self.callers()},\n1e-6")

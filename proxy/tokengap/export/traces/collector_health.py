@@ -1,7 +1,7 @@
 """Say whether spans are getting through, once and in our own words.
 
 The SDK reports trouble only by logging it: at every retry, with tracebacks, and with the text of headers,
-which may be a collector's key or a caller's `tracestate`. This handler stands in for all of that.
+which may be a collector's key or a client's `tracestate`. This handler stands in for all of that.
 """
 
 import logging
@@ -14,7 +14,10 @@ logger = logging.getLogger("tokengap")
 
 
 def _reason(record: logging.LogRecord) -> str:
-    """Go by the arguments' types, since an exception's text can quote the URL or a header."""
+    """Say why sending failed.
+
+    Only types are used, because an exception's text can quote the URL or a header.
+    """
     for argument in record.args if isinstance(record.args, tuple) else ():
         if isinstance(argument, int) and 400 <= argument < 600:
             return f"HTTP {argument}"

@@ -28,7 +28,7 @@ from tokengap.ipc.messages import Finished
 MAX_QUEUED_BYTES = 16 << 20
 ANSWER_SECONDS = 1.0  # at exit, for the collector to take each batch
 LAST_CHANCE_SECONDS = 0.2  # the same, for one that is known to be failing
-FLUSH_SECONDS = 5.0  # and for all the batches
+FLUSH_SECONDS = 5.0  # at exit, for all the batches together
 
 logger = logging.getLogger("tokengap")
 

@@ -48,7 +48,8 @@ def describe(finished: Finished, settings: Settings) -> SpanFields:
     attributes = _own(logged) | _http(record, settings.upstream)
     gen_ai = _gen_ai(record, settings.upstream)
     if gen_ai and finished.trace_context and not settings.span_tokens:
-        # Phoenix adds up the tokens of every span that it takes for an LLM's, and the caller's has them too.
+        # Phoenix adds up the tokens of every span that it takes for an LLM's, and the client's span has them
+        # too.
         attributes["openinference.span.kind"] = "CHAIN"
     if finished.timeline:
         timeline = _thinned(msgspec.to_builtins(finished.timeline.columns()), record.stalls or [])
@@ -108,7 +109,7 @@ def _gen_ai(record: Record, upstream: Upstream) -> dict[str, Any]:
 
 
 def _error_type(record: Record) -> str | None:
-    """A caller who hangs up has cancelled, which the HTTP conventions do not count as an error."""
+    """Return the span's error type. In the HTTP conventions, a client that disconnects is not an error."""
     status = record.real_status
     if record.outcome in (Outcome.OK, Outcome.UPSTREAM_ERROR) and status >= 400:
         return str(status)

@@ -22,7 +22,10 @@ logger = logging.getLogger("tokengap")
 
 
 def _otlp_variable(environ: Mapping[str, str], ending: str) -> tuple[str, str]:
-    """Return its name and value. The one for traces beats the one for all signals, and empty is unset."""
+    """Return a variable's name and value.
+
+    The variable for traces overrides the one for all signals. An empty one counts as unset.
+    """
     for name in (f"OTEL_EXPORTER_OTLP_TRACES_{ending}", f"OTEL_EXPORTER_OTLP_{ending}"):
         if value := environ.get(name, "").strip():
             break

@@ -21,7 +21,7 @@ class ProbeHop(Hop[ProbeRun]):
 @dataclass(frozen=True)
 class FoundBuffer:
     hop: ProbeHop
-    inner: ProbeHop | None  # the last before it that did not buffer
+    inner: ProbeHop | None  # the nearest hop on the model's side that did not buffer
     side: Side | None
     held_ms: float
     basis: Evidence
@@ -29,7 +29,7 @@ class FoundBuffer:
 
 
 def first_buffer(hops: list[ProbeHop]) -> FoundBuffer | None:
-    """On the way, this compares each hop's runs with those of the last clear hop."""
+    """Return the first buffer. Each hop's runs are also compared with those of the last clear hop."""
     found: FoundBuffer | None = None
     inner: ProbeHop | None = None
     for hop in hops:

@@ -59,7 +59,10 @@ async def probe(plan: Plan, progress: Callable[[str], None]) -> tuple[str | None
 
 
 async def _listed_model(plan: Plan, progress: Callable[[str], None]) -> str | None:
-    """Many servers with a single model need no name. If a server is down, its stream will show that."""
+    """Return the first model that a hop lists.
+
+    Finding none is no error: many servers with one model need no name, and a server that is down fails later.
+    """
     client = replace(plan.client, timeout_seconds=min(_LISTING_SECONDS, plan.client.timeout_seconds))
     for target in plan.targets:
         if target.models_path:
@@ -79,7 +82,7 @@ def _hopeless(hop: ProbeHop) -> bool:
 
 
 async def _run(plan: Plan, target: Destination, bodies: list[Body]) -> ProbeRun:
-    """It drops from `bodies` those that the hop refuses."""
+    """Send one request and measure it. The bodies that the hop refuses are removed from `bodies`."""
     while (
         recording := await plan.client.record(target, target.path, bodies[0])
     ).status in _REFUSED and bodies[1:]:
@@ -92,7 +95,7 @@ async def _run(plan: Plan, target: Destination, bodies: list[Body]) -> ProbeRun:
 
 
 async def _proxy_record(admin: Admin, recording: Recording) -> Record | None:
-    """A gateway may drop the proxy's id from the response, or ours from the request. Either will do."""
+    """Fetch the proxy's record by the proxy's id or by ours, because a gateway may drop either one."""
     began, id = monotonic(), recording.header("x-tokengap-id")
     while True:
         record = await admin.explained(id) if id.isalnum() else None

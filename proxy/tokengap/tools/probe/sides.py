@@ -54,7 +54,7 @@ class ProbeRun(Run):
             sides.transit_ms = round(max(0.0, transit), 3)
 
     def compare_with(self, nearer: list[Record]) -> None:
-        """`nearer` has the records of a clear hop before this one. The proxy's own record is better."""
+        """Look for merged chunks, against the proxy's record or else those of a `nearer` clear hop."""
         nearer = [self.sides.record] if self.sides else nearer
         holds = [hold for each in nearer if (hold := hold_by_merging(each, self.record, self.stall_ms))]
         if holds and len(holds) == len(nearer):
@@ -64,7 +64,10 @@ class ProbeRun(Run):
 
     @property
     def held_sides(self) -> dict[Side, Hold]:
-        """They are in order from the model outwards, but a hold throughout comes before a brief one."""
+        """Return the sides that held chunks.
+
+        Constant holds come first, and then the order is from the model outwards.
+        """
         held = [(side, hold) for side, hold in self.sides.holds.items() if hold.held] if self.sides else []
         return dict(sorted(held, key=lambda each: not each[1].throughout))
 
@@ -78,7 +81,10 @@ class ProbeRun(Run):
 
     @property
     def longest_hold(self) -> Hold | None:
-        """It may be too short to count. Where there are two buffers, `hold` is the first one's."""
+        """Return the longest hold, even if it is too short to count.
+
+        With two buffers, `hold` is that of the first buffer, and may be shorter.
+        """
         return max(self.held_sides.values(), key=lambda hold: hold.longest_ms, default=self.seen)
 
     @property

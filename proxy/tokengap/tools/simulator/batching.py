@@ -22,7 +22,10 @@ class Sequence:
 
 
 class Batch:
-    """Its costs and limits are those of its oldest request. `lost_seconds` counts the engine's pauses."""
+    """The running requests.
+
+    Its costs and limits are those of its oldest request. `lost_seconds` counts the engine's pauses.
+    """
 
     def __init__(self, lost_seconds: Callable[[], float]) -> None:
         self._lost_seconds = lost_seconds
