@@ -72,8 +72,7 @@ LIMITS = tuple(
 LIMIT = {limit.name: limit for limit in LIMITS}
 PERCENTILE_LIMITS = tuple(limit for limit in LIMITS if limit.percent)
 
-# A stall counts for its main cause. But if a buffer added more than this to a model's stall, it gets that
-# part.
+# A stall counts for its main cause. But a buffer gets its own part of a model's stall, if that is over this.
 SHARED_STALL_MS = 150
 
 # What counts as an outage, in the findings and in the alert rules alike.
@@ -87,6 +86,5 @@ DENIED_IN_A_ROW = 10  # it takes this many recent denials to outweigh earlier go
 # Names that were never served may be typing errors or come from a scanner, so they need more denials.
 UNSERVED_REQUESTS = 20
 UNSERVED_SHARE = 0.1
-# Scanners also use other protocols. So refused connections must be this share of themselves plus the
-# requests.
+# Scanners also use other protocols, so refusals must be this share of all refusals and requests together.
 REFUSED_PROTOCOL_SHARE = 0.1

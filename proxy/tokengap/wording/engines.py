@@ -79,7 +79,8 @@ def _load(engine: Engine) -> str:
 
 def same_overload(engine: Engine) -> str:
     """Return the advice for a finding whose cause and fix an earlier finding has given."""
-    return f"The cause is the load on {name_of(engine)}. The fix is the same as for that load, above."
+    spread = _spread(engine, engine.peaks[0].per_second).capitalize()
+    return f"The cause is the load on {name_of(engine)}. {spread}, or follow the advice above."
 
 
 def overload(engine: Engine, harm: Harm) -> Words:
@@ -106,19 +107,22 @@ def _admission(engine: Engine) -> Words:
     )
 
 
+def _replicas_needed(engine: Engine, load: float) -> int:
+    return max(2, math.ceil(load / (engine.capacity_per_second or math.inf)))
+
+
+def _spread(engine: Engine, load: float) -> str:
+    return f"spread this load over {_replicas_needed(engine, load)} replicas like this one"
+
+
 def _fix(engine: Engine, load: float, *, queued: bool) -> str:
     """Say what would give the engine enough capacity for `load`, in requests a second."""
-
-    def needed(capacity: float) -> int:
-        return math.ceil(load / capacity)
-
-    engines = max(2, needed(engine.capacity_per_second or math.inf))
-    more = f"spread this load over {engines} replicas like this one"
+    engines, more = _replicas_needed(engine, load), _spread(engine, load)
     if queued:
         return f"{_admission(engine).advice} Or {more}."
     if not (smaller := engine.smaller_steps):
         return f"{more.capitalize()}, or send fewer or shorter requests."
-    tokens, with_limit = smaller.prefill_tokens_per_step, needed(smaller.capacity_per_second)
+    tokens, with_limit = smaller.prefill_tokens_per_step, math.ceil(load / smaller.capacity_per_second)
     without = "as it does without it" if with_limit == engines else f"or {engines} without it"
     then = f"This load needs {with_limit} replicas with that limit, {without}."
     return (

@@ -42,7 +42,7 @@ def finding(
             callers, (text, fix) = None, _of_percentiles(found, harm, by_model)
         case Topic.STALL_TIME if harm.cause:
             callers, fix = 0 if found.minor else None, advice.words(harm).advice
-            text = _of_stall_time(found, harm.cause, overall)
+            text = _of_stall_time(found, harm, harm.cause, overall)
         case _:
             callers, (text, fix) = 0 if found.minor else None, _of_unmeasured(found, overall)
     text, fix = with_cause(f"{text}.", fix, found, overloaded)
@@ -139,11 +139,15 @@ def _of_percentiles(found: Conclusion, harm: Harm, by_model: Mapping[str, Figure
     return Words(says, advice.for_harm(harm, found.circumstance))
 
 
-def _of_stall_time(found: Conclusion, cause: Cause, overall: Figures) -> str:
+def _of_stall_time(found: Conclusion, harm: Harm, cause: Cause, overall: Figures) -> str:
     spent_ms, total_ms = overall.stall_ms[cause], sum(overall.stall_ms.values())
     text = f"{CULPRITS[cause].capitalize()} caused {duration(spent_ms)} of stalls"
     text += f" in {found.count:,} of {count(found.among, 'stream')}" if found.count else ""
-    return f"{text}. That is {percent(spent_ms, total_ms)} of all stall time"
+    text += f", mostly {detail.says}" if (detail := advice.of_detail(harm)) else ""
+    return (
+        f"{text}. That is {percent(spent_ms, total_ms)} of all stall time. A stall is a gap over"
+        " `--stall-threshold`, and it can harm a request only if it is over `--max-gap-budget`"
+    )
 
 
 def _of_unmeasured(found: Conclusion, overall: Figures) -> Words:

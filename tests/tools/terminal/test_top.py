@@ -70,7 +70,9 @@ def test_replicas_give_what_one_proxy_with_all_their_traffic_would(tokengap, sta
     for key in ("goodput", "budgets", "results", "stall_ms", "models", "tags"):
         assert merged["summary"][key] == whole[key]
     assert [(each["admin"], each["harm_share"]) for each in merged["replicas"]] == [(b, 1), (a, 0)]
-    assert any(f"{b}` holds 100% of the harm" in each["text"] for each in merged["summary"]["findings"])
+    assert any(
+        f"{b}` has 100% of all harmed requests" in each["text"] for each in merged["summary"]["findings"]
+    )
 
 
 def test_healthy_replicas_do_not_hide_a_failing_one(tokengap, start):

@@ -48,8 +48,7 @@ def describe(finished: Finished, settings: Settings) -> SpanFields:
     attributes = _own(logged) | _http(record, settings.upstream)
     gen_ai = _gen_ai(record, settings.upstream)
     if gen_ai and finished.trace_context and not settings.span_tokens:
-        # Phoenix adds up the tokens of every span that it takes for an LLM's, and the client's span has them
-        # too.
+        # Phoenix adds up the tokens of every LLM span, and the client's own span already has them.
         attributes["openinference.span.kind"] = "CHAIN"
     if finished.timeline:
         timeline = _thinned(msgspec.to_builtins(finished.timeline.columns()), record.stalls or [])
