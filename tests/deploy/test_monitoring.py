@@ -111,7 +111,7 @@ def test_a_model_stall_reaches_alertmanager_with_its_cause(stack):
     for name in STALL_ALERTS:
         (alert,) = received(stack, name, "stalling")  # one, though two replicas saw it
         assert alert["labels"]["cause"] == "model"
-        assert alert["annotations"]["summary"].endswith("Leading cause: model.")
+        assert alert["annotations"]["summary"].endswith("Main cause: model.")
     assert "TokengapUpstreamBuffering" not in ever_fired(stack, "stalling")
 
 

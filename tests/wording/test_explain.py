@@ -131,7 +131,7 @@ STORIES = {  # a record, what its story must say, and what it must not
     "slow": (
         record(chunks=50, tpot_ms=110),
         ["bad: The tokens came too slowly", "110 ms on average", "100 ms (--tpot-budget)"],
-        ["stutter"],
+        ["the clients may buffer"],
     ),
     "so slow that each gap is a stall": (
         record([stall(gap_ms=400)] * 20, chunks=21, tpot_ms=400, concurrency=8),
@@ -195,7 +195,7 @@ STORIES = {  # a record, what its story must say, and what it must not
     "a cut prompt": (
         record(request_bytes=400_000, input_tokens=4096),
         ["400,000 bytes", "only 4,096 input tokens", "Images, audio", "OLLAMA_CONTEXT_LENGTH"],
-        ["stutter"],
+        ["the clients may buffer"],
     ),
     "a long prompt": (record(request_bytes=400_000, input_tokens=60_000), [], ["cut"]),
     "a short prompt with many settings": (record(request_bytes=900, input_tokens=9), [], ["cut"]),

@@ -28,7 +28,7 @@ _SAFE_TO_REPEAT = (b"GET", b"HEAD", b"OPTIONS")
 _UPLOAD_CHECK_SECONDS = 0.25
 _CHECK_TIMES = 100  # in the time between two checks of one stream
 _REFUSAL_SECONDS = 0.5  # a server refuses a client certificate within a round trip
-_VANISHED = "is gone: its host stopped answering"
+_VANISHED = "vanished: its host no longer answers"
 
 logger = logging.getLogger("tokengap")
 
