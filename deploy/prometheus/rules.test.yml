@@ -6,7 +6,7 @@ rule_files: [rules.yml]
 evaluation_interval: 30s
 
 tests:
-  - name: half of a small model's callers are refused, beside a busy healthy one
+  - name: half of a small model's requests are refused, beside a busy healthy one
     interval: 1m
     input_series:
       - &objective {series: 'tokengap_good_objective_ratio{job="tokengap", model="m"}', values: 0.95+0x120}
@@ -43,7 +43,7 @@ tests:
               runbook_url: docs/runbook.md#tokengapgoodputlow
       - {alertname: TokengapGoodputLow, eval_time: 21m}
 
-  - name: a new pod has failed 40 callers by its first scrape, and they stop trying
+  - name: a new pod has failed 40 requests by its first scrape, and they stop trying
     interval: 1m
     input_series:
       - *objective
@@ -71,7 +71,7 @@ tests:
       - {alertname: TokengapGoodputLow, eval_time: 85m}
       - {alertname: TokengapGoodputLow, eval_time: 93m}
 
-  - name: a quiet model fails its one caller in four minutes, until one is served
+  - name: a quiet model fails its one request in four minutes, until one is served
     interval: 1m
     input_series:
       - *objective
@@ -88,7 +88,7 @@ tests:
               runbook_url: docs/runbook.md#tokengapgoodputlow
       - {alertname: TokengapGoodputLow, eval_time: 41m}
 
-  - name: a quiet model fails one caller in four for hours, and never five in a window
+  - name: a quiet model fails one request in four for hours, and never five in a window
     interval: 1m
     input_series:
       - *objective
@@ -105,7 +105,7 @@ tests:
               runbook_url: docs/runbook.md#tokengapgoodputslowburn
       - {alertname: TokengapGoodputSlowBurn, eval_time: 106m}
 
-  - name: four harmed callers wake nobody, nor does a model at its objective
+  - name: four harmed requests wake nobody, nor does a model at its objective
     interval: 1m
     input_series:
       - *objective
@@ -120,7 +120,7 @@ tests:
     alert_rule_test:
       - {alertname: TokengapGoodputLow, eval_time: 14m}
 
-  - name: a model is unloaded, while a tenth of another's callers have a bad key
+  - name: a model is unloaded, while a tenth of another's requests have a bad key
     interval: 1m
     input_series:
       - {series: 'tokengap_asked_total{job="tokengap", model="busy"}', values: 0+100x30}
@@ -156,7 +156,7 @@ tests:
               runbook_url: docs/runbook.md#tokengaprequestsdenied
       - {alertname: TokengapRequestsDenied, eval_time: 25m}
 
-  - name: a scanner among real callers wakes nobody
+  - name: a scanner among real requests wakes nobody
     interval: 1m
     input_series:
       - {series: 'tokengap_asked_total{job="tokengap", model="busy"}', values: 0+100x30}

@@ -89,7 +89,9 @@ def test_a_silent_stream_is_listed_and_a_frozen_worker_is_named(start, simulator
                 lambda: f"Worker {worker} has been frozen" in api(proxy, "summary")["findings"][0]["text"]
             )
             assert api(proxy, "summary")["instance"]["workers"][0]["requests"] == 1
-            assert "frozen" in json.loads(get(f"{proxy.admin}/api/streams/{id}")[1])["advice"][0]
+            missing = json.loads(get(f"{proxy.admin}/api/streams/{id}")[1])
+            assert missing["frozen"]
+            assert "frozen" in missing["advice"][0]
         finally:
             os.kill(worker, signal.SIGCONT)
 

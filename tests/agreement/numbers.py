@@ -84,7 +84,7 @@ def assert_same(one, other):
     for name, budget in ours["budgets"].items():
         for key in ("budget_ms", "by_model", "samples", "over", "met"):
             assert budget.get(key) == theirs["budgets"][name].get(key), (name, key)
-    assert [e for e in ours["tags"] if e["callers"]] == [e for e in theirs["tags"] if e["callers"]]
+    assert ours["tags"] == theirs["tags"]
     assert ours["findings"] == theirs["findings"]
     for our_ids, their_ids in zip(one.lists, other.lists, strict=True):
         assert None in (our_ids, their_ids) or our_ids == their_ids

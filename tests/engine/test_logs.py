@@ -62,6 +62,21 @@ def test_real_vllm_has_a_fit():
     assert predicted(engine, 0.41)[1] == pytest.approx(70, rel=0.2)
 
 
+def test_one_models_overload_is_not_blamed_for_the_same_harm_of_another(tmp_path):
+    lines = lines_of("overload")
+    stalled = next(each for each in lines if each["result"] == "stalled")
+    others = [stalled | {"id": f"other-{number}", "model": "small"} for number in range(10)]
+    findings = report(written(tmp_path / "log", [*lines, *others]))["diagnosis"]["findings"]
+    assert [
+        each["text"] for each in findings if "The load on" in each["text"] and "small" in each["text"]
+    ] == []
+    assert (findings[0]["text"][:27], findings[0]["model"]) == (
+        "The load on `llama-70b-sim`",
+        "llama-70b-sim",
+    )
+    assert any(each["text"].startswith("10 of 10 requests for `small` were stalled") for each in findings)
+
+
 def test_an_overload_says_that_load_rose_and_what_would_cure_it():
     found, engine = first_finding("overload"), engine_of("overload")
     [peak] = engine["peaks"]

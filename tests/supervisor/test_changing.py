@@ -132,8 +132,14 @@ def test_with_nobody_to_take_over_from_it_starts_and_warns_of_what_it_passes_ove
         "--take-over",
         "--workers=2",
         "--workers=1",
+        *["--config=/dev/null"] * 2,
         env={"HTTPS_PROXY": "http://u:SECRET@127.0.0.1:1"},
     )
-    for phrase in ("--workers is given 2 times", "HTTPS_PROXY is set", "--upstream-proxy"):
+    for phrase in (
+        "--workers is given 2 times",
+        "--config is given 2 times",
+        "HTTPS_PROXY is set",
+        "--upstream-proxy",
+    ):
         assert phrase in proxy.stderr
     assert "SECRET" not in proxy.stderr

@@ -2,11 +2,15 @@ import pytest
 from msgspec.structs import replace
 
 from tests.support.records import record, stall, without_output
+from tokengap.ipc.messages import Progress
 from tokengap.judge.counting import add_request, add_stalls
 from tokengap.judge.results import judge
+from tokengap.judge.running import judge_running
 from tokengap.judge.selection import Selection
 from tokengap.model.budgets import Budgets
 from tokengap.model.judgement import Harm, Judged, Judgement
+from tokengap.model.metrics import Target
+from tokengap.model.terms import Api
 from tokengap.model.traffic import ModelTraffic, Traffic
 from tokengap.wording.diagnosis import diagnose
 
@@ -211,3 +215,17 @@ def test_nothing_to_judge_is_not_green():
         == "warning: 9 streams were forwarded but not measured, because this proxy could not read the"
         " compression."
     )
+
+
+@pytest.mark.parametrize("first_at", [None, 1.0])
+def test_requests_that_hang_only_since_their_worker_froze_are_not_laid_on_the_model_server(first_at):
+    def told(quiet_since):
+        times = {"received_at": 0.5, "seen_at": 10.0, "first_at": first_at, "quiet_since": quiet_since}
+        progress = Progress(id="a", target=Target("m", Api.CHAT, True), stream=True, **times)
+        traffic = Traffic({judge_running(progress, Budgets(), 20.0, frozen_since=10.0).judgement: 6})
+        found = diagnose({"m": ModelTraffic(traffic, Budgets())}).findings[0]
+        return f"{found.level}: {found.text} {found.advice}"
+
+    assert told(9.9).startswith("bad: 6 of 6 requests for `m` are hanging now on a frozen worker")
+    assert "server" not in told(9.9)
+    assert "frozen" not in told(2.0)

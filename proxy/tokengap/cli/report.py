@@ -110,7 +110,7 @@ def _pairs(context: click.Context, option: click.Parameter, typed: tuple[str, ..
     "--max-regression",
     metavar="PERCENT",
     callback=_share,
-    help="Exit 1 if a model is this much slower than the baseline at equal work, 2 if none can be compared.",
+    help="Exit 1 if a model is this much slower than the baseline for the same work; 2 if that is unknown.",
 )
 @click.option("--tokens", metavar="N", type=click.IntRange(1, 10**9), help="Estimate an answer of N tokens.")
 @json_option

@@ -33,11 +33,10 @@ def _option(setting: Setting) -> click.Option:
 
 def _last_of_each(flags: dict[str, Any]) -> dict[str, Any]:
     for name, given in flags.items():
-        if isinstance(given, tuple) and not SETTINGS[name].repeatable:
+        if isinstance(given, tuple) and not (name in SETTINGS and SETTINGS[name].repeatable):
             if len(given) > 1:
-                logger.warning(
-                    "%s is given %d times, and only the last is used", SETTINGS[name].flag, len(given)
-                )
+                flag = "--" + name.replace("_", "-")
+                logger.warning("%s is given %d times, and only the last is used", flag, len(given))
             flags[name] = given[-1] if given else None
     return flags
 
@@ -94,8 +93,10 @@ def prepare(
 
 
 @click.command(params=[_option(setting) for setting in SETTINGS.values()])
-@click.option("--config", metavar="FILE.toml", help="Read settings from this file, and again at SIGHUP.")
-def command(config: str | None, **flags: Any) -> None:
+@click.option(
+    "--config", metavar="FILE.toml", multiple=True, help="Read settings from this file, and again at SIGHUP."
+)
+def command(**flags: Any) -> None:
     """Run the proxy in front of an LLM server.
 
     Each setting is also an environment variable and a key in the config file: --stall-threshold is
@@ -108,6 +109,7 @@ def command(config: str | None, **flags: Any) -> None:
     logging.basicConfig(format="%(message)s", handlers=[StderrHandler()])
     logger.setLevel(logging.INFO)
     flags = _last_of_each(flags)
+    config = flags.pop("config")
     settings, ports = prepare(flags, os.environ, config)
     _warn_of_forward_proxy(settings, os.environ)
     sys.exit(uvloop.run(Supervisor(settings, ports, lambda: load(flags, os.environ, config)).run()))

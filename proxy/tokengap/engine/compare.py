@@ -1,4 +1,4 @@
-"""Is one engine slower than another, or than it was? Compare them at equal work."""
+"""Is one engine slower than another, or than it was? Compare them for the same work."""
 
 import math
 from collections import defaultdict

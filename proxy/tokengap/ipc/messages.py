@@ -56,7 +56,7 @@ class Finished(Value, array_like=True):
     started: float  # Unix time
     received_at: float  # on the monotonic clock, which all processes share
     timeline: TimelineRows | None = None
-    trace_context: dict[str, str] | None = None  # the caller's traceparent and tracestate
+    trace_context: dict[str, str] | None = None  # the client's traceparent and tracestate
 
     @property
     def ended(self) -> float:
@@ -86,8 +86,8 @@ class Progress(Value, kw_only=True, array_like=True):
     seen_at: float
     first_at: float | None = None  # the arrival of its first output
     last_at: float | None = None  # and of its latest
-    quiet_since: float | None = None  # since when its caller has been waiting, if it is
-    excused: bool = False  # that wait is the caller's own, or the stream accounts for it
+    quiet_since: float | None = None  # since when its client has been waiting, if it is
+    excused: bool = False  # that wait is the client's own, or the stream accounts for it
     silences: list[Silence] = []  # those over the stall threshold, since its last Progress
 
     @property

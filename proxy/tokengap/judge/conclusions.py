@@ -56,7 +56,7 @@ class Conclusion(Value):
     models: list[str]  # those that it names, the most affected first
     among: int = 0  # the requests that these are a part of
     harm: Harm | None = None  # what to advise on
-    blockers: list[tuple[str, int]] = []  # the id of each, and the callers that it harmed
+    blockers: list[tuple[str, int]] = []  # the id of each, and the requests that it harmed
     circumstance: Circumstance | None = None  # of most of them
     missed: list[Missed] = []
     shut_out: ShutOut | None = None
@@ -91,10 +91,10 @@ class Evidence(NamedTuple):
         return {name: each for name, each in self.models.items() if not each.served}
 
 
-def conclusions(evidence: Evidence) -> list[Conclusion]:
-    """Those about callers come first, the largest leading. A new kind is a function that is listed here."""
+def conclusions(evidence: Evidence, split: Callable[[Conclusion], list[Conclusion]]) -> list[Conclusion]:
+    """Those about harmed requests come first, the largest leading. A new kind is a function listed here."""
     rules = (_harms, _denials, _denied_tags, _refused_protocols, _failed_calls)
-    of_callers = [each for rule in rules for each in rule(evidence)]
+    of_callers = [part for rule in rules for each in rule(evidence) for part in split(each)]
     others = [each for rule in (_tags, _percentiles, _stall_time, _unmeasured) for each in rule(evidence)]
     return sorted(of_callers, key=lambda each: -each.weight) + others
 
@@ -181,7 +181,7 @@ def worst_blockers(traffic: Traffic) -> list[tuple[str, int]]:
 
 
 def _denials(evidence: Evidence) -> Iterator[Conclusion]:
-    """Where nobody is shut out, it warns of the names that deny their few callers."""
+    """Where nobody is shut out, it warns of the names that deny their few requests."""
     outages = {
         name: outage for name, each in evidence.models.items() if (outage := each.shut_out.get(EVERYONE))
     }
@@ -218,7 +218,7 @@ def about_denials(
 
 
 def _refused_protocols(evidence: Evidence) -> Iterator[Conclusion]:
-    """No request was read, so these callers have no model and no result."""
+    """No request was read, so these connections have no model and no result."""
     for protocol, refused in evidence.total.by(lambda j: j.setup_fault).items():
         if protocol in REFUSED_PROTOCOLS:
             bad = (

@@ -138,7 +138,7 @@ def lately_shut_out(
         test(with_denials, tag, asked)
     for name in with_denials:
         test([name], EVERYONE, latest[name])
-    if len(with_denials) > 1:  # one key serves many models, which may each have few callers
+    if len(with_denials) > 1:  # one key serves many models, which may each have few requests
         last_denied = [name for name in with_denials if max(latest[name], key=BEGAN)[1]]
         test(last_denied, EVERYONE, (each for asked in latest.values() for each in asked))
     return found

@@ -139,8 +139,3 @@ def tag_rows(total: Traffic, shut_out: Mapping[str, ShutOut]) -> list[TagValue]:
             counts = {"callers": callers[key], "harmed": harmed[key], "denied": denied[key]}
             rows.append(TagValue(tag=tag, value=value, shut_out=in_outage[key], **counts))
     return rows
-
-
-def tag_values(total: Traffic, shut_out: Mapping[str, ShutOut]) -> list[TagValue]:
-    """Return the rows that have judged requests, and so have a share of harm to compare."""
-    return [each for each in tag_rows(total, shut_out) if each.callers]

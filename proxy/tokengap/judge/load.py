@@ -1,14 +1,16 @@
 """Which harm an engine's load explains, and which engines are nearly full."""
 
 import math
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from tokengap.judge.conclusions import Conclusion, Topic
+from tokengap.judge.conclusions import Conclusion, Topic, about_harm
 from tokengap.model.engine import Engine
 from tokengap.model.judgement import Harm
 from tokengap.model.terms import Cause, Reason, Result, TtftPart
+from tokengap.model.traffic import Models
 
 NEARLY_FULL = 0.8  # of the capacity
 UNEXPLAINED_SHARE = 0.1  # if more of the time per token is unexplained, load is not the only cause
@@ -49,11 +51,25 @@ def with_peaks_of(engine: Engine, since: str, until: str) -> Engine:
     return replace(engine, peaks=peaks, results_of_peaks=list(Result))
 
 
-def overloaded_behind(found: Conclusion, engines: Iterable[Engine]) -> Engine | None:
+def overloaded_behind(found: Conclusion, engines: Sequence[Engine]) -> Engine | None:
     """Return the engine whose load explains a bad conclusion: the one that was furthest over its capacity."""
     if not (found.level == "bad" and found.topic in (Topic.HARM, Topic.PERCENTILE) and found.harm):
         return None
     own = [each for each in engines if any(map(each.serves, found.models)) and _explains(each, found.harm)]
+    if not all(any(each.serves(model) for each in own) for model in found.models):
+        return None  # one model's load says nothing about another model
     worst = max(own, key=_peak_fullness, default=None)
     # A percentile's budget can be missed well within the capacity, which is about goodput.
     return None if worst and found.topic is Topic.PERCENTILE and _peak_fullness(worst) < 1 else worst
+
+
+def split_by_overload(found: Conclusion, models: Models, engines: Sequence[Engine]) -> list[Conclusion]:
+    """Models with the same harm share a conclusion, unless load explains it for only some of them."""
+    if not (found.topic is Topic.HARM and found.harm and found.models[1:]):
+        return [found]
+    groups = defaultdict[int, list[str]](list)
+    for name in found.models:
+        groups[id(overloaded_behind(replace(found, models=[name]), engines))].append(name)
+    if len(groups) == 1:
+        return [found]
+    return [about_harm(found.harm.kind, models, names, bad=True) for names in groups.values()]

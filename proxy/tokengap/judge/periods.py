@@ -26,7 +26,7 @@ class BadTime(NamedTuple):
     kind: Kind
     whole: Interval
     worst: Interval
-    began: bool  # enough callers came before it to show that
+    began: bool  # enough requests came before it to show that
     ended: bool
 
 
@@ -96,7 +96,7 @@ def _intervals(harmed: _Counts, callers: _Counts, tick: int) -> Iterator[Interva
 
 
 def _shows_edge(intervals: Iterable[Interval], bad: Interval) -> bool:
-    """Say whether so many callers come before the bad time that its harm would have hit a few of them."""
+    """Say whether so many requests come before the bad time that its harm would have hit a few."""
     outside = takewhile(lambda each: not bad.contains(each.start), intervals)
     return any(callers * bad.share >= 3 for callers in accumulate(each.callers for each in outside))
 

@@ -10,7 +10,7 @@ from tokengap.ipc.messages import Progress
 from tokengap.judge.past import Past
 from tokengap.judge.results import hang_of
 from tokengap.model.budgets import FEW_CALLERS, HUNG_SECONDS, HUNG_SHARE, Budgets
-from tokengap.model.judgement import Harm, Judgement
+from tokengap.model.judgement import ON_FROZEN_WORKER, Harm, Judgement
 
 # An unstreamed call is overdue after FAR_LONGER times its model's p99, but not before these times.
 FAR_LONGER = 3
@@ -41,6 +41,8 @@ def judge_running(progress: Progress, budgets: Budgets, now: float, frozen_since
         if progress.flowing and (frozen_since or (silent > budgets.stall_threshold and not waiting)):
             stalled = now - since
         harm = None if progress.excused else hang_of(waiting, silent * 1000, budgets)
+        if harm and frozen_since and not hang_of(waiting, (frozen_since - since) * 1000, budgets):
+            harm = ON_FROZEN_WORKER
     judgement = Judgement(
         harm=harm, api=progress.target.api, live=True, hung=bool(harm) and silent > HUNG_SECONDS
     )

@@ -69,6 +69,10 @@ class Harm(Struct, frozen=True, cache_hash=True, omit_defaults=True, gc=False):
         return "/".join((self.result or "hanging", *details))
 
 
+# The request hangs only since its worker froze, which says nothing about the model server.
+ON_FROZEN_WORKER = Harm(cause=Cause.PROXY)
+
+
 class Judgement(Struct, frozen=True, cache_hash=True, omit_defaults=True, gc=False):
     """Requests are counted by this. Each field has few values, so that many requests share a judgement."""
 

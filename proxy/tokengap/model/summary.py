@@ -59,7 +59,7 @@ class TagValue(Value, kw_only=True):
 
 
 class Finding(Value, kw_only=True):
-    """In `text` and `advice`, `backticks` mark names and what to type. A name is any caller's text."""
+    """In `text` and `advice`, `backticks` mark names and what to type. A name is any client's text."""
 
     level: Level
     text: str

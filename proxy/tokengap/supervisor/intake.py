@@ -156,7 +156,7 @@ class Intake:
         request.judgement = judgement
 
     def lose(self, running: Iterable[Progress], now: float) -> None:
-        """Their worker died. They have no record, but their callers were failed."""
+        """Their worker died. They have no record, but they count as failed."""
         for each in running:
             self.neighbours.forget(each.id)
             request = self.window.judged(

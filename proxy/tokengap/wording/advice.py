@@ -7,7 +7,7 @@ the evidence does not show the cause, the advice says so.
 from typing import NamedTuple
 
 from tokengap.model.circumstance import Circumstance
-from tokengap.model.judgement import WORKER_DIED, Harm
+from tokengap.model.judgement import ON_FROZEN_WORKER, WORKER_DIED, Harm
 from tokengap.model.terms import Cause, Outcome, Reason, Result, SetupFault, TtftPart, Unmeasured
 from tokengap.wording import buffers
 
@@ -134,6 +134,10 @@ _BUFFER = CULPRITS[Cause.UPSTREAM_BUFFER]
 _KINDS = {
     Harm(when="start"): Words("{are} hanging now, with no first token yet", _NO_START),
     Harm(when="midway"): Words("{are} hanging now, in the middle of an answer", _NO_MORE),
+    ON_FROZEN_WORKER: Words(
+        "{are} hanging now on a frozen worker of this proxy",
+        "Check this proxy's host for CPU throttling, swapping or a stopped process.",
+    ),
     Harm(when="whole"): Words(
         "{are} waiting far longer than usual for an answer that is not streamed",
         f"{_NO_START} The answers may also have become much longer.",

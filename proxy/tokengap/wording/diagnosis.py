@@ -7,8 +7,8 @@ from msgspec.structs import asdict, replace
 
 from tokengap.judge.conclusions import Evidence, conclusions
 from tokengap.judge.denials import shut_out_tags, with_outages
-from tokengap.judge.figures import figures, model_figures, tag_values
-from tokengap.judge.load import overloaded_behind
+from tokengap.judge.figures import figures, model_figures, tag_rows
+from tokengap.judge.load import overloaded_behind, split_by_overload
 from tokengap.model.budgets import Budgets
 from tokengap.model.engine import Engine
 from tokengap.model.summary import Diagnosis, Finding, Level
@@ -26,8 +26,9 @@ def diagnose(
     total = Traffic.sum(each.traffic for each in models.values())
     overall = figures(total, models.values(), usual or Budgets())
     shut_out = shut_out_tags(models)
-    tags = tag_values(total, shut_out)
-    concluded = conclusions(Evidence(models, total, by_model, overall, tags, shut_out))
+    tags = tag_rows(total, shut_out)
+    evidence = Evidence(models, total, by_model, overall, [each for each in tags if each.callers], shut_out)
+    concluded = conclusions(evidence, lambda each: split_by_overload(each, models, engines))
     found, told = list(more), list[Engine]()
     for each in concluded:
         overloaded = overloaded_behind(each, engines)

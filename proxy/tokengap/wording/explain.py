@@ -25,7 +25,7 @@ from tokengap.model.circumstance import Circumstance
 from tokengap.model.judgement import Harm, Timeout
 from tokengap.model.record import Record, Stall
 from tokengap.model.summary import Explained, Explanation, Level
-from tokengap.model.terms import Basis, Cause, Outcome, Result, TtftPart, Unmeasured, Verdict
+from tokengap.model.terms import Basis, Cause, Outcome, Result, TtftPart, Verdict
 from tokengap.model.units import count, duration, ms
 from tokengap.wording import advice, stall_words, timeouts
 from tokengap.wording.advice import CULPRITS
@@ -34,7 +34,7 @@ NOTABLE_HOLD_MS = 20  # a picture of the stream shows this much
 
 _HEADLINES = {
     Cause.MODEL: "The model stalled",
-    Cause.UPSTREAM_BUFFER: "A buffer before this proxy held the stream",
+    Cause.UPSTREAM_BUFFER: "A buffer between the model and this proxy held the stream",
     Cause.PROXY: "This proxy delayed the stream",
     Cause.CLIENT: "The client did not keep up",
 }
@@ -48,19 +48,6 @@ _ENDINGS = {
     Outcome.REJECTED: "This proxy refused the request",
     Outcome.SHUTDOWN: "This proxy stopped before the answer's end",
     Outcome.PROXY_ERROR: "This proxy failed",
-}
-_UNMEASURED = {
-    Unmeasured.ENCODING: (
-        "its compression could not be read",
-        "Install `tokengap[compression]`, or set `--unbuffer`.",
-    ),
-    Unmeasured.FORMAT: ("its events are in no format that tokengap can read", None),
-    Unmeasured.TOO_LARGE: ("one of its events was too large to read", None),
-    Unmeasured.OVERLOAD: (
-        "the worker was too busy to measure it",
-        "Raise `--workers`, or give the proxy more CPU.",
-    ),
-    Unmeasured.INTERNAL: ("measuring it failed", "Report this as a bug, with the proxy's standard error."),
 }
 _PARTS = {
     TtftPart.UPLOAD: "uploading the request",
@@ -180,9 +167,9 @@ def _output(draft: _Draft, record: Record) -> None:
     if record.empty:
         _empty(draft, record)
     if record.unmeasured:
-        why, fix = _UNMEASURED[record.unmeasured]
+        why, fix = advice.UNMEASURED[record.unmeasured]
         part = "rest of the stream" if record.chunks else "stream"
-        draft.add(f"The {part} passed through unchanged and unmeasured: {why}.", fix)
+        draft.add(f"The {part} passed through unchanged and unmeasured, because {why}.", fix)
 
 
 def _stalled(draft: _Draft, record: Record, cause: Cause) -> None:
@@ -253,7 +240,9 @@ def _smooth(draft: _Draft, record: Record) -> None:
     draft.add(sentence + ".", headline="Smooth so far" if record.live else "The stream was smooth")
     upstream_ms, own_ms = held_ms(record), record.hold_ms.max if record.hold_ms else 0.0
     if max(upstream_ms, own_ms) >= NOTABLE_HOLD_MS and not record.overdue:
-        where = "before this proxy" if upstream_ms > own_ms else "for this proxy or for the client"
+        where = (
+            "between the model and this proxy" if upstream_ms > own_ms else "for this proxy or for the client"
+        )
         draft.add(
             f"Some output waited {duration(max(upstream_ms, own_ms))} {where}, but no gap was a stall.",
             headline="No stalls, but some output was delayed",

@@ -90,7 +90,7 @@ def of_paths(paths: Iterable[Path]) -> Iterator[Finding]:
     for path in paths:
         if path.buffered or not path.up:
             state = (
-                "is buffering answers after this proxy"
+                "is buffering answers between this proxy and the clients"
                 if path.buffered
                 else "does not let the canary through"
             )

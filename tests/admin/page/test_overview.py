@@ -1,12 +1,15 @@
 import re
 import time
 
+import msgspec
 import pytest
 from playwright.sync_api import expect
 
 from tests.support.days import day_log
+from tests.support.engine_logs import began, lines_of, moved
 from tests.support.timed import hung, paced, request, stream
 from tokengap.admin import store
+from tokengap.model.record import Record
 from tokengap.model.summary import Path
 
 pytestmark = pytest.mark.slow
@@ -237,3 +240,11 @@ def test_in_the_morning_the_page_leads_to_the_outage_of_the_night(page_of, tmp_p
     page.locator(f"{ROWS} a.opens").first.click()
     expect(page.locator(".story")).to_contain_text("503")
     assert page.locator("#odd").count() == 0
+
+
+def test_the_first_screen_says_how_much_room_is_left(page_of):
+    lines = moved(sorted(lines_of("light"), key=began)[:90], time.time() - 200)
+    records = [msgspec.convert(each, Record, str_keys=True) for each in lines]
+    page = page_of(*records, viewport={"width": 1280, "height": 720})
+    expect(page.locator(".room-left")).to_have_text(re.compile(r"Room left: \d+%.* can take about \d"))
+    expect(page.locator(".room-left")).to_be_in_viewport(ratio=1)

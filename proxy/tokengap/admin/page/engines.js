@@ -16,6 +16,7 @@ const LIMITS = {
   admission: "requests queue to be admitted",
 };
 
+const levelOf = (used) => (used > 1 ? "bad" : used >= NEARLY_FULL ? "warning" : "good");
 const name = ({ model, models, replica }) => (models ?? [model]).join(", ") + (replica ? ` on ${replica}` : "");
 
 /** One figure against the rate of requests: a line for what is predicted, and dots for what was measured. */
@@ -57,7 +58,7 @@ function known(engine, ofLog) {
   const peak = ofLog ? Math.max(0, ...(engine.peaks ?? []).map((each) => each.per_second)) : 0, fullest = Math.max(today, peak) / capacity;
   const loadLabel = ofLog ? "average" : "today";
   const slowest = roundUp(Math.max(1, ...predicted.map((each) => each.tpot_p50_ms)));
-  return h(`article.room.${!capacity || fullest > 1 ? "bad" : fullest >= NEARLY_FULL ? "warning" : "good"}`, { "data-key": name(engine) },
+  return h(`article.room.${levelOf(capacity ? fullest : Infinity)}`, { "data-key": name(engine) },
     h("div", null,
       h("h3", null, h("bdi", null, name(engine))),
       h("p.value", null, capacity ? `${Math.round(100 * used)}%` : "No room", h("span.note", null, capacity ? `of its capacity${ofLog ? ", on average" : ""}` : "within these budgets")),
@@ -81,6 +82,19 @@ function known(engine, ofLog) {
 function unknown([why, engines]) {
   const rest = engines.length > NAMED ? ` and ${engines.length - NAMED} more` : "";
   return h("p.note", null, "The capacity of ", h("bdi", null, engines.slice(0, NAMED).map(name).join(", ")), `${rest} is unknown. `, prose(why));
+}
+
+/** One sentence on the fullest engine, for the first screen. The card from `room` has the rest. */
+export function roomInShort(engines = []) {
+  const fullest = engines.find((each) => !each.unknown);
+  if (!engines.length) return null;
+  if (!fullest) return h("p.room-left.idle", null, h("strong", null, "Room left: unknown. "), prose(engines[0].unknown));
+  const { requests_per_second: today, capacity_per_second: capacity } = fullest;
+  return h(`p.room-left.${levelOf(capacity ? today / capacity : Infinity)}`, null,
+    h("strong", null, `Room left: ${today < capacity ? `${Math.round(100 * (1 - today / capacity))}%` : "none"}. `),
+    h("bdi", null, name(fullest)), engines.length > 1 ? ", the fullest engine that is known," : "",
+    capacity ? ` gets ${rate(today)} requests a second, and can take about ${rate(capacity)}.` : " misses its budgets at any load.",
+  );
 }
 
 /** The fullest come first. The load of a log is its average, and that of a running proxy is the latest. */

@@ -4,7 +4,6 @@ import { card, h, link, prose, streamLink } from "./dom.js";
 import { span } from "./format.js";
 
 const MARKS = { bad: "!", warning: "!", good: "✓", idle: "…" };
-const SHOWN = 4;
 
 const mark = (level) => h("span.mark", { role: "img", "aria-label": level }, MARKS[level]);
 
@@ -22,12 +21,12 @@ export function finding({ level, text, advice, requests = [] }, href) {
 }
 
 /** `linkTo` turns a finding's `where` into that address. */
-export function findings(all, linkTo) {
+export function findings(all, linkTo, shown = 4) {
   const hasList = ({ where = {} }) => Object.keys(where).some((name) => !["model", "models", "window"].includes(name));
   const one = (each) => finding(each, linkTo && hasList(each) ? linkTo(each.where) : null);
-  const rest = all.slice(SHOWN);
+  const rest = all.slice(shown);
   return card("findings",
-    all.slice(0, SHOWN).map(one),
+    all.slice(0, shown).map(one),
     rest.length > 0 && h("details", null, h("summary", null, `and ${rest.length} more`), rest.map(one)),
   );
 }

@@ -4,7 +4,7 @@ import { WINDOWS, chosen, linkTo, narrowed } from "./address.js";
 import { ask } from "./api.js";
 import { menu, segments } from "./controls.js";
 import { h, update } from "./dom.js";
-import { room } from "./engines.js";
+import { room, roomInShort } from "./engines.js";
 import { findings, paths } from "./findings.js";
 import { OTHER, span } from "./format.js";
 import { goodput } from "./goodput.js";
@@ -14,6 +14,7 @@ import { badPeriods } from "./periods.js";
 import { Requests } from "./requests.js";
 
 const LIVE_ROWS = 100;
+const FIRST_FINDINGS = 3; // so that the room left stays on the first screen
 
 export class Overview {
   #models = menu("model", "Model", "All models");
@@ -84,7 +85,10 @@ export class Overview {
     const young = summary.covered_seconds < summary.window_seconds && h("span.note", { title: summary.reach.text }, `it can see back ${span(summary.reach.seconds)}`);
     if (!choice.q) update(this.#title, `Last ${WINDOWS[choice.window]}`, young);
     update(this.#summary,
-      h("div.pair", { "data-key": "answer" }, goodput(summary, linkTo), findings(summary.findings, linkTo)),
+      h("div.pair", { "data-key": "answer" },
+        goodput(summary, linkTo),
+        h("div.why", null, findings(summary.findings, linkTo, FIRST_FINDINGS), roomInShort(summary.engines)),
+      ),
       paths(summary),
       badPeriods(summary),
       models.length > 1 && modelTable(models, linkTo),

@@ -4,8 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 
 from tokengap.engine.logged import LoggedEngines
-from tokengap.judge.denials import shut_out_tags, with_outages
-from tokengap.judge.figures import not_served_well, tag_rows
+from tokengap.judge.figures import not_served_well
 from tokengap.judge.results import judge
 from tokengap.judge.timeouts import with_timeouts
 from tokengap.logs.log import LogError, LogReader
@@ -117,7 +116,6 @@ class Reading:
         bad_periods = periods(source_of(sums, models := with_latest(models, sums)), engines)
         models = with_earlier(models, bad_periods)
         diagnosis = diagnose(models, sums.budgets_of(OTHER_MODELS), (), engines)
-        diagnosis.tags = tag_rows(total, shut_out_tags(with_outages(models)))
         judged, all_steps = (
             {each.model: each for each in diagnosis.models},
             defaultdict[int, Traffic](Traffic),

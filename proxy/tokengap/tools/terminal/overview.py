@@ -139,13 +139,16 @@ def _explanations(summary: Summary) -> Table | None:
 
 def _models(summary: Summary, width: int) -> Table | None:
     keys = list(summary.budgets)[0 if width >= WIDE_COLUMNS else 1 :: 1 if width >= WIDE_COLUMNS else 2]
-    made = parts.table("MODELS", "SERVED WELL", "JUDGED", "STALL TIME", *map(_label, keys), right=range(1, 8))
     models = most_harmed_first(row for each in summary.models for row in each.pooled or [each])
+    names, denied = [each.model or "" for each in models], any(each.goodput.denied for each in models)
+    counts = ["JUDGED", *["DENIED"] * denied]
+    made = parts.table("MODELS", "SERVED WELL", *counts, "STALL TIME", *map(_label, keys), right=range(1, 9))
     for each in models[:MODEL_ROWS]:
         made.add_row(
-            parts.name(each.model or "", 24),
+            parts.name(each.model or "", 24 - 8 * denied, names),
             parts.served_well(each.goodput),
             f"{each.goodput.callers:,}",
+            *[f"{each.goodput.denied:,}"] * denied,
             duration(sum(each.stall_ms.values()) or None),
             *(_estimate(each.budgets[key]) for key in keys),
         )
@@ -155,13 +158,17 @@ def _models(summary: Summary, width: int) -> Table | None:
 
 
 def _tags(summary: Summary) -> Table | None:
-    made = parts.table("TAGS", "SERVED WELL", "JUDGED", "HARMED", right=(1, 2, 3))
-    for each in summary.tags[:TAG_ROWS]:
-        served = (
-            Text("denied", "bold red") if each.shut_out else percent(each.callers - each.harmed, each.callers)
-        )
+    denied = any(each.denied for each in summary.tags)
+    made = parts.table("TAGS", "SERVED WELL", "JUDGED", "HARMED", *["DENIED"] * denied, right=range(1, 5))
+    names = [f"{each.tag}={each.value}" for each in summary.tags]
+    for name, each in zip(names, summary.tags[:TAG_ROWS], strict=False):
+        shut_out = each.shut_out or not each.callers
         made.add_row(
-            parts.name(f"{each.tag}={each.value}", 40), served, f"{each.callers:,}", f"{each.harmed:,}"
+            parts.name(name, 40, names),
+            Text("denied", "bold red") if shut_out else percent(each.callers - each.harmed, each.callers),
+            f"{each.callers:,}",
+            f"{each.harmed:,}",
+            *[f"{each.denied:,}"] * denied,
         )
     if rest := summary.tags[TAG_ROWS:]:
         made.add_row(Text(f"and {len(rest)} more: --json", "dim"))
@@ -191,8 +198,8 @@ def overview(out: Console, snapshot: Snapshot, height: int | None) -> Group:
         _replicas(snapshot.replicas) if snapshot.replicas else None,
         _silent(snapshot.live, SILENT_ROWS if roomy else 2),
         _models(summary, width),
-        _budgets_and_stalls(summary, width),
         engines.room(summary.engines, ENGINE_ROWS),
+        _budgets_and_stalls(summary, width),
         _explanations(summary),
         _tags(summary),
         _missing(snapshot),

@@ -64,7 +64,7 @@ def run_view(out: Console, run: AgentRun) -> Group:
     for call in run.calls:
         record = call.record
         about = (
-            parts.name(record.result or parts.state(record).plain, 13),
+            parts.result_of(record),
             Text(safe(call.source[-14:]), "dim"),
         )
         bar = _bar(call.stretches, length, columns)
