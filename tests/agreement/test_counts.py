@@ -251,7 +251,7 @@ def test_a_list_says_how_many_memory_has_dropped(start, monkeypatch):
     finding = views.page(admin)
     ids, missing = numbers.listed(admin, finding["where"])
     assert (finding["callers"], len(ids), missing) == (30, 9, {"forgotten": 21})  # and one example
-    assert "Not listed: 22 requests, dropped from memory" in views.printed("top", f"--admin={admin}")
+    assert "Not listed: 21 requests, dropped from memory" in views.printed("top", f"--admin={admin}")
 
 
 def test_a_chosen_model_that_may_count_under_other_says_so(start, monkeypatch):

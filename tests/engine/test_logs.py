@@ -74,7 +74,7 @@ def test_one_models_overload_is_not_blamed_for_the_same_harm_of_another(tmp_path
         "The load on `llama-70b-sim`",
         "llama-70b-sim",
     )
-    assert any(each["text"].startswith("10 of 10 requests for `small` were stalled") for each in findings)
+    assert any("10 of 10 requests for `small` were stalled" in each["text"] for each in findings)
 
 
 def test_an_overload_says_that_load_rose_and_what_would_cure_it():

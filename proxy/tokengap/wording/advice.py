@@ -116,7 +116,7 @@ _LATE = (
     " lengths of the prompts. The model may also be reasoning without streaming its reasoning."
 )
 _MODEL = (
-    "This proxy found no clear reason for that. Check the model server for long prompts, and for"
+    "This proxy found no clear reason for the stalls. Check the model server for long prompts, and for"
     " preemptions because the KV cache is full."
 )
 _PROXY = (

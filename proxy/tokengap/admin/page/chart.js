@@ -3,6 +3,8 @@
 import { h } from "./dom.js";
 import { badge, duration, percent, roundUp, sum, words } from "./format.js";
 
+export const RECENT_SECONDS = 900; // as in admin/day.py; only a longer window shows bad periods
+
 const share = (part, whole) => `${(100 * part) / whole}%`;
 const occupied = (values) => Object.entries(values).filter(([, value]) => value > 0);
 
@@ -63,7 +65,7 @@ export function stepColumns({ steps, window_seconds, step_seconds, unix_time, pe
   const missing = Math.max(0, Math.ceil(window_seconds / step_seconds) + 1 - steps.length);
   const column = (step) => {
     const start = 1000 * (unix_time - step.age_seconds), end = start + 1000 * step_seconds;
-    const marked = periods.some(({ since, until }) => Date.parse(since) < end && start < Date.parse(until));
+    const marked = window_seconds > RECENT_SECONDS && periods.some(({ since, until }) => Date.parse(since) < end && start < Date.parse(until));
     return { title: `${duration(Math.round(step.age_seconds) * 1000)} ago`, values: values(step), marked };
   };
   return [...Array(missing), ...steps.map(column)];

@@ -5,14 +5,19 @@ import { span } from "./format.js";
 
 const MARKS = { bad: "!", warning: "!", good: "✓", idle: "…" };
 
+// Only the sentences up to the one that counts the requests are bold. A name in backticks may have a full stop.
+const UP_TO_THE_COUNT = /^(?:[^`]|`[^`]*`)*? of (?:the )?[\d,]+ (?:request|first token|gap)(?:[^`]|`[^`]*`)*?\.(?= )/;
+
 const mark = (level) => h("span.mark", { role: "img", "aria-label": level }, MARKS[level]);
 
 /** `href` is the address that lists the requests behind it, if there is one. */
 export function finding({ level, text, advice, requests = [] }, href) {
+  const main = text.match(UP_TO_THE_COUNT)?.[0] ?? text;
   return h(`div.finding.${level}`, null,
     mark(level),
     h("p", null,
-      h("strong", null, prose(text)), " ",
+      h("strong", null, prose(main)), " ",
+      main !== text && [prose(text.slice(main.length + 1)), " "],
       advice && h("span.advised", null, prose(advice)), " ",
       href && link(href, "onward", "List them"),
       requests.length > 0 && h("span.guilty", null, "Caused by", requests.map((id) => h("a", { href: streamLink(id) }, h("code", null, id)))),

@@ -82,7 +82,7 @@ export class Overview {
     this.#onInstance(instance);
     this.#models.show(choice, [...models.map((each) => each.model).filter((name) => name !== OTHER), ...inMemory]);
     this.#requests.drawControls(tags.map(({ tag, value }) => `${tag}=${value}`));
-    const young = summary.covered_seconds < summary.window_seconds && h("span.note", { title: summary.reach.text }, `it can see back ${span(summary.reach.seconds)}`);
+    const young = summary.covered_seconds < summary.window_seconds && h("span.note", { title: summary.reach.text }, `this proxy can see back ${span(summary.reach.seconds)}`);
     if (!choice.q) update(this.#title, `Last ${WINDOWS[choice.window]}`, young);
     update(this.#summary,
       h("div.pair", { "data-key": "answer" },

@@ -1,11 +1,11 @@
 // The bad periods of the last day, and how far back the proxy can see.
 
 import { address, linkTo } from "./address.js";
+import { RECENT_SECONDS } from "./chart.js";
 import { card, h, heading, link, prose } from "./dom.js";
 import { finding } from "./findings.js";
 import { count, span } from "./format.js";
 
-const RECENT_SECONDS = 900; // as in admin/day.py; in so short a window the findings say it all
 const SHOWN = 3;
 
 const seconds = (time) => Date.parse(time) / 1000;

@@ -42,7 +42,7 @@ export function runPanels(run) {
     ["TTFT", "number", (call) => duration(call.record.ttft_ms)],
     ["Total", "number", (call) => duration(call.record.duration_ms)],
   ];
-  const notes = [...run.notes, "These are the calls in this proxy's memory. `tokengap show --trace` also reads logs and other replicas."];
+  const notes = [...run.notes, "These are the calls that this proxy knows. `tokengap show --trace` also reads logs and other replicas."];
   return [
     card("story.idle",
       h("div.told", null,
