@@ -35,7 +35,7 @@ export function requestTable(records, unixTime) {
     idColumn(),
     unixTime ? ["Ended", "note", ago] : ["Started", "note", (record) => utc(record.time)],
     ["Model", "name", modelName],
-    ["Result and details", "verdict", badges],
+    ["How it went", "verdict", badges],
     ["Start to end", "picture", (record) => outline(record)],
     ["Chunks", "number", (record) => number(record.chunks || null)],
     ["TTFT", "number", (record) => duration(record.ttft_ms)],

@@ -36,7 +36,7 @@ export function runPanels(run) {
   const columns = [
     idColumn((call) => call.record),
     ["Model", "name", (call) => modelName(call.record)],
-    ["Result and details", "verdict", (call) => badges(call.record)],
+    ["How it went", "verdict", (call) => badges(call.record)],
     [`0 to ${duration(run.duration_ms)}`, "picture", (call) => draw(call.stretches)],
     ["Began", "number", (call) => duration(call.at_ms)],
     ["TTFT", "number", (call) => duration(call.record.ttft_ms)],
