@@ -114,5 +114,5 @@ def usual_fixes(shape: Reason | None = None, among: tuple[Buffer, ...] = KNOWN) 
 
 def advice(shape: Reason | None = None) -> str:
     """Return sentences about a buffer between the model and the proxy."""
-    find = "To find the hop that buffers, run `tokengap probe MODEL_URL HOP_URL`."
+    find = "To find the hop that buffers, run `tokengap probe` with the URLs of the model and each hop."
     return f"{find} Then {fix_for(shape)}. {usual_fixes(shape)}"

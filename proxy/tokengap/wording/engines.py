@@ -80,7 +80,7 @@ def _load(engine: Engine) -> str:
 def same_overload(engine: Engine) -> str:
     """Return the advice for a finding whose cause and fix an earlier finding has given."""
     spread = _spread(engine, engine.peaks[0].per_second).capitalize()
-    return f"The cause is the load on {name_of(engine)}. {spread}, or follow the advice above."
+    return f"The cause is the load on {name_of(engine)}. {spread}, or send fewer or shorter requests."
 
 
 def overload(engine: Engine, harm: Harm) -> Words:
@@ -112,7 +112,7 @@ def _replicas_needed(engine: Engine, load: float) -> int:
 
 
 def _spread(engine: Engine, load: float) -> str:
-    return f"spread this load over {_replicas_needed(engine, load)} replicas like this one"
+    return f"spread this load over {_replicas_needed(engine, load)} such replicas in total"
 
 
 def _fix(engine: Engine, load: float, *, queued: bool) -> str:

@@ -108,8 +108,10 @@ def _period(times: list[BadTime], source: Source, engines: list[Engine]) -> Peri
     blockers = [source.describe_blocker(*each) for each in worst_blockers(traffic) if by_prefill]
     if blockers:
         listed = "The request" if len(blockers) == 1 else f"The {len(blockers)} requests"
-        stalled = count(sum(each.callers or 0 for each in blockers), "other")
-        sentences.append(f"{listed} listed below stalled {stalled}.")
+        stalled = sum(each.callers or 0 for each in blockers)
+        sentences.append(
+            f"{listed} listed below stalled {'all' if stalled == harmed else f'{stalled:,}'} of them."
+        )
     if len(times) == 1 and first.worst.share >= 2 * whole.share:
         sentences.append(
             f"The worst part was from {clock.during(first.worst)}, with {percent(first.worst.share)} of"
@@ -118,6 +120,9 @@ def _period(times: list[BadTime], source: Source, engines: list[Engine]) -> Peri
     sentences += filter(None, [_UNSEEN.get((first.began, first.ended))])
     at_peak = [with_peaks_of(each, iso_time(whole.start), iso_time(whole.end)) for each in engines]
     text, advice = with_cause(" ".join(sentences), advice, found, overloaded_behind(found, at_peak))
+    # Periods are listed together, so each begins with its time.
+    cause, _, rest = text.partition(own_text := " ".join(sentences))
+    text = " ".join(filter(None, (own_text, cause.strip(), rest.strip())))
     return Period(
         level="bad",
         text=text,
@@ -143,5 +148,5 @@ def _tags(kind: Kind, traffic: Traffic, harmed: int, names: Iterable[str], model
     for tag, its_harmed in sorted(hit.items()):
         share, usual = its_harmed / harmed, callers[tag] / overall.number(lambda j: j.is_caller)
         if its_harmed >= FEW_CALLERS and share >= max(0.75, 1.5 * usual):
-            had = f"{percent(share)} of the affected requests had {quoted(tag)}"
-            yield f"{had}, against {percent(usual)} of all requests."
+            had = f"{quoted(tag)} was hit hardest: it had {percent(share)} of these requests"
+            yield f"{had}, but only {percent(usual)} of all requests."

@@ -64,7 +64,7 @@ def test_the_bad_period_is_named_with_the_requests_behind_it():
     )
     assert period.text == (
         "From 14:02 to 14:19 UTC, 383 (38%) of the 1,020 requests for `m` were stalled by the model,"
-        " behind another request's prefill. The 2 requests listed below stalled 383 others."
+        " behind another request's prefill. The 2 requests listed below stalled all of them."
         " The default budget for the longest gap in a stream is 500 ms (`--max-gap-budget`)."
     )
     assert (period.since, period.until) == ("2026-12-25T14:02:00Z", "2026-12-25T14:19:00Z")
@@ -163,7 +163,8 @@ def test_a_tag_is_named_only_if_it_sets_the_harmed_apart():
     )
     (text,) = told(during("10:00", "10:20", good), during("10:20", "10:30", good, bad))
     assert text.endswith(
-        "429. 100% of the affected requests had `replica=2`, against 17% of all requests."
+        "429. `replica=2` was hit hardest: it had 100% of these requests, but only 17% of all requests."
+        " "
         " The problem may not be over."
     )
 
@@ -179,4 +180,4 @@ def test_tags_of_many_values_do_not_blur_a_period(monkeypatch):
     tagged = [replace(FAILED, tags={"zone": "a", "user": str(n), "key": str(n)}) for n in range(600)]
     (text,) = told(during("00:00", "10:00", GOOD, every=60), during("10:00", "10:10", *tagged))
     assert text.startswith("From 10:00 to 10:10 UTC, 600 (100%) of the 600 requests")
-    assert "100% of the affected requests had `zone=a`" in text
+    assert "`zone=a` was hit hardest: it had 100%" in text

@@ -25,7 +25,7 @@ from tokengap.wording.advice import CULPRITS
 CALM_SECONDS = 60.0  # between rounds
 RECORD_SECONDS = 3.0
 CANARY_SECONDS = 30.0
-_CANARY = "the proxy's test stream (canary) through the ingress"
+_CANARY = "the proxy sent itself a test stream through the ingress"
 SLOW_TEAM = Caller("research", replica="gpu-2")
 # The simulator's parameters for each call, and the seconds that the agent works after it.
 AGENT_STEPS = (
@@ -47,6 +47,10 @@ class Scene(msgspec.Struct):
 def _of_finding(injected: str, expected: str, finding: Finding | None) -> Scene:
     evidence = ". ".join(finding.text.split(". ")[:2]).removesuffix(".") if finding else ""
     return Scene(injected, expected, expected if finding else None, evidence)
+
+
+def _commonest_harm(of_tag: Finding) -> str:
+    return of_tag.text.partition(". ")[2].removesuffix(".")
 
 
 class Scenes:
@@ -87,7 +91,9 @@ class Scenes:
         evidence = f"longest gap {duration(record.max_gap_ms)}"
         if stall := max(record.stalls or (), key=lambda each: each.gap_ms, default=None):
             own_ms = stall.model_ms if stall.cause is Cause.MODEL else stall.buffering_ms
-            evidence += f", of which {CULPRITS[stall.cause]} caused {duration(own_ms)}"
+            evidence += f"; {duration(own_ms)} of it was caused by {CULPRITS[stall.cause]}"
+            if stall.cause is Cause.CLIENT:
+                evidence += ", so the request does not count as harmed"
         return Scene(injected, expected, record.verdict, evidence, record)
 
     async def _freeze(self) -> None:
@@ -107,12 +113,16 @@ class Scenes:
                 Caller("agents", traceparent=f"00-{trace}-{secrets.token_hex(8)}-01"), query
             )
             await asyncio.sleep(seconds)
-        scene = Scene(f"an agent makes {len(AGENT_STEPS)} calls", "one run", record=await self._record(id))
+        scene = Scene(
+            f"an agent works between {len(AGENT_STEPS)} calls", "one run", record=await self._record(id)
+        )
         if scene.record and scene.record.trace_id:
             admin = "" if self._admin.name == DEFAULT_ADMIN else f" --admin {self._admin.name}"
+            run = await self._admin.run(scene.record.trace_id)
             scene.verdict, scene.evidence = (
                 "one run",
-                f"to see the calls together: tokengap show --trace {scene.record.trace_id}{admin}",
+                f"the calls share a trace id: {run.headline}, which is the agent's own time."
+                f" To see them, run tokengap show --trace {scene.record.trace_id}{admin}",
             )
         return scene
 
@@ -145,10 +155,13 @@ class Scenes:
         await self._record(last)
         scene = Scene("one team's requests wait in a queue", f"team={SLOW_TEAM.team}")
         summary = await self._admin.summary()
-        named = {finding.where.get("tag") for finding in summary.findings}
+        named = {finding.where.get("tag"): finding for finding in summary.findings}
         if worst := next((each for each in summary.tags if f"{each.tag}={each.value}" in named), None):
             scene.verdict = f"{worst.tag}={worst.value}"
-            scene.evidence = f"{worst.harmed} of its {count(worst.callers, 'request')} were harmed"
+            scene.evidence = (
+                f"this team is hit hardest: {worst.harmed} of its {count(worst.callers, 'request')} were not"
+                f" served well. {_commonest_harm(named[scene.verdict])}"
+            )
         return scene
 
     async def _canary(self, injected: str, *, buffered: bool) -> Scene:

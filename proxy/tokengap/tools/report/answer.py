@@ -63,8 +63,8 @@ def _room(engines: Sequence[Engine]) -> Remark | None:
     if capacity := engine.capacity_per_second:
         peak = f", and {used:.0%} at its peak" if _highest_rate(engine) > mean else ""
         text = (
-            f"{name} used {mean / capacity:.0%} of its capacity on average{peak}. It got {rate(mean)}"
-            f" requests a second, and can take {capacity_of(engine)}."
+            f"{name} used {mean / capacity:.0%} of its capacity on average{peak}. Its average load was"
+            f" {rate(mean)} requests a second. By this log, it can take {capacity_of(engine)}."
         )
     else:
         text = f"{name} has no room within these budgets. At any load, {LIMITS[engine.limited_by or 'slow']}."

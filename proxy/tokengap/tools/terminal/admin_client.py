@@ -12,6 +12,7 @@ import msgspec
 
 from tokengap.config import values
 from tokengap.model.summary import Explained, Lists, Summary
+from tokengap.wording.agent_run import AgentRun
 
 DEFAULT_ADMIN = "http://127.0.0.1:9470"
 TIMEOUT_SECONDS = 10
@@ -98,6 +99,9 @@ class Admin:
 
     async def lists(self, **query: str) -> Lists:
         return await self._need(Lists, "/api/streams", query)
+
+    async def run(self, trace_id: str) -> AgentRun:
+        return await self._need(AgentRun, f"/api/traces/{quote(trace_id, safe='')}", {})
 
     async def explained(self, id: str) -> Explained | None:
         return await self._get(Explained, f"/api/streams/{quote(id, safe='')}", {"explain": "true"})

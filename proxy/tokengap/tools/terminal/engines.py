@@ -22,8 +22,11 @@ def label(engine: Engine) -> str:
 
 
 def _table(engines: Sequence[Engine]) -> Table:
-    made = parts.table("ENGINES", "REQ/S", "CAPACITY", "USED", "BUSY", "LIMITED BY", right=range(1, 5))
+    made = parts.table(
+        "ENGINES", "REQ/S", "CAPACITY", "USED", "TIME BUSY", "IF IT GETS MORE", right=range(1, 5)
+    )
     made.columns[0].no_wrap, made.columns[0].overflow = False, "fold"  # names may differ only at their end
+    made.columns[-1].no_wrap = False
     for each in engines:
         (low, high), full = each.capacity_range or (0, 0), fullness(each)
         capacity = each.capacity_per_second
@@ -33,7 +36,7 @@ def _table(engines: Sequence[Engine]) -> Table:
             f"{rate(capacity)} ({rate(low)}-{rate(high)})" if capacity else "none",
             Text(f"{full:.0%}" if capacity else "-", "red" if full > 1 else "yellow" * (full >= NEARLY_FULL)),
             percent(each.utilization or 0),
-            each.limited_by or "",
+            LIMITS[each.limited_by] if each.limited_by else "",
         )
     return made
 

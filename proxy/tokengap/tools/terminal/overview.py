@@ -22,6 +22,7 @@ MODEL_ROWS = 8
 TAG_ROWS = 5
 PERIOD_ROWS = 10
 ENGINE_ROWS = 5
+_TTFT_PARTS: dict[str, str] = {"server": "unexplained in the server", "hold": "in this proxy"}
 
 
 def _title(snapshot: Snapshot) -> Text:
@@ -33,9 +34,9 @@ def _title(snapshot: Snapshot) -> Text:
         where = f"{sum(not each.error for each in snapshot.replicas)} of {len(snapshot.replicas)} replicas"
     return Text.assemble(
         ("tokengap ", "bold"),
-        f"last {span(min(summary.window_seconds, summary.covered_seconds))}: ",
+        f"last {span(min(summary.window_seconds, summary.covered_seconds))}. Now: ",
         f"{running:,} running, {waiting:,} waiting, ",
-        (f"{now.stalled_streams:,} stalled", "red" if now.stalled_streams else ""),
+        (f"{now.stalled_streams:,} in a stall", "red" if now.stalled_streams else ""),
         (safe(f"  {where}"), "dim"),
         no_wrap=True,
         overflow="ellipsis",
@@ -114,7 +115,9 @@ def _budgets_and_stalls(summary: Summary, width: int) -> RenderableType:
         label = Text(_label(key)) + Text(" OVER" * (figure.met is False), "bold red")
         limit = "by model" if figure.by_model else duration(figure.budget_ms)
         budgets.add_row(label, _estimate(figure), limit, f"{figure.samples:,}")
-    stalls = parts.table("STALLS", "TIME", "COUNT", *["STREAMS"] * (width >= WIDE_COLUMNS), right=(1, 2, 3))
+    stalls = parts.table(
+        "STALLS", "TIME", "COUNT", *["STREAMS SLOWED"] * (width >= WIDE_COLUMNS), right=(1, 2, 3)
+    )
     for cause in Cause:
         streams = [f"{summary.verdicts[Verdict(cause)]:,}"] * (width >= WIDE_COLUMNS)
         spent = duration(summary.stall_ms[cause] or None)
@@ -128,9 +131,10 @@ def _budgets_and_stalls(summary: Summary, width: int) -> RenderableType:
 
 def _explanations(summary: Summary) -> Table | None:
     reasons = {f"{cause}: {r}": summary.stall_reason_ms[r] for cause in REASONS for r in REASONS[cause]}
+    waits = {_TTFT_PARTS.get(part, part): ms for part, ms in summary.ttft_parts_ms.items()}
     lines = [
         ("REASONS", ", ".join(f"{name} {duration(ms)}" for name, ms in reasons.items() if ms)),
-        ("MEAN TTFT", parts.shares(summary.ttft_parts_ms, summary.budgets["ttft_p50"].samples or 1)),
+        ("MEAN TTFT", parts.shares(waits, summary.budgets["ttft_p50"].samples or 1)),
         *(("CANARY", f"{path.url}: {path.text}") for path in summary.paths),
     ]
     rows = [(Text(label, "dim"), parts.prose(line)) for label, line in lines if line]
