@@ -4,9 +4,10 @@ import os
 from types import SimpleNamespace
 
 import pytest
+from msgspec.structs import replace
 
 from tests.admin.traffic import api, send
-from tests.support.days import HOUR, day_log, failed
+from tests.support.days import HOUR, day_log, day_records, failed
 from tests.support.fed_admin import FedAdmin
 from tests.support.processes import Proxy, get, run, wait_for
 from tests.support.timed import hung, paced, request, stream, write_log
@@ -81,6 +82,30 @@ def test_a_good_day_does_not_hide_an_outage_that_is_going_on(restarted, tmp_path
     assert headline["text"].startswith("In the last 5 min: 6 of 6 requests")
 
 
+def test_a_busy_time_does_not_hide_that_nobody_has_been_answered_since(start):
+    def headline(*latest):
+        busy = [stream(paced(5), ago=100) for _ in range(200)]
+        return api(SimpleNamespace(admin=start(FedAdmin, *busy, *latest).url), "summary")["findings"][0]
+
+    down = headline(*(failed() for _ in range(5)))
+    assert (down["level"], down["text"][:35]) == ("bad", "In the last 1 min: 5 of 5 requests ")
+    assert headline(*(failed() for _ in range(4)))["level"] == "good"
+    assert headline(*(failed() for _ in range(5)), stream(paced(5)))["level"] == "good"
+
+
+def test_a_period_names_a_tag_only_if_it_sets_the_harmed_apart(restarted, tmp_path):
+    assert "team" not in restarted(day_log(tmp_path / "all", tags={"team": "a"})).day["periods"][0]["text"]
+    records = [replace(e, tags={"team": "a" if e.status == 503 else "b"}) for e in day_records()]
+    assert "`team=a`" in restarted(write_log(tmp_path / "one", *records)).day["periods"][0]["text"]
+
+
+def test_the_log_shows_how_long_unstreamed_answers_take(start, tmp_path):
+    calls = [request(ago=HOUR, stream=False, chunks=0, duration_ms=800) for _ in range(6)]
+    admin = start(FedAdmin, log=write_log(tmp_path / "log", *calls))
+    api(SimpleNamespace(admin=admin.url), "summary")
+    assert admin.window.pasts["m"].longest_usual_seconds(stream=False) == 0.8
+
+
 def test_a_period_keeps_examples_through_a_later_flood_and_says_how_many_are_missing(
     restarted, tmp_path, monkeypatch
 ):
@@ -96,9 +121,10 @@ def test_a_period_keeps_examples_through_a_later_flood_and_says_how_many_are_mis
 
 def test_it_reads_one_day_of_a_longer_log(restarted, tmp_path, monkeypatch):
     monkeypatch.setattr(backwards, "BLOCK_BYTES", 16 << 10)
+    monkeypatch.setattr(refill, "MAX_OLD_IN_A_ROW", 200)
     old = [failed(ago=ago) for ago in range(30 * HOUR, 25 * HOUR, -60)]
     log = tmp_path / "log"
-    write_log(log, *old, *(stream(paced(5), ago=hours * HOUR) for hours in (20, 2)))
+    write_log(log, *old, *(stream(paced(5), ago=hours * HOUR) for hours in (20, 2)), *old[:120])
     log.write_bytes(b"never read\n" + log.read_bytes())
     summary = restarted(log).day
     assert summary["goodput"]["callers"] == 2

@@ -34,7 +34,7 @@ class Night:
     """A proxy's window and its notifier. `sent` has the second and the text of each notice."""
 
     def __init__(self, **settings):
-        self.settings = load({"upstream": ":80", **settings}, {})
+        self.settings = load({"upstream": ":80", "notify_url": "http://127.0.0.1/", **settings}, {})
         self.window, self.now = Window(Totals(self.settings), START), START
         self.sent, self.waiting_since, self.paths = [], [], []
         self._notifier = Notifier(self.window, self._status, START)
@@ -104,6 +104,19 @@ def test_an_outage_gets_one_notice_on_time_and_one_when_it_is_over():
 @pytest.mark.parametrize("every", [1, 10, 40])
 def test_a_short_outage_is_not_told_though_the_page_stays_red_for_minutes(every):
     assert Night().run(60, GOOD).run(60, FAILED).run(600, GOOD, every=every).sent == []
+
+
+def test_a_failure_and_its_end_within_one_step_are_not_told_when_the_traffic_then_stops():
+    night = Night().run(61, GOOD).add(*[FAILED] * 6, *[GOOD] * 30).run(600)
+    assert night.add(FAILED).run(600).sent == []
+    assert night.run(140, FAILED).add(*[GOOD] * 30).run(140).kinds == [PROBLEM, WELL]
+
+
+def test_an_outage_that_began_without_a_url_is_told_once_there_is_one():
+    night = Night()
+    night.window.totals.settings = load({"upstream": ":80"}, {})
+    night.run(300, FAILED).window.totals.settings = night.settings
+    assert night.run(140, FAILED).kinds == [PROBLEM]
 
 
 def test_flapping_gets_no_notice_and_does_not_end_an_incident():

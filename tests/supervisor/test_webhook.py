@@ -45,7 +45,7 @@ def deliver(url, caplog, until, *texts):
     """Return the last error, once so many messages are in the proxy's own log."""
 
     async def main():
-        hook = webhook.Webhook(lambda: url)
+        hook = webhook.Webhook(url if callable(url) else lambda: url)
         task = asyncio.create_task(hook.run())
         for text in texts:
             hook.send(text)
@@ -88,6 +88,13 @@ def test_a_notice_that_was_refused_or_may_have_arrived_is_not_repeated(
 def test_a_dead_receiver_is_given_up(caplog):
     assert "cannot be reached" in deliver(f"http://127.0.0.1:{free_port()}{SECRET}", caplog, 3, "bad")
     assert caplog.messages[2].endswith("it is not sent again")
+
+
+def test_a_corrected_url_is_tried_at_once(receiver, caplog, monkeypatch):
+    monkeypatch.setattr(webhook, "RETRY_SECONDS", (600,))
+    dead = f"http://127.0.0.1:{free_port()}"
+    assert deliver(lambda: receiver.url if caplog.messages else dead, caplog, 2, "bad") is None
+    assert len(receiver.posts) == 1
 
 
 def test_a_wrong_url_is_refused_without_being_shown():

@@ -40,7 +40,7 @@ class FedAdmin:
         self.paths, self._live, self._host = list(paths), [], folder.name
         self._settings = load({"upstream": "http://127.0.0.1:8000"}, {})
         self._intake = intake = Intake(self._settings)
-        intake.window = Window(intake.totals, monotonic() - 900)
+        self.window = intake.window = Window(intake.totals, monotonic() - 900)
         intake.totals.settings = dataclasses.replace(self._settings, log=log)  # nothing is written to it
         self._refill = Refill(intake.window, intake.store, intake.totals.settings)
         self._api = Routes(intake.totals, intake.window, intake.store, self._status, self._running)

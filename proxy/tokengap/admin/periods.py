@@ -27,11 +27,12 @@ class DayPeriods:
 
     def _source(self, now: float) -> Source:
         window, settings = self._window, self._window.totals.settings
+        wholes = {name: Traffic.sum(ticks.values()) for name, ticks in window.ticks.models.items()}
         # Ticks have the tags of harmed requests alone.
-        day = window.counted(window.steps(now, DAY_SECONDS), now) if settings.tag else {}
+        has_tags = any(whole.tagged for whole in wholes.values())
+        day = window.counted(window.steps(now, DAY_SECONDS), now) if has_tags else {}
         models = {}
-        for name, ticks in window.ticks.models.items():
-            whole = Traffic.sum(ticks.values())
+        for name, whole in wholes.items():
             whole.tagged = day[name].traffic.tagged if name in day else {}
             served = name in window.totals.labelled_models
             models[name] = ModelTraffic(whole, settings.budgets_of(name), served)

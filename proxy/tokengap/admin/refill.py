@@ -17,6 +17,7 @@ from tokengap.logs.log import LogReader
 from tokengap.model.record import Record
 
 MAX_SECONDS = 120.0
+MAX_OLD_IN_A_ROW = 20_000  # fewer may come from a clock that was wrong for a while
 BATCH = 250  # records that are counted between two turns of the event loop
 CHECK_MEMORY_EVERY = 20  # batches
 
@@ -47,7 +48,7 @@ class Refill:
             window.origin = "unreadable"
         else:
             window.origin = "log_start" if self._finished else "time_limit"
-            if self._finished and self._has_whole_day:
+            if self._has_whole_day:
                 window.note_known_since(-DAY_SECONDS)
         finally:
             self._deadline = 0.0  # after a cancellation, this ends the thread's work too
@@ -68,8 +69,9 @@ class Refill:
         day.keep_within_memory()
 
     def _newest_first(self, path: str) -> Iterator[Record]:
-        """A thread runs this. It ends at a block that has only records from over a day ago."""
+        """A thread runs this. It ends once many records in a row are from over a day ago."""
         log, started = LogReader(path), self._window.started_unix
+        old_in_a_row = 0
         for block in blocks_from_end(path, self._size):
             if monotonic() > self._deadline:
                 return
@@ -78,8 +80,8 @@ class Refill:
             self._window.unread_lines += max(0, len(lines) - len(records))
             # A time in the future is damage, or comes from a clock that has since been set back.
             yield from (each for ended, each in reversed(records) if -DAY_SECONDS < ended - started < 1)
-            too_old = [ended <= started - DAY_SECONDS for ended, _ in records]
-            self._has_whole_day = too_old[0] if too_old else self._has_whole_day
-            if too_old and all(too_old):
+            for ended, _ in reversed(records):
+                old_in_a_row = (old_in_a_row + 1) * (ended <= started - DAY_SECONDS)
+            if old_in_a_row >= MAX_OLD_IN_A_ROW:
                 break
-        self._finished = True
+        self._finished, self._has_whole_day = True, old_in_a_row > 0

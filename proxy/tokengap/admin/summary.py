@@ -11,7 +11,7 @@ from tokengap.admin.window import Window
 from tokengap.config.settings import Settings
 from tokengap.export.status import Status
 from tokengap.judge.figures import goodput_of_part, label_figures, model_figures
-from tokengap.model.budgets import PERCENTILE_LIMITS
+from tokengap.model.budgets import FEW_CALLERS, PERCENTILE_LIMITS
 from tokengap.model.summary import Finding, Now, Period, Reach, Step, Summary
 from tokengap.model.terms import OTHER
 from tokengap.model.traffic import Models, ModelTraffic, Traffic
@@ -21,6 +21,7 @@ from tokengap.wording.diagnosis import diagnose
 from tokengap.wording.engines import presented
 
 USUAL_SECONDS = 300.0  # the window by which "now" is judged
+OUTAGE_SECONDS = 60.0  # a model that has answered nobody for this long is down, however busy it was before
 
 
 def summarise(
@@ -42,8 +43,8 @@ def summarise(
     own = (each for each in status.engines(window) if not model or any(map(each.serves, chosen)))
     engines = presented(own, with_profiles=traffic)
     diagnosis = diagnose(chosen, settings.budgets, more, engines)
-    if window > RECENT_SECONDS:
-        diagnosis.findings[:0] = _bad_now(past, status, now, model, diagnosis.findings)
+    if window > RECENT_SECONDS or (window > OUTAGE_SECONDS and diagnosis.findings[0].level != "bad"):
+        diagnosis.findings[:0] = _bad_now(past, status, now, window, model, diagnosis.findings)
     rows = model_figures(everyone) if model else diagnosis.models
     diagnosis.model, diagnosis.models = model, label_figures(rows, everyone, settings.budgets)
     to_share = chosen
@@ -86,16 +87,24 @@ def _chosen(past: Window, everyone: Models, model: str | None) -> dict[str, Mode
 
 
 def _bad_now(
-    past: Window, status: Status, now: float, model: str | None, said: list[Finding]
+    past: Window, status: Status, now: float, window: float, model: str | None, said: list[Finding]
 ) -> list[Finding]:
-    """Hours of good traffic must not hide an outage that is going on."""
-    lately = _chosen(past, past.models(past.steps(now, USUAL_SECONDS), status.running, now), model)
+    """Earlier good traffic must not hide what is going on now."""
     told = [each.where for each in said if each.level == "bad"]
-    return [
-        health.as_lately(each, USUAL_SECONDS)
-        for each in diagnose(lately, past.totals.settings.budgets).findings
-        if each.level == "bad" and each.where not in told
-    ]
+
+    def untold(seconds: float, only_if_down: bool) -> list[Finding]:
+        models = _chosen(past, past.models(past.steps(now, seconds), status.running, now), model)
+        if only_if_down:
+            models = {name: each for name, each in models.items() if _is_down(each.traffic)}
+        found = diagnose(models, past.totals.settings.budgets).findings if models else []
+        return [health.as_lately(e, seconds) for e in found if e.level == "bad" and e.where not in told]
+
+    usual = untold(USUAL_SECONDS, only_if_down=False) if window > RECENT_SECONDS else []
+    return usual or untold(OUTAGE_SECONDS, only_if_down=True)
+
+
+def _is_down(traffic: Traffic) -> bool:
+    return traffic.number(lambda j: j.harm) >= FEW_CALLERS and not traffic.number(lambda j: j.answered)
 
 
 def _reach(past: Window, status: Status, now: float) -> Reach:

@@ -124,6 +124,10 @@ class Window:
             add_samples(step, each.record, self.totals.settings.edges)
             if request.judgement.asked:
                 self.ticks.add(request, each.started)
+            if request.judgement.answered:  # which shows how long is too long, and which budgets can be met
+                past, record = self.pasts[request.model], each.record
+                past.note_earlier_answer(record.stream, record.duration_ms / 1000, request.counted_at)
+                past.note_budgets(record, self.totals.settings.budgets_of(record.model))
             self.note_known_since(second)
         for (model, start), traffic in steps.items():
             day.at(model, start).merge(traffic)
@@ -142,6 +146,8 @@ class Window:
             past = self.pasts[request.model]
             past.note_asked((received_at, judgement.denial, request.tags))
             past.note_budgets(record, budgets)
+            if judgement.is_caller or judgement.denial:
+                past.served_in_a_row = (past.served_in_a_row + 1) * judgement.served_well
             past.judged_at[budgets] = request.counted_at or 0.0
             if judgement.answered:
                 past.note_answer(record.stream, record.duration_ms / 1000, received_at)

@@ -11,6 +11,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from tokengap.judge.past import Past
 from tokengap.judge.selection import Selection
 from tokengap.model.budgets import FEW_CALLERS, FEW_SAMPLES, PERCENTILE_LIMITS
 from tokengap.model.judgement import Judgement
@@ -32,6 +33,7 @@ class Problem(NamedTuple):
     finding: Finding
     affected: dict[str, int]  # requests, by model
     failing: bool = False  # they get no answer, and not merely a slow one
+    ended: bool = False  # it is about harmed requests that have ended
 
     def is_enough(self, models: Iterable[str]) -> bool:
         """Say whether it affects as many requests for these models as its alert needs."""
@@ -44,6 +46,7 @@ class Look(NamedTuple):
     problems: list[Problem]
     served: Counter[str]
     answered: Counter[str]  # however slowly
+    well_again: set[str]  # the models whose last few requests were all served well
 
     def about(self, models: set[str]) -> list[Problem]:
         return [each for each in self.problems if not models.isdisjoint(each.affected)]
@@ -52,7 +55,9 @@ class Look(NamedTuple):
         return self.served.total() if WHOLE_PROXY in models else sum(self.served[name] for name in models)
 
     def of_failures(self) -> "Look":
-        return Look([each for each in self.problems if each.failing], self.answered, self.answered)
+        return Look(
+            [each for each in self.problems if each.failing], self.answered, self.answered, self.well_again
+        )
 
 
 # It judges the traffic since a time. The models that are named have their own time.
@@ -92,12 +97,16 @@ def _problem(finding: Finding, models: Models) -> Problem:
             affected[name] = FEW_CALLERS * _many_miss_a_budget(model)
         else:
             affected[name] = max(size, model.traffic.number(lambda j: j.harm))
-    return Problem(
-        finding, affected, 2 * selection.within(models).number(_fails) > (finding.callers or math.inf)
-    )
+    if finding.callers is None:
+        return Problem(finding, affected)
+    picked = selection.within(models)
+    ended = not picked.number(lambda j: j.live or not j.asked)
+    return Problem(finding, affected, 2 * picked.number(_fails) > finding.callers, ended)
 
 
-def look_at(models: Models, of_traffic: Iterable[Finding], of_proxy: Iterable[Finding]) -> Look:
+def look_at(
+    models: Models, of_traffic: Iterable[Finding], of_proxy: Iterable[Finding], pasts: Mapping[str, Past]
+) -> Look:
     """The findings `of_proxy` are about its workers and its canaries, and need no number of requests."""
     problems = [Problem(each, {WHOLE_PROXY: FEW_CALLERS}) for each in of_proxy if each.level == "bad"]
     served, answered = Counter[str](), Counter[str]()
@@ -105,7 +114,8 @@ def look_at(models: Models, of_traffic: Iterable[Finding], of_proxy: Iterable[Fi
         calls = traffic.number(_call_answered)
         served[name] = calls + traffic.number(lambda j: j.served_well)
         answered[name] = calls + traffic.number(lambda j: j.answered)
-    look = Look(problems, served, answered)
+    well_again = {name for name, past in pasts.items() if past.served_in_a_row >= FEW_CALLERS}
+    look = Look(problems, served, answered, well_again)
     for finding in of_traffic:
         if finding.level == "bad":
             problems.append(_problem(finding, models))
@@ -147,8 +157,10 @@ class _Tracker:
         for each in self.open:
             served = latest.served_of(each.models)
             each.served_at = now if served else each.served_at
-            if latest.about(each.models):
-                each.bad_at, each.improving = now, False
+            if problems := latest.about(each.models):
+                # One step of time can have both a failure and the recovery from it.
+                each.bad_at = now
+                each.improving = each.models <= latest.well_again and all(one.ended for one in problems)
             elif served:
                 each.improving = True
         return self._close(now, after, look) + self._tell(now, after, look)
@@ -168,7 +180,10 @@ class _Tracker:
         if improving := [each for each in self.open if each.improving]:
             calm = self._look(look, now, calm_since)
             over = [
-                e for e in improving if not calm.about(e.models) and calm.served_of(e.models) >= FEW_CALLERS
+                each
+                for each in improving
+                if not calm.about(each.models)
+                and (calm.served_of(each.models) >= FEW_CALLERS or each.models <= calm.well_again)
             ]
         self.open = [
             each

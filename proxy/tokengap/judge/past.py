@@ -41,6 +41,7 @@ class Past:
         self.judged_at: dict[Budgets, float] = {}  # when each of its budgets last gave a result
         self.last_answered_call = 0.0  # when the latest call began that was not streamed, and was answered
         self.longest_call = _Call(0.0, 0.0)  # the longest such call lately
+        self.served_in_a_row = 0  # the latest requests to end that were all served well
         self._seconds = {stream: deque[float](maxlen=DURATIONS) for stream in (False, True)}
         self._answers = 0
         self._unmet = {limit: _Tries() for limit in LIMITS}
@@ -59,6 +60,13 @@ class Past:
                 or began_at > self.longest_call.began_at + LONGEST_SECONDS
             ):
                 self.longest_call = _Call(began_at, seconds)
+
+    def note_earlier_answer(self, stream: bool, seconds: float, began_at: float) -> None:
+        """These come from the log, the newest first."""
+        if len(self._seconds[stream]) < DURATIONS:
+            self._seconds[stream].appendleft(seconds)
+        if not stream and seconds > self.longest_call.seconds:
+            self.longest_call = _Call(began_at, seconds)
 
     def longest_usual_seconds(self, stream: bool) -> float | None:
         """Return the p99 of how long its latest whole answers took, if there were a few."""

@@ -37,6 +37,9 @@ class Notifier:
 
     def notices(self, now: float) -> list[str]:
         window, status, settings = self._window, self._status(), self._window.totals.settings
+        if not settings.notify_url:  # a reload has removed it, so what goes on now is still to be told
+            self._incidents = Incidents(now)
+            return []
         of_proxy = [*health.of_instance(status.instance), *health.of_paths(status.paths)]
 
         @cache
@@ -51,7 +54,7 @@ class Notifier:
             starts = {name: step_of(at) for name, at in own.items() if name != WHOLE_PROXY}
             models = window.models(range(step_of(since), step_of(now) + 1), status.running, now, starts)
             diagnosis = diagnose(models, settings.budgets, engines=engines() if own else ())
-            return look_at(models, diagnosis.findings, of_proxy)
+            return look_at(models, diagnosis.findings, of_proxy, window.pasts)
 
         notices = self._incidents.advance(now, settings.notify_after, look)
         return [notice_text(each, status.instance, now) for each in notices]

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import os
 from collections.abc import Callable
+from time import monotonic
 
 import aiohttp
 
@@ -36,7 +37,18 @@ class Webhook:
 
     async def run(self) -> None:
         while True:
-            await self._deliver(await self._waiting.get())
+            text = await self._waiting.get()
+            try:
+                await self._deliver(text)
+            except asyncio.CancelledError:
+                logger.warning("the proxy is stopping, and a notice may not have reached --notify-url")
+                raise
+
+    async def _wait(self, seconds: float, url: str) -> None:
+        """A reload that corrects the URL ends the wait."""
+        until = monotonic() + seconds
+        while self._url() == url and (left := until - monotonic()) > 0:
+            await asyncio.sleep(min(left, 1.0))
 
     async def _deliver(self, text: str) -> None:
         for pause in (*RETRY_SECONDS, None):
@@ -50,7 +62,7 @@ class Webhook:
                 logger.warning("a notice may not have reached --notify-url: %s; %s", failure, then)
                 if not pause:
                     return
-                await asyncio.sleep(pause)
+                await self._wait(pause, url)
             else:
                 self.error = None
                 logger.info("a notice was sent to --notify-url")

@@ -147,6 +147,7 @@ def _tags(kind: Kind, traffic: Traffic, harmed: int, names: Iterable[str], model
     callers, _ = callers_by_tag(overall)
     for tag, its_harmed in sorted(hit.items()):
         share, usual = its_harmed / harmed, callers[tag] / overall.number(lambda j: j.is_caller)
-        if its_harmed >= FEW_CALLERS and share >= max(0.75, 1.5 * usual):
+        # A running proxy may have had no room to count this value among all requests.
+        if callers[tag] >= its_harmed >= FEW_CALLERS and share >= max(0.75, 1.5 * usual):
             had = f"{quoted(tag)} was hit hardest: it had {percent(share)} of these requests"
             yield f"{had}, but only {percent(usual)} of all requests."

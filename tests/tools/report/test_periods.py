@@ -164,7 +164,6 @@ def test_a_tag_is_named_only_if_it_sets_the_harmed_apart():
     (text,) = told(during("10:00", "10:20", good), during("10:20", "10:30", good, bad))
     assert text.endswith(
         "429. `replica=2` was hit hardest: it had 100% of these requests, but only 17% of all requests."
-        " "
         " The problem may not be over."
     )
 
