@@ -274,7 +274,7 @@ HEALTHY = [
     Scenario("a batch model is slow by design", stream(ttft=8, stall=3) * 40, config=BATCH),
     Scenario(
         "a best-effort model meets its own objective",
-        GOOD * 70 + answered(503) * 30,
+        (answered(503) * 3 + GOOD * 7) * 10,
         config="[models.m]\ngood_objective = 0.5",
     ),
     Scenario("one stream of many hangs", GOOD * 100 + HUNG * 1, only_now=True),
