@@ -1,6 +1,7 @@
 import gzip
 import json
 import os
+import time
 from types import SimpleNamespace
 
 import pytest
@@ -175,11 +176,11 @@ def test_it_says_why_it_sees_no_further(restarted, tmp_path, monkeypatch):
 
 def test_a_log_that_takes_too_long_gives_its_newest_part(restarted, tmp_path, monkeypatch):
     def blocks(*args):
-        yield next(backwards.blocks_from_end(*args))
-        while True:
-            yield b""
+        for block in backwards.blocks_from_end(*args):
+            yield block
+            monkeypatch.setattr(refill, "monotonic", lambda: time.monotonic() + refill.MAX_SECONDS)
 
-    monkeypatch.setattr(refill, "MAX_SECONDS", 1.0)
+    monkeypatch.setattr(refill, "BATCH", 5000)  # the clock must not jump between two batches
     monkeypatch.setattr(refill, "blocks_from_end", blocks)
     summary = restarted(day_log(tmp_path / "log")).day
     assert summary["reach"]["why"] == "time_limit"

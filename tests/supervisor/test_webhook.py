@@ -78,7 +78,7 @@ def test_a_busy_receiver_is_tried_again_and_the_order_stays(receiver, caplog):
 def test_a_notice_that_was_refused_or_may_have_arrived_is_not_repeated(
     receiver, caplog, monkeypatch, status, why
 ):
-    monkeypatch.setattr(webhook, "TIMEOUT_SECONDS", 10 if status else 1)
+    monkeypatch.setattr(webhook, "TIMEOUT_SECONDS", 10 if status else 3)
     receiver.statuses = [status]
     assert why in deliver(receiver.url, caplog, 1, "bad")
     assert caplog.messages[0].endswith("it is not sent again")

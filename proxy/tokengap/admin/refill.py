@@ -30,7 +30,7 @@ class Refill:
         self._window, self._store, self._settings = window, store, settings
         self._path = settings.log if settings.log != "-" and os.path.isfile(settings.log or "") else None
         self._size = os.path.getsize(self._path) if self._path else 0
-        self._deadline = monotonic() + MAX_SECONDS
+        self._deadline = 0.0
         self._has_whole_day = self._finished = False
         window.origin = "reading" if self._path else "not_a_file" if settings.log else "no_log"
         if settings.log and settings.log != "-" and not os.path.exists(settings.log):
@@ -39,7 +39,7 @@ class Refill:
     async def run(self) -> None:
         if not self._path:
             return
-        window = self._window
+        window, self._deadline = self._window, monotonic() + MAX_SECONDS
         try:
             await self._read(self._path)
         except Exception as error:

@@ -12,6 +12,8 @@ from tokengap.tools.terminal.admin_client import Admin
 BUSY = Caller("chat", f"{MODEL}-busy", "gpu-4")
 ENGINE = "batching=true&prefill_cost=100ms&step_tokens=1024"
 LIGHT, NEARLY_FULL, OVERLOAD = 2.5, 0.88, 1.7  # requests a second, and then shares of the capacity
+# This engine is full at about 10 requests a second. An early estimate can be far off, so rates have limits.
+NEARLY_FULL_RATES, OVERLOAD_RATES = (LIGHT, 9.3), (15.0, 20.0)
 STAGE_SECONDS = 40.0
 
 
@@ -35,19 +37,24 @@ class RisingLoad:
 
     async def until_warned(self) -> Finding | None:
         """Return the warning, if it came while the objective was still met."""
-        return await self._watch(NEARLY_FULL, met=True, words="its capacity.", seen_share=0)
+        return await self._watch(
+            NEARLY_FULL, NEARLY_FULL_RATES, met=True, words="its capacity.", seen_share=0
+        )
 
     async def until_explained(self) -> Finding | None:
-        return await self._watch(OVERLOAD, met=False, words="rose from", seen_share=1.2)
+        return await self._watch(OVERLOAD, OVERLOAD_RATES, met=False, words="rose from", seen_share=1.2)
 
-    async def _watch(self, share: float, *, met: bool, words: str, seen_share: float) -> Finding | None:
+    async def _watch(
+        self, share: float, rates: tuple[float, float], *, met: bool, words: str, seen_share: float
+    ) -> Finding | None:
         """Send this share of the capacity, until the proxy has seen enough of it and has such a finding."""
         with suppress(TimeoutError):
             async with asyncio.timeout(STAGE_SECONDS):
                 while True:
                     summary = await self._admin.summary(model=BUSY.model, window="1m")
                     for engine in summary.engines:
-                        self._rate = share * (capacity := engine.capacity_per_second or 0) or LIGHT
+                        capacity = engine.capacity_per_second or 0
+                        self._rate = min(max(share * capacity, rates[0]), rates[1])
                         seen = (
                             max((each.per_second for each in engine.peaks), default=0)
                             >= seen_share * capacity

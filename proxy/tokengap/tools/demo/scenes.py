@@ -14,13 +14,14 @@ from tokengap.judge.reasons import PATIENCE_SECONDS
 from tokengap.model.record import Record
 from tokengap.model.summary import Finding, Path
 from tokengap.model.terms import Cause
-from tokengap.model.units import count, duration
+from tokengap.model.units import count, duration, percent
 from tokengap.supervisor.process import Supervisor
 from tokengap.tools.demo.ingress import Ingress
 from tokengap.tools.demo.load import RisingLoad
 from tokengap.tools.demo.traffic import Caller, Callers
 from tokengap.tools.terminal.admin_client import DEFAULT_ADMIN, Admin
 from tokengap.wording.advice import CULPRITS
+from tokengap.wording.agent_run import Part
 
 CALM_SECONDS = 60.0  # between rounds
 RECORD_SECONDS = 3.0
@@ -119,9 +120,10 @@ class Scenes:
         if scene.record and scene.record.trace_id:
             admin = "" if self._admin.name == DEFAULT_ADMIN else f" --admin {self._admin.name}"
             run = await self._admin.run(scene.record.trace_id)
+            outside = percent(run.parts_ms[Part.OUTSIDE], run.duration_ms)
             scene.verdict, scene.evidence = (
                 "one run",
-                f"the calls share a trace id: {run.headline}, which is the agent's own time."
+                f"the calls share a trace id; {outside} of the run was the agent's own work between them."
                 f" To see them, run tokengap show --trace {scene.record.trace_id}{admin}",
             )
         return scene
