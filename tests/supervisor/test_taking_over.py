@@ -95,8 +95,12 @@ def test_a_kept_admin_connection_leaves_the_old_one_while_it_drains(start, upstr
         wait_for(lambda: get(old.admin + "/readyz")[0] == 503)
     new = start(Proxy, upstream.url, *taking_over(old))
     upstream.answer(OK)
-    ask(new, post(body=b'{"model": "after"}'))
-    wait_for(lambda: b'model="after"' in scrape())
+    for attempt in range(10):  # the old worker goes on accepting for a moment
+        ask(new, post(body=b'{"model": "after-%d"}' % attempt))
+        wait_for(lambda n=attempt: len(old.records()) + len(new.records()) > n)
+        if new.records():
+            break
+    wait_for(lambda: b'model="%s"' % new.record()["model"].encode() in scrape())
     scraper.close()
     server.send(chunk(DONE) + END)
     assert list(client.chunks()) == [DONE]
