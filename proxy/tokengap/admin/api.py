@@ -73,6 +73,7 @@ class Routes:
 
     def __post_init__(self) -> None:
         self._periods, self._log = DayPeriods(self.window, self.store), LogSearch()
+        self._lister = Lister(self.window, self.store, self.running, self._log)
 
     def add_to(self, app: web.Application) -> None:
         app.router.add_get("/api/summary", self._summary)
@@ -89,11 +90,8 @@ class Routes:
         )
 
     async def _streams(self, request: web.Request) -> web.Response:
-        query, lister = (
-            read_query(request, _STREAMS),
-            Lister(self.window, self.store, self.running, self._log),
-        )
-        return json_response(await lister.lists(query, self.status().running, monotonic()))
+        query = read_query(request, _STREAMS)
+        return json_response(await self._lister.lists(query, self.status().running, monotonic()))
 
     async def _stream(self, request: web.Request) -> web.Response:
         query, id = read_query(request, _STREAM), request.match_info["id"].lower()

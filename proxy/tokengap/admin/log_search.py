@@ -1,7 +1,6 @@
 """Find requests by id in the proxy's own log, when memory does not have them."""
 
 import asyncio
-import os
 from contextlib import suppress
 from time import monotonic
 from typing import NamedTuple
@@ -9,7 +8,7 @@ from typing import NamedTuple
 import msgspec
 
 from tokengap.judge.selection import Selection
-from tokengap.logs.backwards import blocks_from_end, lines_in
+from tokengap.logs.backwards import blocks_from_end, lines_in, regular_file
 from tokengap.logs.log import LogReader
 from tokengap.model.record import Record
 
@@ -28,6 +27,7 @@ def _search(path: str, text: str, deadline: float) -> Found:
     needle = msgspec.json.encode(text)[1:-1]
     whole: list[Record] = []
     partial: list[Record] = []
+    complete = False
     with suppress(OSError):
         for block in blocks_from_end(path):
             if monotonic() > deadline or len(whole) >= MAX_WHOLE:
@@ -39,8 +39,8 @@ def _search(path: str, text: str, deadline: float) -> Found:
                 for record in filter(wanted.finds, log.records_in(lines_in(lines))):
                     (whole if wanted.is_whole_id(record) else partial).append(record)
         else:
-            return Found(whole[:MAX_WHOLE] or partial[:MAX_PARTIAL], complete=True)
-    return Found(whole[:MAX_WHOLE] or partial[:MAX_PARTIAL], complete=False)
+            complete = True
+    return Found(whole[:MAX_WHOLE] or partial[:MAX_PARTIAL], complete)
 
 
 class LogSearch:
@@ -50,9 +50,9 @@ class LogSearch:
         self._turn = asyncio.Lock()
         self._remembered: dict[tuple[str, str], tuple[float, Found]] = {}
 
-    async def find(self, path: str | None, text: str) -> Found:
+    async def find(self, log: str | None, text: str) -> Found:
         """`text` is in lower case. A log that is no regular file has nothing to find."""
-        if not (text and path and path != "-" and os.path.isfile(path)):
+        if not (text and (path := regular_file(log))):
             return Found([], complete=True)
         asked_at = monotonic()
         async with self._turn:

@@ -41,9 +41,5 @@ class DayPeriods:
         )
 
     def _blocker(self, id: str, harmed: int) -> Blocker:
-        if not (kept := self._store.get(id)):
-            return Blocker(id=id, callers=harmed)
-        own = kept.record
-        return Blocker(
-            id=id, callers=harmed, upstream_id=own.upstream_id, input_tokens=own.input_tokens, tags=own.tags
-        )
+        kept = self._store.get(id)
+        return Blocker.of(kept.record, harmed) if kept else Blocker(id=id, callers=harmed)

@@ -12,7 +12,7 @@ from tokengap.admin.window import Window
 from tokengap.config.settings import Settings
 from tokengap.core.faults import log_fault
 from tokengap.judge.timeouts import with_timeouts
-from tokengap.logs.backwards import blocks_from_end, lines_in
+from tokengap.logs.backwards import blocks_from_end, lines_in, regular_file
 from tokengap.logs.log import LogReader
 from tokengap.model.record import Record
 
@@ -28,7 +28,7 @@ class Refill:
     def __init__(self, window: Window, store: Store, settings: Settings) -> None:
         """Make it before the first request, because it reads only what the log holds at this moment."""
         self._window, self._store, self._settings = window, store, settings
-        self._path = settings.log if settings.log != "-" and os.path.isfile(settings.log or "") else None
+        self._path = regular_file(settings.log)
         self._size = os.path.getsize(self._path) if self._path else 0
         self._deadline = 0.0
         self._has_whole_day = self._finished = False

@@ -48,7 +48,7 @@ def kept_of(record: Record, budgets: Budgets) -> Kept:
     record = replace(record, timeline=None)
     judgement = judge(record, budgets)
     record.result = judgement.result
-    target = Target(record.model, record.api, 200 <= (record.status or 0) < 300)
+    target = Target(record.model, record.api, record.succeeded)
     tags = tuple(map("=".join, (record.tags or {}).items()))
     return Kept(record, target, record.started, 0.0, judged=Judged(judgement, record.model, tags, record))
 

@@ -96,8 +96,10 @@ def _bad_now(
         models = _chosen(past, past.models(past.steps(now, seconds), status.running, now), model)
         if only_if_down:
             models = {name: each for name, each in models.items() if _is_down(each.traffic)}
-        engines = presented(status.engines(seconds)) if models else []
-        found = diagnose(models, past.totals.settings.budgets, (), engines).findings if models else []
+        if not models:
+            return []
+        engines = presented(status.engines(seconds))
+        found = diagnose(models, past.totals.settings.budgets, (), engines).findings
         return [health.as_lately(e, seconds) for e in found if e.level == "bad" and e.where not in told]
 
     usual = untold(USUAL_SECONDS, only_if_down=False) if window > RECENT_SECONDS else []

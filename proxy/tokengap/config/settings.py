@@ -4,12 +4,10 @@ The flag, the variable, the file key, `--help` and the table in docs/settings.md
 """
 
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import Field, dataclass, field, fields, replace
 from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import Any
-from urllib.parse import urlsplit
 
 from tokengap.config import values
 from tokengap.config.values import Address, ForwardProxy, Tag, Upstream
@@ -66,15 +64,6 @@ def _repeatable(parse: Callable[[object], Any], metavar: str, help: str, *, secr
 
 def _secret(parse: Callable[[object], Any], metavar: str, help: str) -> Any:
     return _setting(parse, None, metavar, help, secret=True)
-
-
-def _webhook(value: object) -> str:
-    """Return the URL as it was typed. Its path and its query are secret, so no mistake quotes them."""
-    with suppress(ValueError):
-        url = urlsplit(typed := values.text(value))
-        if url.scheme in ("http", "https") and url.hostname and url.port != 0 and len(typed.split()) == 1:
-            return typed
-    raise ValueError("is not a URL; give the whole URL of the webhook, from https://")
 
 
 def _switch(help: str) -> Any:
@@ -145,7 +134,9 @@ class Settings(Budgets):
     )
     canary_every: float = _duration("1m", "Time between canaries to each URL.")
     notify_url: str | None = _secret(
-        _webhook, "URL", "Post a message to this Slack-style webhook when a problem lasts, and when it ends."
+        values.webhook,
+        "URL",
+        "Post a message to this Slack-style webhook when a problem lasts, and when it ends.",
     )
     notify_after: float = _duration("2m", "How long a problem must last before that message.", or_zero=True)
 

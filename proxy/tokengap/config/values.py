@@ -4,6 +4,7 @@ import math
 import os
 import re
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from urllib.parse import quote, unquote, urlsplit
 
@@ -281,6 +282,15 @@ def urls(value: object) -> tuple[str, ...]:
     for typed in _items(value):
         upstream(typed.partition("?")[0])
     return _items(value)
+
+
+def webhook(value: object) -> str:
+    """Return the URL as it was typed. Its path and its query are secret, so no mistake quotes them."""
+    with suppress(ValueError):
+        url = urlsplit(typed := text(value))
+        if url.scheme in ("http", "https") and url.hostname and url.port != 0 and len(typed.split()) == 1:
+            return typed
+    raise ValueError("is not a URL; give the whole URL of the webhook, from https://")
 
 
 @dataclass(frozen=True)

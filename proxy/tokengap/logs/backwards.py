@@ -6,6 +6,11 @@ from collections.abc import Iterator
 BLOCK_BYTES = 256 << 10  # a record with its timeline is under 100 KB
 
 
+def regular_file(log: str | None) -> str | None:
+    """Return the path of a `--log` that can be read back. Standard output and pipes cannot."""
+    return log if log and log != "-" and os.path.isfile(log) else None
+
+
 def blocks_from_end(path: str, size: int | None = None) -> Iterator[bytes]:
     """Yield whole lines, a block at a time, from the file's first `size` bytes. This may raise OSError.
 

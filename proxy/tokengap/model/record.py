@@ -170,6 +170,11 @@ class Record(Value, kw_only=True):
         return datetime.fromisoformat(self.time).timestamp()
 
     @property
+    def succeeded(self) -> bool:
+        """Upstream answered with a 2xx."""
+        return 200 <= (self.status or 0) < 300
+
+    @property
     def ended(self) -> float:
         return self.started + self.duration_ms / 1000
 

@@ -79,6 +79,16 @@ class Blocker(Value, kw_only=True):
     input_tokens: int | None = None
     tags: dict[str, str] | None = None
 
+    @classmethod
+    def of(cls, record: Record, callers: int | None = None) -> "Blocker":
+        return cls(
+            id=record.id,
+            callers=callers,
+            upstream_id=record.upstream_id,
+            input_tokens=record.input_tokens,
+            tags=record.tags,
+        )
+
 
 class Period(Finding, kw_only=True):
     """This is a finding about the requests that began from `since` and before `until`."""

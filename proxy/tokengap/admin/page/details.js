@@ -4,7 +4,7 @@ import { UNFILTERED, address, linkTo } from "./address.js";
 import { ApiError, apiUrl, ask } from "./api.js";
 import { card, h, heading, link, traceLink, update } from "./dom.js";
 import { badges, count, number } from "./format.js";
-import { requestTable } from "./lists.js";
+import { requestTable, tracesMeant } from "./lists.js";
 import { RequestPanels, advice } from "./request.js";
 import { runPanels } from "./run.js";
 
@@ -42,10 +42,8 @@ async function search(id) {
 }
 
 function runLinks(id, matches) {
-  const typed = id.toLowerCase();
-  const traces = new Set(matches.map((record) => record.trace_id).filter((trace) => trace && (typed.includes(trace) || trace.includes(typed))));
   const line = (trace) => h("p.whole-run", null, link(traceLink(trace), "onward", "See this trace as one run"), " ", h("code", null, trace));
-  return [...traces].slice(0, MOST_RUNS).map(line);
+  return tracesMeant(id, matches).slice(0, MOST_RUNS).map(line);
 }
 
 /** Show the requests that have the id as part of one of theirs, or else where to look. */

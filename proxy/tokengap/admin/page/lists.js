@@ -28,21 +28,28 @@ const ids = ({ id, request_id }) => [link(streamLink(id), "opens", id), request_
 export const idColumn = (of = (record) => record) => ["Request", "id", (row) => ids(of(row))];
 export const modelName = ({ model, path }) => h("bdi", { title: model }, model === "unknown" ? (path ?? model) : model);
 
+/** The columns that follow a request's ids and its time, here and in a report. */
+export const REQUEST_COLUMNS = [
+  ["Model", "name", modelName],
+  ["How it went", "verdict", badges],
+  ["Start to end", "picture", (record) => outline(record)],
+  ["Chunks", "number", (record) => number(record.chunks || null)],
+  ["TTFT", "number", (record) => duration(record.ttft_ms)],
+  ["Max gap", "number", (record) => h(record.stall_count ? "strong" : "span", null, duration(record.gap_ms?.max))],
+  ["Total", "number", (record) => duration(record.duration_ms)],
+];
+
 /** With the time now, it shows how long ago each ended. */
 export function requestTable(records, unixTime) {
   const ago = (record) => (record.live ? "not yet" : `${span(unixTime - (Date.parse(record.time) + record.duration_ms) / 1000)} ago`);
-  const columns = [
-    idColumn(),
-    unixTime ? ["Ended", "note", ago] : ["Started", "note", (record) => utc(record.time)],
-    ["Model", "name", modelName],
-    ["How it went", "verdict", badges],
-    ["Start to end", "picture", (record) => outline(record)],
-    ["Chunks", "number", (record) => number(record.chunks || null)],
-    ["TTFT", "number", (record) => duration(record.ttft_ms)],
-    ["Max gap", "number", (record) => h(record.stall_count ? "strong" : "span", null, duration(record.gap_ms?.max))],
-    ["Total", "number", (record) => duration(record.duration_ms)],
-  ];
-  return table(columns, records, { key: (record) => record.id, stacks: true });
+  const time = unixTime ? ["Ended", "note", ago] : ["Started", "note", (record) => utc(record.time)];
+  return table([idColumn(), time, ...REQUEST_COLUMNS], records, { key: (record) => record.id, stacks: true });
+}
+
+/** The traces of these records that a search means. It may be a part of the id, or a whole traceparent. */
+export function tracesMeant(search, records) {
+  const typed = search.toLowerCase();
+  return [...new Set(records.map((record) => record.trace_id))].filter((trace) => trace && typed && (typed.includes(trace) || trace.includes(typed)));
 }
 
 export function silentList({ now, instance }, live, allRunning) {

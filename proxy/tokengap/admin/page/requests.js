@@ -5,7 +5,7 @@ import { ask } from "./api.js";
 import { menu, segments } from "./controls.js";
 import { h, link, prose, traceLink, update } from "./dom.js";
 import { RESULTS, VERDICTS, count, number, sum, words } from "./format.js";
-import { requestTable } from "./lists.js";
+import { requestTable, tracesMeant } from "./lists.js";
 
 const FIRST_ROWS = 25;
 const LATER_ROWS = 100;
@@ -118,8 +118,7 @@ export class Requests {
     // A ranking leaves most requests out anyway.
     const ranked = ["worst", "ttft", "day"].includes(choice.list) && !FILTERS.some((name) => choice[name]);
     const missing = (!ranked && lists.missing) || [], records = [...lists.live, ...ended];
-    const q = choice.q.toLowerCase();
-    const trace = records.map((record) => record.trace_id).find((id) => id && q && (q.includes(id) || id.includes(q)));
+    const [trace] = tracesMeant(choice.q, records);
     update(this.#rows,
       trace && h("p.whole-run", { "data-key": "run" }, link(traceLink(trace), "onward", "See this trace as one run")),
       total(choice, lists, listable, ended, missing),

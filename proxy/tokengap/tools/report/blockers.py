@@ -22,7 +22,7 @@ class Blockers:
         id, tokens = record.id, record.input_tokens
         if (blamed := id in self._callers) or (tokens and tokens >= LONG_PROMPT_TOKENS):
             table = self._known if blamed else self._long_prompts
-            table[id] = Blocker(id=id, upstream_id=record.upstream_id, input_tokens=tokens, tags=record.tags)
+            table[id] = Blocker.of(record)
             if len(self._long_prompts) > KEPT:
                 self._long_prompts.popitem(last=False)
 

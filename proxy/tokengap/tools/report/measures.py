@@ -67,7 +67,7 @@ class Sample(Struct, gc=False):
 
 def sample_of(record: Record) -> Sample:
     gap = record.gap_ms
-    completed = record.outcome is _OK and 200 <= (record.status or 0) < 300
+    completed = record.outcome is _OK and record.succeeded
     total_ms = record.duration_ms if completed and record.duration_ms else None
     return Sample(
         record.ttft_ms,

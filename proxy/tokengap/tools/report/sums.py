@@ -70,7 +70,7 @@ class Sums:
 
     def add(self, request: Judged, record: Record) -> None:
         judgement, harm = request.judgement, request.judgement.harm
-        served = 200 <= (record.status or 0) < 300
+        served = record.succeeded
         if not judgement.asked:  # health checks and embeddings are in no figure, but they may fail
             add_request(self._timeless[self._other_names.model(record.model, served)], request)
             return

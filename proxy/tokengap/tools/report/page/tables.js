@@ -2,9 +2,9 @@
 
 import { shares } from "./chart.js";
 import { card, h, heading, link, streamLink, table } from "./dom.js";
-import { ABSENT, badges, count, duration, number, sum, utc, words } from "./format.js";
+import { ABSENT, count, duration, number, sum, utc, words } from "./format.js";
 import { goodFirst } from "./goodput.js";
-import { modelName, outline } from "./lists.js";
+import { REQUEST_COLUMNS } from "./lists.js";
 import { deniedColumn, servedColumn } from "./panels.js";
 
 const VALUES = 30;
@@ -43,12 +43,6 @@ export function requestTable(records) {
   return table([
     ["Request, and server's id", "id.long", ids],
     ["Started (UTC)", "note.started", (record) => utc(record.time).slice(0, -4).split(" ").map((part) => [h("span", null, part), " "])],
-    ["Model", "name", modelName],
-    ["How it went", "verdict", badges],
-    ["Start to end", "picture", (record) => outline(record)],
-    ["Chunks", "number", (record) => number(record.chunks || null)],
-    ["TTFT", "number", (record) => duration(record.ttft_ms)],
-    ["Max gap", "number", (record) => h(record.stall_count ? "strong" : "span", null, duration(record.gap_ms?.max))],
-    ["Total", "number", (record) => duration(record.duration_ms)],
+    ...REQUEST_COLUMNS,
   ], records, { stacks: true });
 }
